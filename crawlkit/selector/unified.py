@@ -1,0 +1,132 @@
+"""parsel's selectors, built from a response, with short cuts for the commonest calls."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import parsel
+from lxml import etree
+
+from crawlkit.selector._queries import Query, compile_css, compile_xpath
+from crawlkit.selector._tree import parse_html
+
+if TYPE_CHECKING:
+    from crawlkit.http import TextResponse
+
+__all__ = ["Selector", "SelectorList"]
+
+_NO_ROOT: Any = object()
+_MARKUP = ("html", "xml")
+_new = object.__new__
+
+
+class SelectorList(parsel.SelectorList["Selector"]):
+    """The results of a query. Querying the list queries each of its members."""
+
+    def xpath(
+        self, xpath: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> SelectorList:
+        found = type(self)()
+        for member in self:
+            found += member.xpath(xpath, namespaces=namespaces, **kwargs)
+        return found
+
+    def css(self, query: str) -> SelectorList:
+        found = type(self)()
+        for member in self:
+            found += member.css(query)
+        return found
+
+
+class Selector(parsel.Selector):
+    """A document, or a part of one, given as a `response`, as `text` or as a parsed `root`.
+
+    `type` is "html", "xml", "json" or "text". It defaults to what the response's class implies,
+    and to HTML for `text`.
+    """
+
+    __slots__ = ("response",)
+    selectorlist_cls = SelectorList
+
+    def __init__(
+        self,
+        response: TextResponse | None = None,
+        text: str | bytes | None = None,
+        type: str | None = None,
+        root: Any = _NO_ROOT,
+        **kwargs: Any,
+    ) -> None:
+        self.response = response
+        if isinstance(response, (str, bytes)):
+            raise TypeError("Selector's first argument is a response; pass markup as text=...")
+        if response is not None:
+            if text is not None:
+                raise ValueError(f"{self.__class__.__name__} received both response and text")
+            type = type or getattr(response, "selector_type", None)
+            if type == "html" and not kwargs and (tree := parse_html(response)) is not None:
+                root = tree
+            else:
+                text = response.text
+                kwargs.setdefault("base_url", response.url)
+        elif text is not None:
+            text = (text.decode() if isinstance(text, bytes) else text).removeprefix("\ufeff")
+            type = type or "html"
+            kwargs.setdefault("base_url", "about:blank")
+        if root is not _NO_ROOT:
+            kwargs["root"] = root
+        super().__init__(text, type, **kwargs)
+
+    def xpath(
+        self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> SelectorList:  # type: ignore[override]
+        """Return what the XPath `query` finds. Keyword arguments set its `$variables`."""
+        found = self._run(compile_xpath(query), kwargs) if self.type in _MARKUP else None
+        return super().xpath(query, namespaces, **kwargs) if found is None else found  # type: ignore[return-value]
+
+    def css(self, query: str) -> SelectorList:  # type: ignore[override]
+        """Return what the CSS `query` finds. It may end in `::text` or `::attr(name)`."""
+        found = self._run(compile_css(query, self.type), None) if type(self) is Selector else None
+        return super().css(query) if found is None else found  # type: ignore[return-value]
+
+    def _run(self, query: Query | None, variables: dict[str, Any] | None) -> SelectorList | None:
+        """Return the results of `query`, or None where the case is one for parsel."""
+        root = self.root
+        if query is None or type(self) is not Selector or not etree.iselement(root):
+            return None
+        xpath, evaluate = query
+        try:
+            nodes = evaluate(root, **variables) if variables else evaluate(root)
+        except etree.XPathError:
+            return None
+        kind, namespaces = self.type, self.namespaces
+        found = SelectorList()
+        for node in nodes if type(nodes) is list else (nodes,):
+            part = _new(Selector)
+            part.root = node
+            part.type = kind
+            part.namespaces = namespaces.copy()
+            part.response = part._text = None
+            part._expr = xpath
+            found.append(part)
+        return found
+
+    def jmespath(self, query: str, **kwargs: Any) -> SelectorList:  # type: ignore[override]
+        """Return what the JMESPath `query` finds in JSON, even JSON that was served as markup."""
+        source = self._text if self.response is None else self.response.text
+        if source and self.type in _MARKUP:
+            try:
+                data = json.loads(source)
+            except ValueError:
+                pass
+            else:
+                return type(self)(root=data, type="json").jmespath(query, **kwargs)
+        return super().jmespath(query, **kwargs)  # type: ignore[return-value]
+
+    def get(self) -> Any:
+        """Return the selected text, or the markup of the selected element."""
+        root = self.root
+        return root if type(root) is str else super().get()
+
+    extract = get
