@@ -1,0 +1,78 @@
+"""Names that Scrapy moved or removed, and what each is now."""
+
+from __future__ import annotations
+
+# A row whose right side has a colon is one object. Any other is a module, with its submodules.
+OLD_NAMES = {
+    "command": "crawlkit.commands",
+    "contrib.closespider": "crawlkit.extensions.closespider",
+    "contrib.corestats": "crawlkit.extensions.corestats",
+    "contrib.debug": "crawlkit.extensions.debug",
+    "contrib.downloadermiddleware": "crawlkit.downloadermiddlewares",
+    "contrib.exporter": "crawlkit.exporters",
+    "contrib.feedexport": "crawlkit.extensions.feedexport",
+    "contrib.httpcache": "crawlkit.extensions.httpcache",
+    "contrib.linkextractors": "crawlkit.linkextractors",
+    "contrib.linkextractors.sgml": "crawlkit.linkextractors.lxmlhtml",
+    "contrib.loader": "crawlkit.loader",
+    "contrib.loader.processor": "crawlkit.loader.processors",
+    "contrib.logstats": "crawlkit.extensions.logstats",
+    "contrib.memusage": "crawlkit.extensions.memusage",
+    "contrib.pipeline": "crawlkit.pipelines",
+    "contrib.spidermiddleware": "crawlkit.spidermiddlewares",
+    "contrib.spiders": "crawlkit.spiders",
+    "contrib.spiderstate": "crawlkit.extensions.spiderstate",
+    "contrib.statsmailer": "crawlkit.extensions.statsmailer",
+    "contrib.throttle": "crawlkit.extensions.throttle",
+    "dupefilter": "crawlkit.dupefilters",
+    "item.BaseItem": "crawlkit.item:Item",
+    "item.DictItem": "crawlkit.item:Item",
+    "linkextractor": "crawlkit.linkextractors",
+    "linkextractors.sgml": "crawlkit.linkextractors.lxmlhtml",
+    "spider": "crawlkit.spiders",
+    "spiders.BaseSpider": "crawlkit.spiders:Spider",
+    "squeue": "crawlkit.squeues",
+    "statscol": "crawlkit.statscollectors",
+    "utils.decorator": "crawlkit.utils.decorators",
+    "utils.markup": "w3lib.html",
+    "utils.reqser.request_from_dict": "crawlkit.compat.removed:request_from_dict",
+    "utils.reqser.request_to_dict": "crawlkit.compat.removed:request_to_dict",
+    "xlib.pydispatch.dispatcher": "crawlkit.signalmanager:dispatcher",
+}
+
+# Modules that exist only to hold rows of the table.
+GONE_PACKAGES = ("contrib", "utils.reqser", "xlib", "xlib.pydispatch")
+
+MODULES_WITH_OLD_NAMES = frozenset(
+    f"crawlkit.{old}".rpartition(".")[0] for old, new in OLD_NAMES.items() if ":" in new
+)
+
+
+def in_package(name: str, package: str) -> bool:
+    return name.partition(".")[0] == package
+
+
+def respell(name: str, package: str) -> str:
+    """Return a dotted name with `package` as its first part."""
+    _, dot, rest = name.partition(".")
+    return package + dot + rest
+
+
+def current_module(name: str) -> str:
+    """Return the module that stands for `name`, which starts with scrapy or crawlkit."""
+    parts = name.split(".")[1:]
+    for length in range(len(parts), 0, -1):
+        new = OLD_NAMES.get(".".join(parts[:length]))
+        if new and ":" not in new:
+            return ".".join([new, *parts[length:]])
+    return respell(name, "crawlkit")
+
+
+def current_object(name: str) -> str | None:
+    """Return "module:attribute" if `name` is the old name of an object."""
+    new = OLD_NAMES.get(name.partition(".")[2], "")
+    return new if ":" in new else None
+
+
+def is_gone_package(name: str) -> bool:
+    return name.partition(".")[2] in GONE_PACKAGES
