@@ -1,0 +1,77 @@
+"""The one adapter between the two eras' ways of writing a hook."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from typing import Any
+
+from crawlkit.exceptions import SetupError
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def spider_optional(method: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """`method` as a callable of `count` arguments and then the spider, which it may not take."""
+    signature = inspect.signature(method)
+    if _accepts(signature, count + 1):
+        return method
+    if _accepts(signature, count, "spider"):
+        return lambda *arguments: method(*arguments[:-1], spider=arguments[-1])
+    return lambda *arguments: method(*arguments[:-1])
+
+
+def bind_hook(method: Callable[..., Any], names: Sequence[str], label: str) -> Callable[..., Any]:
+    """`method` as a callable of the arguments in `names` and then the spider.
+
+    Parameters may have any names. Those with the usual names may stand in any order, since
+    Scrapy passes them by keyword. `label` names the hook in errors.
+    """
+    usual = (*names, "spider")
+    advice = f"write it as ({', '.join(('self', *usual))}); spider may be left out"
+    if not callable(method):
+        raise SetupError(f"{label} is not a method: {advice}")
+    signature = inspect.signature(method)
+    positional = [p.name for p in signature.parameters.values() if p.kind in _POSITIONAL]
+    if inspect.ismethod(method) and _lacks_self(method, usual, positional):
+        raise SetupError(f"{label} has no self parameter: {advice}")
+
+    takes_any = any(p.kind is Parameter.VAR_POSITIONAL for p in signature.parameters.values())
+    in_order = positional[: len(names)] == list(names)
+    if not (takes_any or in_order):
+        for keywords in (usual, names):
+            if _accepts(signature, 0, *keywords):
+                return _by_keyword(method, keywords)
+    count = len(names)
+    if any(_accepts(signature, *call) for call in ((count + 1,), (count, "spider"), (count,))):
+        return spider_optional(method, count)
+    raise SetupError(f"{label}{signature} cannot take the hook's arguments: {advice}")
+
+
+def _lacks_self(method: Any, usual: Sequence[str], positional: Sequence[str]) -> bool:
+    declared = list(inspect.signature(method.__func__).parameters)
+    shifted = len(positional) == len(usual) - 1 and positional[-1:] == ["spider"]
+    return not declared or declared[0] in usual or (shifted and declared[0] not in ("self", "cls"))
+
+
+def _by_keyword(method: Callable[..., Any], keywords: Sequence[str]) -> Callable[..., Any]:
+    return lambda *arguments: method(**dict(zip(keywords, arguments, strict=False)))
+
+
+def _accepts(signature: inspect.Signature, count: int, *keywords: str) -> bool:
+    try:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def more_derived(subject: object, first: str, second: str) -> str | None:
+    """Which of two twin methods a class or instance defines last; None if one class has both."""
+    owners = subject.__mro__ if isinstance(subject, type) else (subject, *type(subject).__mro__)
+    for owner in owners:
+        defined = [name for name in (first, second) if name in getattr(owner, "__dict__", ())]
+        if defined:
+            return defined[0] if len(defined) == 1 else None
+    return None

@@ -1,0 +1,95 @@
+"""Find, install and check the reactor. Importing this module installs none."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from importlib import import_module
+from typing import Any
+
+from crawlkit.exceptions import SetupError
+from crawlkit.utils.misc import class_path, load_object
+
+ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+
+
+def installed_reactor() -> Any:
+    """The global reactor, or None if there is none yet."""
+    return sys.modules.get("twisted.internet.reactor")
+
+
+def global_reactor() -> Any:
+    """The global reactor. Twisted installs its default if there is none yet."""
+    return import_module("twisted.internet.reactor")
+
+
+def event_loop_of(reactor: Any) -> asyncio.AbstractEventLoop | None:
+    """The asyncio loop that `reactor` runs on, if any. Twisted has no public name for it."""
+    return getattr(reactor, "_asyncioEventloop", None)
+
+
+def is_reactor_installed() -> bool:
+    return installed_reactor() is not None
+
+
+def is_asyncio_reactor_installed() -> bool:
+    return event_loop_of(installed_reactor()) is not None
+
+
+def set_asyncio_event_loop(event_loop_path: str | None) -> asyncio.AbstractEventLoop:
+    """Give this thread a loop of the named class, keeping its own if that will do."""
+    wanted = load_object(event_loop_path) if event_loop_path else None
+    try:
+        loop = asyncio.get_event_loop()
+    except RuntimeError:
+        loop = None
+    if loop is None or loop.is_closed() or (wanted and not isinstance(loop, wanted)):
+        loop = (wanted or asyncio.SelectorEventLoop)()
+        asyncio.set_event_loop(loop)
+    return loop
+
+
+def install_reactor(reactor_path: str, event_loop_path: str | None = None) -> None:
+    """Install the named reactor, unless one is installed already."""
+    if is_reactor_installed():
+        return
+    home = import_module(load_object(reactor_path).__module__)
+    if reactor_path == ASYNCIO_REACTOR:
+        home.install(set_asyncio_event_loop(event_loop_path))
+    else:
+        home.install()
+
+
+def verify_reactor(reactor: Any, reactor_path: str) -> None:
+    if not isinstance(reactor, load_object(reactor_path)):
+        raise SetupError(
+            f"The installed reactor ({class_path(type(reactor))}) does not match the requested "
+            f"one ({reactor_path}). Remove TWISTED_REACTOR, or install that reactor before "
+            "anything imports twisted.internet.reactor."
+        )
+
+
+def verify_installed_reactor(reactor_path: str) -> None:
+    verify_reactor(global_reactor(), reactor_path)
+
+
+def verify_installed_asyncio_event_loop(loop_path: str) -> None:
+    loop = event_loop_of(global_reactor())
+    if not isinstance(loop, load_object(loop_path)):
+        raise SetupError(
+            f"The reactor's event loop ({class_path(type(loop))}) does not match "
+            f"ASYNCIO_EVENT_LOOP ({loop_path})."
+        )
+
+
+def listen_tcp(portrange: list[int], host: str, factory: Any) -> Any:
+    """Listen on the first free port from `[low, high]`, on `[port]`, or with `[]` on any."""
+    from twisted.internet.error import CannotListenError
+
+    low, high = (portrange[0], portrange[-1]) if portrange else (0, 0)
+    for port in range(low, high):
+        try:
+            return global_reactor().listenTCP(port, factory, interface=host)
+        except CannotListenError:
+            continue
+    return global_reactor().listenTCP(high, factory, interface=host)
