@@ -1,0 +1,201 @@
+"""The scheduler: filters duplicates, and decides which request leaves next."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred
+
+from crawlkit.core.leasing import Lease, LeasingScheduler
+from crawlkit.frontier.base import Frontier, OneSlot, Order, Slots
+from crawlkit.frontier.memory import CustomQueueFrontier, MemoryFrontier
+from crawlkit.settings import Settings
+from crawlkit.statscollectors import DummyStatsCollector
+from crawlkit.utils.job import job_dir
+from crawlkit.utils.misc import build_from_crawler, load_setting
+
+if TYPE_CHECKING:
+    from crawlkit.core.spider import Spider
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request
+
+logger = logging.getLogger(__name__)
+
+
+class BaseScheduler(ABC):
+    """What `SCHEDULER` must offer. Any class with the three abstract methods counts as one."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        if cls is not BaseScheduler:
+            return NotImplemented
+        return all(callable(getattr(other, name, None)) for name in cls.__abstractmethods__)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        return cls()
+
+    def open(self, spider: Spider) -> Deferred[None] | None:
+        """Called before the first request."""
+        return None
+
+    def close(self, reason: str) -> Deferred[None] | None:
+        """Called once the crawl is over."""
+        return None
+
+    @abstractmethod
+    def enqueue_request(self, request: Request) -> bool:
+        """Queue a request; return False if it is dropped."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def next_request(self) -> Request | None:
+        """The request to download next, or None if none is ready."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def has_pending_requests(self) -> bool:
+        """Whether requests remain, ready or not."""
+        raise NotImplementedError
+
+
+class Scheduler(BaseScheduler, LeasingScheduler):
+    """A duplicate filter before a frontier: memory, `JOBDIR` (SQLite) or `FRONTIER_URL` (Redis)."""
+
+    frontier: Frontier
+    dqs = None  # Scrapy's second queue. Here one frontier, also named `mqs`, holds everything.
+
+    def __init__(
+        self,
+        dupefilter: Any,
+        jobdir: str | None = None,
+        dqclass: Any = None,
+        mqclass: Any = None,
+        logunser: bool = False,
+        stats: Any = None,
+        pqclass: Any = None,
+        crawler: Any = None,
+    ) -> None:
+        self.df = dupefilter
+        self.dqdir = jobdir
+        self.dqclass = dqclass
+        self.mqclass = mqclass
+        self.pqclass = pqclass
+        self.logunser = logunser
+        self.stats = stats
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        settings = crawler.settings
+        return cls(
+            dupefilter=build_from_crawler(_named_class(settings, "DUPEFILTER_CLASS"), crawler),
+            jobdir=job_dir(settings),
+            dqclass=_named_class(settings, "SCHEDULER_DISK_QUEUE"),
+            mqclass=_named_class(settings, "SCHEDULER_MEMORY_QUEUE"),
+            logunser=settings.getbool("SCHEDULER_DEBUG"),
+            stats=crawler.stats,
+            pqclass=_named_class(settings, "SCHEDULER_PRIORITY_QUEUE"),
+            crawler=crawler,
+        )
+
+    def open(self, spider: Spider) -> Deferred[None] | None:
+        self.spider = spider
+        self.crawler = self.crawler or getattr(spider, "crawler", None)
+        if self.stats is None:
+            self.stats = self.crawler.stats if self.crawler else DummyStatsCollector(None)
+        self.frontier = self._memory_frontier()
+        return self.df.open()  # type: ignore[no-any-return]
+
+    def close(self, reason: str) -> Deferred[None] | None:
+        closing = self.frontier.close(reason)
+        if closing is None:
+            return self.df.close(reason)  # type: ignore[no-any-return]
+        return closing.addCallback(lambda _: self.df.close(reason))
+
+    def enqueue_request(self, request: Request) -> bool:
+        if request.dont_filter or not self.df.request_seen(request):
+            self.frontier.push(request)
+            self.stats.inc_value("scheduler/enqueued")
+            return True
+        self.df.log(request, self.spider)
+        return False
+
+    def next_request(self) -> Request | None:
+        request = self.frontier.pop()
+        if request is not None:
+            self.stats.inc_value("scheduler/dequeued")
+        return request
+
+    def has_pending_requests(self) -> bool:
+        return self.frontier.has_pending()
+
+    def __len__(self) -> int:
+        return len(self.frontier)
+
+    @property
+    def mqs(self) -> Frontier:
+        return self.frontier
+
+    def slot_freed(self, key: str) -> None:
+        self.frontier.slot_freed(key)
+
+    def lease(self, request: Request) -> Lease | None:
+        return self.frontier.lease(request)
+
+    def start_lease(self) -> Lease | None:
+        return self.frontier.start_lease()
+
+    def needs_backout(self) -> bool:
+        return self.frontier.needs_backout()
+
+    def _slots(self) -> Slots:
+        downloader = getattr(getattr(self.crawler, "engine", None), "downloader", None)
+        return downloader if hasattr(downloader, "has_room") else OneSlot()  # type: ignore[return-value]
+
+    def _start_class(self, name: str) -> Any:
+        return _named_class(self.crawler.settings if self.crawler else Settings(), name)
+
+    def _memory_frontier(self) -> Frontier:
+        start_class = self._start_class("SCHEDULER_START_MEMORY_QUEUE")
+        if all(map(_is_stock, (self.pqclass, self.mqclass, start_class))):
+            order = _order(self.pqclass, self.mqclass, start_class)
+            return MemoryFrontier(self._slots(), order, self.stats)
+        options = {"downstream_queue_cls": self.mqclass, "key": ""}
+        if _accepts(self.pqclass, "start_queue_cls"):
+            options["start_queue_cls"] = start_class
+        queue = build_from_crawler(self.pqclass, self.crawler, **options)
+        return CustomQueueFrontier(queue, self.stats)
+
+
+def _named_class(settings: Any, name: str) -> Any:
+    return load_setting(settings[name], name) if settings[name] else None
+
+
+def _is_stock(queue_class: Any) -> bool:
+    """Whether a class only names an order. A subclass may do more, so it is not stock."""
+    return queue_class is None or not vars(queue_class).keys().isdisjoint(("step", "by_load"))
+
+
+def _order(priority_class: Any, queue_class: Any, start_class: Any) -> Order:
+    return Order(
+        step=getattr(queue_class, "step", -1),
+        start_step=getattr(start_class, "step", None),
+        by_load=getattr(priority_class, "by_load", True),
+    )
+
+
+def _accepts(queue_class: Any, name: str) -> bool:
+    """Whether both the factory and the constructor take the keyword; older ones do not."""
+    return all(
+        any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
+        for parameters in (
+            inspect.signature(queue_class).parameters.values(),
+            inspect.signature(
+                getattr(queue_class, "from_crawler", queue_class)
+            ).parameters.values(),
+        )
+    )

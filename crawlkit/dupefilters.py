@@ -1,0 +1,120 @@
+"""Filters that keep a request from being scheduled twice."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TextIO
+
+from crawlkit.utils.job import job_dir, open_private
+from crawlkit.utils.request import RequestFingerprinter, referer_str
+
+if TYPE_CHECKING:
+    from twisted.internet.defer import Deferred
+
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request
+    from crawlkit.settings import BaseSettings
+    from crawlkit.spiders import Spider
+
+
+class BaseDupeFilter:
+    """Lets every request through."""
+
+    @classmethod
+    def from_settings(cls, settings: BaseSettings) -> Any:
+        return cls()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        return cls.from_settings(crawler.settings)
+
+    def request_seen(self, request: Request) -> bool:
+        """Whether the request is a duplicate. Remember it if it is not."""
+        return False
+
+    def open(self) -> Deferred[None] | None:
+        return None
+
+    def close(self, reason: str) -> Deferred[None] | None:
+        return None
+
+    def log(self, request: Request, spider: Spider) -> None:
+        """Report a request that was filtered."""
+
+
+class RFPDupeFilter(BaseDupeFilter):
+    """Filters requests by fingerprint.
+
+    Under a job the scheduler swaps `fingerprints` for the job's seen set. Beside any other
+    scheduler, fingerprints are kept in `requests.seen` in the folder `path`, one a line.
+    """
+
+    def __init__(
+        self, path: str | None = None, debug: bool = False, *, fingerprinter: Any = None
+    ) -> None:
+        self.fingerprinter = fingerprinter or RequestFingerprinter()
+        self.fingerprints: Any = set()
+        self.debug = debug
+        self.logdupes = True
+        self.logger = logging.getLogger(__name__)
+        self._path = os.path.join(path, "requests.seen") if path else None
+        if self._path and os.path.exists(self._path):
+            with open(self._path, encoding="utf-8", errors="replace") as lines:
+                self.fingerprints.update(line.rstrip() for line in lines)
+
+    @classmethod
+    def from_settings(cls, settings: BaseSettings, *, fingerprinter: Any = None) -> Any:
+        path, debug = job_dir(settings), settings.getbool("DUPEFILTER_DEBUG")
+        if "fingerprinter" in inspect.signature(cls).parameters:
+            return cls(path, debug, fingerprinter=fingerprinter)
+        dupefilter = cls(path, debug)  # A subclass from before fingerprinters.
+        if fingerprinter is not None:
+            dupefilter.fingerprinter = fingerprinter
+        return dupefilter
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        if "fingerprinter" not in inspect.signature(cls.from_settings).parameters:
+            return cls.from_settings(crawler.settings)
+        return cls.from_settings(crawler.settings, fingerprinter=crawler.request_fingerprinter)
+
+    @cached_property
+    def file(self) -> TextIO | None:
+        """`requests.seen`, opened at first use; None without a folder, or under a job."""
+        return open(self._path, "a", encoding="utf-8", opener=open_private) if self._path else None
+
+    def request_fingerprint(self, request: Request) -> str:
+        """What makes two requests the same."""
+        fingerprint: bytes = self.fingerprinter.fingerprint(request)
+        return fingerprint.hex()
+
+    def request_seen(self, request: Request) -> bool:
+        fingerprint = self.request_fingerprint(request)
+        known = fingerprint in self.fingerprints
+        if not known:
+            self.fingerprints.add(fingerprint)
+            if self.file is not None:
+                print(fingerprint, file=self.file)
+        return known
+
+    def close(self, reason: str) -> None:
+        opened = vars(self).get("file")
+        if opened is not None:
+            opened.close()
+
+    def log(self, request: Request, spider: Spider) -> None:
+        spider.crawler.stats.inc_value("dupefilter/filtered")
+        if self.debug:
+            note = f"(referer: {referer_str(request)})"
+        elif self.logdupes:
+            self.logdupes = False
+            note = "- no more duplicates will be shown"
+            note += " (see DUPEFILTER_DEBUG to show all duplicates)"
+        else:
+            return
+        self.logger.debug(
+            "Filtered duplicate request: %s %s", request, note, extra={"spider": spider}
+        )

@@ -1,0 +1,1 @@
+"""Where requests wait: in memory, in a job folder (SQLite), or in Redis."""

@@ -1,0 +1,95 @@
+"""What the scheduler asks of a frontier, and what a frontier asks of the downloader."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from twisted.internet.defer import Deferred
+
+    from crawlkit.core.leasing import Lease
+    from crawlkit.http import Request
+
+# Added to a start request's turn, so that it follows the other requests of its priority.
+START_OFFSET = 2**52
+
+
+class Slots(Protocol):
+    """The downloader's slots, usually one a host."""
+
+    def get_slot_key(self, request: Request) -> str:
+        """The slot that the request would take."""
+
+    def has_room(self, key: str) -> bool:
+        """Whether the slot can take one more request now."""
+
+    def load(self, key: str) -> int:
+        """How many requests the slot holds."""
+
+
+class OneSlot:
+    """Stands in for the downloader when a scheduler is used without an engine."""
+
+    def get_slot_key(self, request: Request) -> str:
+        return ""
+
+    def has_room(self, key: str) -> bool:
+        return True
+
+    def load(self, key: str) -> int:
+        return 0
+
+
+class Order(NamedTuple):
+    """How requests of one priority are ordered. A step is 1 for oldest first, -1 for newest."""
+
+    step: int = -1
+    start_step: int | None = 1  # None: start requests are ordered like any other.
+    by_load: bool = True  # Prefer the slot that holds the fewest requests.
+
+    def turn(self, request: Request, number: int) -> int:
+        """The place of the `number`th request to be queued. The lowest leaves first."""
+        if self.start_step is not None and request.meta.get("is_start_request"):
+            return START_OFFSET + self.start_step * number
+        return self.step * number
+
+
+class Frontier(ABC):
+    """The requests that wait their turn. No method blocks."""
+
+    @abstractmethod
+    def push(self, request: Request) -> None:
+        """Queue a request that passed the duplicate filter."""
+
+    @abstractmethod
+    def pop(self) -> Request | None:
+        """The best request whose slot has room."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """How many requests are queued."""
+
+    @abstractmethod
+    def slot_freed(self, key: str) -> None:
+        """A request has left the slot, or the slot's delay has passed."""
+
+    def has_pending(self) -> bool:
+        """Whether the crawl must stay open for the frontier's sake."""
+        return len(self) > 0
+
+    def lease(self, request: Request) -> Lease | None:
+        """The lease on a request just popped; None if the frontier stores nothing."""
+        return None
+
+    def start_lease(self) -> Lease | None:
+        """The lease on the spider's start; None if the frontier stores nothing."""
+        return None
+
+    def needs_backout(self) -> bool:
+        """Whether requests come faster than they are stored."""
+        return False
+
+    def close(self, reason: str) -> Deferred[None] | None:
+        """Commit what is finished and give back the rest."""
+        return None
