@@ -1,0 +1,163 @@
+"""HTTP headers: names in any case, several values to a name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from crawlkit.http.caseless import CaseInsensitiveDict
+from crawlkit.http.coerce import is_listlike, to_bytes
+from crawlkit.http.memo import memoize
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+HeadersLike: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
+
+
+@memoize
+def _title_case(name: str | bytes) -> bytes:
+    return to_bytes(name).title()
+
+
+class Headers(dict[Any, Any]):
+    """A dict of `b"Title-Case"` names to lists of byte values.
+
+    Indexing and `get` give the last value of a name, and `getlist` gives all of them.
+    """
+
+    encoding = "utf-8"
+
+    def __init__(self, seq: HeadersLike | None = None, encoding: str = "utf-8") -> None:
+        if encoding != "utf-8":
+            self.encoding = encoding
+        if seq:
+            self.update(seq)
+
+    @classmethod
+    def from_normalized(cls, mapping: Mapping[bytes, list[bytes]]) -> Self:
+        """Adopt names and lists that already have the stored form, unchecked and uncopied."""
+        headers = dict.__new__(cls)
+        dict.update(headers, mapping)
+        return headers
+
+    def normkey(self, key: str | bytes) -> bytes:
+        """The stored form of a name."""
+        return _title_case(key)
+
+    def normvalue(self, value: Any) -> list[bytes]:
+        """The stored form of a value, a list of values or None."""
+        if isinstance(value, bytes):
+            return [value]
+        if isinstance(value, str):
+            return [value.encode(self.encoding)]
+        if value is None:
+            return []
+        return [self._encode(each) for each in (value if is_listlike(value) else [value])]
+
+    def _encode(self, value: object) -> bytes:
+        if isinstance(value, bytes):
+            return value
+        if isinstance(value, str | int):
+            return str.encode(value if isinstance(value, str) else str(value), self.encoding)
+        raise TypeError(
+            f"Unsupported value type: {type(value)}. A header value is a str, bytes or an int"
+        )
+
+    def __getitem__(self, key: str | bytes) -> bytes | None:
+        values: list[bytes] = dict.__getitem__(self, self.normkey(key))
+        return values[-1] if values else None
+
+    def __setitem__(self, key: str | bytes, value: Any) -> None:
+        dict.__setitem__(self, self.normkey(key), self.normvalue(value))
+
+    def __delitem__(self, key: str | bytes) -> None:
+        dict.__delitem__(self, self.normkey(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return dict.__contains__(self, self.normkey(key))
+
+    has_key = __contains__
+
+    def get(self, key: str | bytes, def_val: Any = None) -> bytes | None:  # type: ignore[override]
+        """The last value of a header, or `def_val` as bytes."""
+        values: list[bytes] | None = dict.get(self, self.normkey(key))
+        if values is None and def_val is not None:
+            values = self.normvalue(def_val)
+        return values[-1] if values else None
+
+    def getlist(self, key: str | bytes, def_val: Any = None) -> list[bytes]:
+        """Every value of a header, or `def_val` as a list of bytes."""
+        values: list[bytes] | None = dict.get(self, self.normkey(key))
+        return self.normvalue(def_val) if values is None else values
+
+    def setdefault(self, key: str | bytes, def_val: Any = None) -> Any:
+        return dict.setdefault(self, self.normkey(key), self.normvalue(def_val))
+
+    def setlist(self, key: str | bytes, list_: Iterable[Any]) -> None:
+        """Replace every value of a header."""
+        self[key] = list_
+
+    def setlistdefault(self, key: str | bytes, default_list: Iterable[Any] = ()) -> Any:
+        """Give a header these values unless it is present, and return its values."""
+        return self.setdefault(key, default_list)
+
+    def appendlist(self, key: str | bytes, value: Any) -> None:
+        """Add a value, or several, after those that a header has."""
+        self[key] = self.getlist(key) + self.normvalue(value)
+
+    def pop(self, key: str | bytes, *default: Any) -> Any:  # type: ignore[override]
+        return dict.pop(self, self.normkey(key), *default)
+
+    def update(self, seq: HeadersLike) -> None:  # type: ignore[override]
+        """Replace the headers that `seq` names. A name that it repeats gets all those values."""
+        if type(seq) is Headers is type(self):
+            dict.update(self, {name: values[:] for name, values in dict.items(seq)})
+            return
+        gathered: dict[bytes, list[bytes]] = {}
+        for name, value in seq.items() if isinstance(seq, Mapping) else seq:
+            gathered.setdefault(self.normkey(name), []).extend(self.normvalue(value))
+        dict.update(self, gathered)
+
+    def __ior__(self, other: HeadersLike) -> Self:  # type: ignore[override,misc]
+        self.update(other)
+        return self
+
+    @classmethod
+    def fromkeys(cls, keys: Iterable[Any], value: Any = None) -> Self:  # type: ignore[override]
+        return cls(dict.fromkeys(keys, value))
+
+    def items(self) -> Iterator[tuple[bytes, list[bytes]]]:  # type: ignore[override]
+        return iter(dict.items(self))
+
+    def values(self) -> list[bytes | None]:  # type: ignore[override]
+        """The last value of each header."""
+        return [values[-1] if values else None for values in dict.values(self)]
+
+    def copy(self) -> Self:
+        return type(self)(self, self.encoding)
+
+    __copy__ = copy
+
+    def to_string(self) -> bytes:
+        """The headers as lines of an HTTP message."""
+        return b"\r\n".join(
+            name + b": " + value for name, values in self.items() for value in values
+        )
+
+    def to_tuple_list(self) -> list[tuple[str, str]]:
+        """A (name, value) pair of strings for each value."""
+        return [
+            (self._decode(name), self._decode(value))
+            for name, values in self.items()
+            for value in values
+        ]
+
+    def to_unicode_dict(self) -> CaseInsensitiveDict:
+        """The headers as strings, with the values of each joined by commas."""
+        return CaseInsensitiveDict(
+            {self._decode(name): self._decode(b",".join(values)) for name, values in self.items()}
+        )
+
+    def _decode(self, data: bytes) -> str:
+        return data.decode(self.encoding, "replace")

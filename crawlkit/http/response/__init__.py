@@ -1,0 +1,189 @@
+"""What a download gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.exceptions import NotSupported
+from crawlkit.http.headers import Headers, HeadersLike
+from crawlkit.http.message import Message
+from crawlkit.http.request import CallbackT, CookiesT, Request
+from crawlkit.http.urls import join_url, mask_url
+from crawlkit.link import Link
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_NOT_TEXT = "Response content isn't text"
+
+
+@lru_cache(maxsize=4096)
+def _reach(host: str | IPv4Address | IPv6Address) -> str:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return "private" if f".{host}".rstrip(".").endswith(".localhost") else "public"
+    return "public" if (getattr(address, "ipv4_mapped", None) or address).is_global else "private"
+
+
+class Response(Message):
+    """A status, headers and a body of bytes."""
+
+    attributes: tuple[str, ...] = (
+        *("url", "status", "headers", "body", "flags"),
+        *("request", "certificate", "ip_address", "protocol"),
+    )
+
+    def __init__(
+        self,
+        url: str,
+        status: int = 200,
+        headers: HeadersLike | None = None,
+        body: bytes = b"",
+        flags: list[str] | None = None,
+        request: Request | None = None,
+        certificate: Any = None,
+        ip_address: IPv4Address | IPv6Address | None = None,
+        protocol: str | None = None,
+    ) -> None:
+        self.status = int(status)
+        self.request = request
+        self.certificate = certificate
+        self.ip_address = ip_address
+        self.protocol = protocol
+        self._headers = Headers(headers) if headers else None
+        self._flags = list(flags) if flags else None
+        self._born = monotonic()
+        self._set_url(url)
+        self._set_body(body)
+
+    def _set_url(self, url: str) -> None:
+        if not isinstance(url, str):
+            raise TypeError(f"{type(self).__name__} url must be str, got {type(url).__name__}")
+        self._url = url
+
+    def _set_body(self, body: bytes | None) -> None:
+        if body is not None and not isinstance(body, bytes):
+            raise TypeError(
+                f"Response body must be bytes, got {type(body).__name__}. "
+                "For a str, use TextResponse or HtmlResponse with an encoding"
+            )
+        self._body = body or b""
+
+    def _untied(self, name: str) -> AttributeError:
+        return AttributeError(
+            f"Response.{name} not available, this response is not tied to any request"
+        )
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The `meta` of the request."""
+        if self.request is None:
+            raise self._untied("meta")
+        return self.request.meta
+
+    @property
+    def cb_kwargs(self) -> dict[str, Any]:
+        """The `cb_kwargs` of the request."""
+        if self.request is None:
+            raise self._untied("cb_kwargs")
+        return self.request.cb_kwargs
+
+    @property
+    def leads_from(self) -> str | None:
+        """The `led_from` for requests that this response leads to."""
+        request = self.request
+        if not self._url[:6].lower().startswith(("http:", "https:")):
+            return None if request is None else request.led_from
+        if self.ip_address is None:
+            return _reach(self.url_parts.host)
+        if request is not None and request.meta.get("proxy"):
+            return "public"  # The address is the proxy's, and says nothing of the page.
+        return _reach(self.ip_address)
+
+    def __repr__(self) -> str:
+        return f"<{self.status} {mask_url(self.url)}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for `response_from_dict`, without the request and the certificate."""
+        kept = (name for name in self.attributes if name not in ("request", "certificate"))
+        return self._as_dict(kept, Response)
+
+    @classmethod
+    def from_dict(cls, d: dict[str, Any]) -> Self:
+        """A response of this class from what `to_dict` gave."""
+        return cls(**{name: d[name] for name in cls.attributes if name in d})
+
+    @property
+    def text(self) -> str:
+        """Only a `TextResponse` has text."""
+        raise AttributeError(_NOT_TEXT)
+
+    def css(self, *args: Any, **kwargs: Any) -> Any:
+        """Only a `TextResponse` can be queried."""
+        raise NotSupported(_NOT_TEXT)
+
+    xpath = jmespath = css
+
+    def urljoin(self, url: str) -> str:
+        """The absolute form of a link found in this response."""
+        return join_url(self.url, url)
+
+    def _link_target(self, link: Any) -> str:
+        if isinstance(link, Link):
+            return link.url
+        if link is None:
+            raise ValueError("url can't be None")
+        if not isinstance(link, str):
+            raise TypeError(f"Cannot follow a {type(link).__name__}: give a str or a Link")
+        return link
+
+    def _link_encoding(self) -> str:
+        return "utf-8"
+
+    def follow(
+        self,
+        url: Any,
+        callback: CallbackT | None = None,
+        method: str = "GET",
+        headers: HeadersLike | None = None,
+        body: bytes | str | None = None,
+        cookies: CookiesT | None = None,
+        meta: dict[str, Any] | None = None,
+        encoding: str | None = None,
+        priority: int = 0,
+        dont_filter: bool = False,
+        errback: CallbackT | None = None,
+        cb_kwargs: dict[str, Any] | None = None,
+        flags: list[str] | None = None,
+    ) -> Request:
+        """A request for a link, which may be relative.
+
+        `url` is a string or a `Link`. A `TextResponse` also takes a selector of an `<a>` or
+        `<link>` element or of an attribute, and `encoding` defaults to its own.
+        """
+        return Request(
+            self.urljoin(self._link_target(url)),
+            callback,
+            method,
+            headers,
+            body,
+            cookies,
+            meta,
+            encoding or self._link_encoding(),
+            priority,
+            dont_filter,
+            errback,
+            flags,
+            cb_kwargs,
+        )
+
+    def follow_all(self, urls: Iterable[Any], *args: Any, **kwargs: Any) -> Iterator[Request]:
+        """A request for each link. The other arguments are those of `follow`."""
+        if isinstance(urls, str) or not isinstance(urls, Iterable):
+            raise TypeError("'urls' argument must be an iterable of links; for one, use follow()")
+        return (self.follow(url, *args, **kwargs) for url in urls)

@@ -1,0 +1,171 @@
+"""A response whose body is text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from frostwork import navigation
+from w3lib.encoding import html_encoding, html_to_unicode
+
+from crawlkit.http.request import Request
+from crawlkit.http.response import Response
+from crawlkit.http.urls import join_url
+
+if TYPE_CHECKING:
+    from crawlkit.selector import Selector, SelectorList
+
+_NONE: Any = object()
+_HTML_WHITESPACE = " \t\n\r\f"
+
+
+def _selected_link(node: Any) -> str:
+    """The link in what a selector selected: a string, or an element that refers to a page."""
+    if isinstance(node, str):
+        return node
+    if not hasattr(node, "tag"):
+        raise ValueError(f"Unsupported selector: {node!r} is neither text nor an element")
+    if node.tag not in ("a", "link"):
+        raise ValueError(f"Only <a> and <link> elements are supported; got <{node.tag}>")
+    href: str | None = node.get("href")
+    if href is None:
+        raise ValueError(f"<{node.tag}> element has no href attribute")
+    return href
+
+
+def _selected_links(selectors: Iterable[Any]) -> Iterator[str]:
+    for selector in selectors:
+        try:
+            yield _selected_link(selector.root)
+        except ValueError:
+            continue
+
+
+class TextResponse(Response):
+    """A response that can be decoded, and queried with CSS, XPath and JMESPath."""
+
+    attributes: tuple[str, ...] = (*Response.attributes, "encoding")
+
+    selector_type: str | None = None
+    """How selectors parse the text. With None, they guess."""
+
+    _base_scan_limit: int | None = 4096
+    _cached_encoding: str | None = None
+    _cached_ubody: str | None = None
+    _cached_base_url: str | None = None
+    _cached_selector: Selector | None = None
+    _cached_decoded_json = _NONE
+
+    def __init__(self, *args: Any, encoding: str | None = None, **kwargs: Any) -> None:
+        self._encoding = encoding
+        super().__init__(*args, **kwargs)
+
+    def _set_body(self, body: str | bytes | None) -> None:
+        if type(body) is bytes:
+            self._body = body
+        elif not isinstance(body, str):
+            super()._set_body(body)
+        elif self._encoding is None:
+            raise TypeError(
+                f"Cannot convert unicode body - {type(self).__name__} has no encoding. "
+                'Pass encoding="utf-8"'
+            )
+        else:
+            self._body = body.encode(self._encoding)
+
+    def _content_type(self) -> str:
+        if self._encoding:
+            return f"charset={self._encoding}"
+        return (self.headers.get(b"Content-Type") or b"").decode("latin-1")
+
+    @property
+    def encoding(self) -> str:
+        """The encoding given to the constructor, or else the one that a browser would use."""
+        if self._encoding:
+            return self._encoding
+        if self._cached_encoding is None:
+            self._cached_encoding = html_encoding(self._content_type(), self.body, url=self.url)
+        return self._cached_encoding
+
+    @property
+    def text(self) -> str:
+        """The body, decoded."""
+        if self._cached_ubody is None:
+            self._cached_ubody = html_to_unicode(f"charset={self.encoding}", self.body)[1]
+        return self._cached_ubody
+
+    def json(self) -> Any:
+        """The body, parsed as JSON. Every call returns the same object."""
+        if self._cached_decoded_json is _NONE:
+            try:
+                # JSON is Unicode whatever its label says, and servers do mislabel it.
+                self._cached_decoded_json = json.loads(self.body)
+            except UnicodeDecodeError:
+                self._cached_decoded_json = json.loads(self.text)
+        return self._cached_decoded_json
+
+    @property
+    def selector(self) -> Selector:
+        """A selector of the whole document, which is parsed once."""
+        if self._cached_selector is None:
+            from crawlkit.selector import Selector
+
+            self._cached_selector = Selector(self)
+        return self._cached_selector
+
+    def css(self, query: str) -> SelectorList:
+        """Select by CSS."""
+        return self.selector.css(query)
+
+    def xpath(self, query: str, **kwargs: Any) -> SelectorList:
+        """Select by XPath. Keyword arguments are its variables."""
+        return self.selector.xpath(query, **kwargs)
+
+    def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
+        """Select from JSON by JMESPath."""
+        return self.selector.jmespath(query, **kwargs)
+
+    def _base_url(self) -> str:
+        if self._cached_base_url is None:
+            markup = self.body[: self._base_scan_limit]
+            found = navigation(markup, self.url, self.encoding, meta_refresh=False)
+            self._cached_base_url = found.base_url or self.url
+        return self._cached_base_url
+
+    def urljoin(self, url: str) -> str:
+        """The absolute form of a link found in this response, minding any `<base>` element."""
+        return join_url(self._cached_base_url or self._base_url(), url)
+
+    def _link_target(self, link: Any) -> str:
+        if isinstance(link, str):
+            return link.strip(_HTML_WHITESPACE)
+        if isinstance(link, list):
+            raise ValueError("SelectorList is not supported by follow(): use follow_all()")
+        if hasattr(link, "root"):
+            return _selected_link(link.root).strip(_HTML_WHITESPACE)
+        return super()._link_target(link)
+
+    def _link_encoding(self) -> str:
+        return self._cached_encoding or self.encoding
+
+    def follow_all(
+        self,
+        urls: Iterable[Any] | None = None,
+        *args: Any,
+        css: str | None = None,
+        xpath: str | None = None,
+        **kwargs: Any,
+    ) -> Iterator[Request]:
+        """A request for each link in `urls`, or that `css` or `xpath` selects.
+
+        Selected elements that hold no link are skipped. The other arguments are those of `follow`.
+        """
+        if sum(source is not None for source in (urls, css, xpath)) != 1:
+            raise ValueError(
+                "Please supply exactly one of the following arguments: urls, css, xpath"
+            )
+        links: Any = self.css(css) if css else self.xpath(xpath) if xpath else urls
+        if hasattr(links, "getall"):
+            links = _selected_links(links)
+        return super().follow_all(links, *args, **kwargs)

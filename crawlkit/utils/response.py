@@ -1,0 +1,55 @@
+"""Read, restore and show responses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from crawlkit.http import HtmlResponse, Response, TextResponse
+from crawlkit.responsetypes import responsetypes
+from crawlkit.utils.misc import load_object
+
+_DOCTYPE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*<!doctype[^>]*>)?", re.IGNORECASE)
+
+
+def get_base_url(response: TextResponse) -> str:
+    """The URL that relative links start from: the page's own, or that of its `<base>`."""
+    return response._base_url()
+
+
+def get_meta_refresh(
+    response: TextResponse, ignore_tags: Iterable[str] = ("script", "noscript")
+) -> tuple[float, str] | tuple[None, None]:
+    """The delay and URL of the page's `<meta http-equiv="refresh">`, or two Nones."""
+    from w3lib.html import get_meta_refresh
+
+    return get_meta_refresh(response.body, response.url, response.encoding, ignore_tags)
+
+
+def response_from_dict(d: dict[str, Any]) -> Response:
+    """The response that `Response.to_dict` described."""
+    if "_class" not in d:
+        guess = responsetypes.from_args(d.get("headers"), d["url"], body=d.get("body"))
+        return guess.from_dict(d)
+    cls = load_object(d["_class"])
+    if not (isinstance(cls, type) and issubclass(cls, Response)):
+        raise TypeError(f"{d['_class']} is not a Response class")
+    return cls.from_dict(d)
+
+
+def response_status_message(status: bytes | float | str) -> str:
+    """A status with its reason phrase, such as `404 Not Found`."""
+    from twisted.web.http import RESPONSES
+
+    code = int(status)
+    return f"{code} {RESPONSES.get(code, b'Unknown Status').decode()}"
+
+
+def response_httprepr(response: Response) -> bytes:
+    """Roughly the bytes that were received for the response."""
+    status = response_status_message(response.status).removesuffix("Unknown Status")
+    lines = [f"HTTP/1.1 {status}".encode()]
+    if headers := response.headers.to_string():
+        lines.append(headers)
+    return b"\r\n".join([*lines, b"", response.body])
