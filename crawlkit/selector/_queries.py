@@ -7,15 +7,32 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from cssselect.parser import Class
+from cssselect.xpath import XPathExpr
 from lxml import etree
 from parsel.csstranslator import GenericTranslator, HTMLTranslator
 
-_TRANSLATORS = {"html": HTMLTranslator(), "xml": GenericTranslator()}
 _LITERAL_OR_AXIS = re.compile(r"""'[^']*'|"[^"]*"|::""")
+_PLAIN_CLASS = re.compile(r"[\w-]+")
+
+
+class _QuickClassTranslator(HTMLTranslator):
+    """Settle most class tests before the costly step of splitting the attribute into words."""
+
+    def xpath_class(self, class_selector: Class) -> XPathExpr:
+        name = class_selector.class_name
+        if not _PLAIN_CLASS.fullmatch(name):
+            return super().xpath_class(class_selector)
+        is_a_word = f"contains(concat(' ', normalize-space(@class), ' '), ' {name} ')"
+        test = f"contains(@class, '{name}') and (@class = '{name}' or {is_a_word})"
+        return self.xpath(class_selector.selector).add_condition(test)
+
+
+_HTML, _QUICK_HTML, _XML = HTMLTranslator(), _QuickClassTranslator(), GenericTranslator()
 
 
 class Query(NamedTuple):
-    xpath: str
+    xpath: str  # As parsel would show it.
     evaluate: Callable[..., Any]
 
 
@@ -33,5 +50,7 @@ def compile_xpath(xpath: str) -> Query | None:
 @lru_cache(maxsize=2048)
 def compile_css(css: str, kind: str) -> Query | None:
     """Like `compile_xpath`, for a CSS selector on a document of that `kind`."""
-    translator = _TRANSLATORS.get(kind)
-    return compile_xpath(translator.css_to_xpath(css)) if translator else None
+    if kind != "html":
+        return compile_xpath(_XML.css_to_xpath(css)) if kind == "xml" else None
+    quick = compile_xpath(_QUICK_HTML.css_to_xpath(css))
+    return quick and Query(_HTML.css_to_xpath(css), quick.evaluate)

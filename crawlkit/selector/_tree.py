@@ -51,4 +51,4 @@ def _as_utf8(response: TextResponse) -> bytes:
 def parse_html(response: TextResponse) -> Any:
     """Return the root element of `response`, or None if it has no element."""
     markup = _as_utf8(response)
-    return etree.fromstring(markup, _PARSER, base_url=response.url) if markup else None
+    return etree.fromstring(markup, _PARSER, base_url=response._base_url()) if markup else None

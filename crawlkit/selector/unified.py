@@ -69,7 +69,7 @@ class Selector(parsel.Selector):
                 root = tree
             else:
                 text = response.text
-                kwargs.setdefault("base_url", response.url)
+                kwargs.setdefault("base_url", response._base_url())
         elif text is not None:
             text = (text.decode() if isinstance(text, bytes) else text).removeprefix("\ufeff")
             type = type or "html"

@@ -1,0 +1,109 @@
+"""Read every link out of a parsed page."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.http.urls import canonical_url, join_url, safe_url
+from crawlkit.link import Link
+from crawlkit.linkextractors._filters import NameTest
+from crawlkit.utils.response import get_base_url
+
+if TYPE_CHECKING:
+    from crawlkit.http import TextResponse
+    from crawlkit.selector import Selector
+
+logger = logging.getLogger(__name__)
+
+_XHTML = "{http://www.w3.org/1999/xhtml}"
+_HTML_SPACE = " \t\n\f\r"
+
+
+def _listed(test: Callable[[str], bool]) -> frozenset[str] | None:
+    return test.only if isinstance(test, NameTest) else None
+
+
+class LxmlParserLinkExtractor:
+    """Make a link of each `attr` of each `tag`. Either is a name, or a function that tests one."""
+
+    def __init__(
+        self,
+        tag: str | Callable[[str], bool] = "a",
+        attr: str | Callable[[str], bool] = "href",
+        process: Callable[[str], str | None] | None = None,
+        unique: bool = False,
+        strip: bool = True,
+        canonicalized: bool = False,
+    ) -> None:
+        self.scan_tag = tag if callable(tag) else NameTest(tag)
+        self.scan_attr = attr if callable(attr) else NameTest(attr)
+        self.process_attr = process
+        self.unique = unique
+        self.strip = strip
+        self._canonicalized = canonicalized
+
+    def extract_links(self, response: TextResponse) -> list[Link]:
+        base_url = get_base_url(response)
+        return self._extract_links(response.selector, response.url, response.encoding, base_url)
+
+    def _extract_links(
+        self, selector: Selector, response_url: str, response_encoding: str, base_url: str
+    ) -> list[Link]:
+        from lxml.etree import iselement, tostring
+
+        if not iselement(selector.root):
+            found = "JSON" if selector.type == "json" else "text"
+            raise ValueError(f"Links are extracted from elements, but {found} was selected")
+        process, spaces = self.process_attr, _HTML_SPACE if self.strip else ""
+        links = []
+        for element, value in self._references(selector.root):
+            try:
+                url = join_url(base_url, value.strip(spaces))
+            except ValueError as error:
+                logger.debug("Skipping a malformed link: %s", error)
+                continue
+            if process is not None:
+                processed = process(url)
+                if processed is None:
+                    continue
+                url = processed
+            try:
+                url = safe_url(url, response_encoding)
+                if process is not None:
+                    url = join_url(response_url, url)
+            except ValueError as error:
+                logger.debug("Skipping a malformed link: %s", error)
+                continue
+            if len(element):
+                text = tostring(element, method="text", encoding="unicode", with_tail=False)
+            else:
+                text = element.text or ""
+            rel = element.get("rel")
+            nofollow = rel is not None and "nofollow" in rel.lower().replace(",", " ").split()
+            links.append(Link(url, text, "", nofollow))
+        return self._process_links(links)
+
+    def _references(self, root: Any) -> list[tuple[Any, str]]:
+        """Return each wanted attribute's element and value, in document order."""
+        elements: Iterable[Any]
+        if tags := _listed(self.scan_tag):
+            elements = root.iter(*tags, *[_XHTML + tag for tag in tags if tag[:1] != "{"])
+        else:
+            elements = (e for e in root.iter("*") if self.scan_tag(e.tag.removeprefix(_XHTML)))
+        names = _listed(self.scan_attr)
+        if names and len(names) == 1:
+            (name,) = names
+            return [(e, value) for e in elements if (value := e.get(name)) is not None]
+        return [(e, value) for e in elements for name, value in e.items() if self.scan_attr(name)]
+
+    def _process_links(self, links: list[Link]) -> list[Link]:
+        """Keep the first link to each URL, if links are to be unique."""
+        if not self.unique:
+            return links
+        first: dict[str, Link] = {}
+        for link in links:
+            key = link.url if self._canonicalized else canonical_url(link.url, True)
+            first.setdefault(key, link)
+        return list(first.values())

@@ -1,0 +1,195 @@
+"""A spider that follows links by rules."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.core.spider import Spider
+from crawlkit.exceptions import IgnoreRequest
+from crawlkit.http import HtmlResponse, Request, Response
+from crawlkit.link import Link
+from crawlkit.linkextractors import LinkExtractor
+from crawlkit.spiders._base import SelfParsingSpider
+from crawlkit.spiders._output import EitherWay, output_then
+
+if TYPE_CHECKING:
+    from twisted.python.failure import Failure
+
+    from crawlkit.crawler import Crawler
+
+__all__ = ["CrawlSpider", "Rule"]
+
+_Method = Callable[..., Any] | str | None
+
+
+def _same(value: Any, response: Response | None = None) -> Any:
+    return value
+
+
+def _method(spider: Spider, method: _Method) -> Any:
+    if not method or not isinstance(method, str):
+        return method or None
+    if not hasattr(spider, method):
+        spider.logger.error("A rule names %r, which is no method of this spider", method)
+    return getattr(spider, method, None)
+
+
+def _accepts_response(process_request: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(process_request).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
+class Rule:
+    """Which links to request, and what to do with the pages they lead to.
+
+    Each function may also be the name of a method of the spider. `follow` says whether to apply
+    the rules to those pages too, and defaults to true only without a `callback`.
+    """
+
+    def __init__(
+        self,
+        link_extractor: LinkExtractor | None = None,
+        callback: _Method = None,
+        cb_kwargs: dict[str, Any] | None = None,
+        follow: bool | None = None,
+        process_links: _Method = None,
+        process_request: _Method = None,
+        errback: _Method = None,
+    ) -> None:
+        self.link_extractor = link_extractor or LinkExtractor()
+        self.follow = not callback if follow is None else follow
+        self.cb_kwargs = cb_kwargs or {}
+        self.callback: Any = callback
+        self.errback: Any = errback
+        self.process_links: Any = process_links or _same
+        self.process_request: Any = process_request or _same
+
+    def _compile(self, spider: Spider) -> None:
+        """Replace the names of methods with those of `spider`."""
+        self.callback = _method(spider, self.callback)
+        self.errback = _method(spider, self.errback)
+        self.process_links = _method(spider, self.process_links) or _same
+        self.process_request = _method(spider, self.process_request) or _same
+        process = self.process_request
+        if process is not _same and not _accepts_response(process):
+            self.process_request = lambda request, response=None: process(request)
+
+
+class CrawlSpider(SelfParsingSpider):
+    """Crawl from `start_urls` by `rules`. A link goes to the first rule that extracts it."""
+
+    rules: Sequence[Rule] = ()
+    _follow_links = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._compile_rules()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
+        spider = super().from_crawler(crawler, *args, **kwargs)
+        spider._follow_links = crawler.settings.getbool("CRAWLSPIDER_FOLLOW_LINKS", True)
+        return spider
+
+    def parse_start_url(self, response: Response, **kwargs: Any) -> Any:
+        """Override to take items or requests from the responses to the start URLs."""
+        return ()
+
+    def process_results(self, response: Response, results: Any) -> Any:
+        """Override to change what a rule's callback, or `parse_start_url`, returned."""
+        return results
+
+    def parse_with_rules(
+        self,
+        response: Response,
+        callback: Callable[..., Any] | None,
+        cb_kwargs: dict[str, Any],
+        follow: bool = True,
+    ) -> Any:
+        """Give the output of `callback`, then the requests that the rules find in `response`."""
+
+        def requests() -> Iterable[Any]:
+            return self._requests_to_follow(response) if follow and self._follow_links else ()
+
+        if callback is None:
+            return EitherWay(requests())
+        return output_then(
+            callback(response, **cb_kwargs),
+            lambda results: self.process_results(response, results),
+            requests,
+        )
+
+    def _parse(self, response: Response, **kwargs: Any) -> Any:
+        return EitherWay.unwrap(self._parse_response(response, self.parse_start_url, kwargs, True))
+
+    def _parse_response(
+        self,
+        response: Response,
+        callback: Callable[..., Any] | None,
+        cb_kwargs: dict[str, Any],
+        follow: bool = True,
+    ) -> Any:
+        return self.parse_with_rules(response, callback, cb_kwargs, follow)
+
+    def _compile_rules(self) -> None:
+        self._rules = [copy(rule) for rule in self.rules]
+        for rule in self._rules:
+            rule._compile(self)
+
+    def _requests_to_follow(self, response: Response) -> Iterator[Request | None]:
+        if not isinstance(response, HtmlResponse):
+            return
+        taken: set[Link] = set()
+        for index, rule in enumerate(self._rules):
+            links = rule.link_extractor.extract_links(response)
+            if taken:
+                links = [link for link in links if link not in taken]
+            more_rules = index + 1 < len(self._rules)
+            process = rule.process_request
+            for link in rule.process_links(links):
+                if more_rules:
+                    taken.add(link)
+                request = self._build_request(index, link)
+                yield request if process is _same else process(request, response)
+
+    def _build_request(self, rule_index: int, link: Link) -> Request:
+        meta = {"rule": rule_index, "link_text": link.text}
+        return Request(link.url, self._callback, meta=meta, errback=self._errback)
+
+    def _callback(self, response: Response, **cb_kwargs: Any) -> Any:
+        rule = self._rules[response.meta["rule"]]
+        arguments = {**rule.cb_kwargs, **cb_kwargs}
+        output = self._parse_response(response, rule.callback, arguments, rule.follow)
+        return EitherWay.unwrap(output)
+
+    def _response_downloaded(self, response: Response) -> Any:
+        """The older name of `_callback`, which overrides of `_requests_to_follow` still use."""
+        return self._callback(response)
+
+    def _errback(self, failure: Failure) -> Any:
+        rule = self._rules[failure.request.meta["rule"]]  # type: ignore[attr-defined]
+        return self._handle_failure(failure, rule.errback)
+
+    def _handle_failure(self, failure: Failure, errback: Callable[[Failure], Any] | None) -> Any:
+        if errback:
+            return errback(failure)
+        self._report_unheard(failure)
+        return ()
+
+    def _report_unheard(self, failure: Any) -> None:
+        """Log and count a failure that the engine believes `_errback` has dealt with."""
+        error = failure.value
+        if not isinstance(error, IgnoreRequest):
+            self.logger.warning("Could not fetch %s: %r", failure.request, error)
+        elif hasattr(error, "response"):
+            self.logger.info("Ignoring response %r: %s", error.response, error)
+        else:
+            return  # The middleware that dropped the request has said why.
+        if hasattr(self, "crawler") and self.crawler.stats:
+            self.crawler.stats.inc_value(f"crawlspider/failure_count/{type(error).__name__}")

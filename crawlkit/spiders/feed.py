@@ -1,0 +1,90 @@
+"""Spiders that read a feed record by record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from crawlkit.exceptions import NotSupported
+from crawlkit.http import Response, TextResponse
+from crawlkit.selector import Selector
+from crawlkit.spiders._base import SelfParsingSpider
+from crawlkit.utils.iterators import csviter, xmliter_lxml
+from crawlkit.utils.misc import arg_to_iter
+
+__all__ = ["CSVFeedSpider", "XMLFeedSpider"]
+
+
+class _FeedSpider(SelfParsingSpider):
+    def adapt_response(self, response: Response) -> Response:
+        """Override to change a response before it is read."""
+        return response
+
+    def process_results(self, response: Response, results: Iterable[Any]) -> Iterable[Any]:
+        """Override to change the items and requests made from one record."""
+        return results
+
+
+class XMLFeedSpider(_FeedSpider):
+    """Call `parse_node` for each `itertag` element of a feed.
+
+    `iterator` is "iternodes", which streams, or "xml" or "html", which load the whole document
+    and forgive broken markup. `namespaces` holds (prefix, URI) pairs for `itertag` and queries.
+    """
+
+    iterator = "iternodes"
+    itertag = "item"
+    namespaces: Sequence[tuple[str, str]] = ()
+
+    def parse_node(self, response: Response, selector: Selector) -> Any:
+        """Override to return the items and requests for one element."""
+        if not hasattr(self, "parse_item"):  # Its name in the oldest spiders.
+            raise NotImplementedError(f"{type(self).__name__}.parse_node is not defined")
+        return self.parse_item(response, selector)
+
+    def parse_nodes(self, response: Response, nodes: Iterable[Selector]) -> Iterator[Any]:
+        for node in nodes:
+            yield from self.process_results(response, arg_to_iter(self.parse_node(response, node)))
+
+    def _parse(self, response: Response, **kwargs: Any) -> Any:
+        response = self.adapt_response(response)
+        if self.iterator == "iternodes":
+            return self.parse_nodes(response, self._iternodes(response))
+        if self.iterator not in ("xml", "html"):
+            raise NotSupported(
+                f"Unsupported node iterator {self.iterator!r}: use 'iternodes', 'xml' or 'html'"
+            )
+        if not isinstance(response, TextResponse):
+            raise ValueError("Response content isn't text; iterator = 'iternodes' can read it")
+        document = Selector(response, type=self.iterator)
+        self._register_namespaces(document)
+        return self.parse_nodes(response, document.xpath(f"//{self.itertag}"))
+
+    def _iternodes(self, response: Response) -> Iterator[Selector]:
+        prefix = self.itertag.rpartition(":")[0]
+        for node in xmliter_lxml(response, self.itertag, dict(self.namespaces).get(prefix), prefix):
+            self._register_namespaces(node)
+            yield node
+
+    def _register_namespaces(self, selector: Selector) -> None:
+        for prefix, uri in self.namespaces:
+            selector.register_namespace(prefix, uri)
+
+
+class CSVFeedSpider(_FeedSpider):
+    """Call `parse_row` for each row of a feed. The attributes are the arguments of `csviter`."""
+
+    delimiter: str | None = None
+    quotechar: str | None = None
+    headers: list[str] | None = None
+
+    def parse_row(self, response: Response, row: dict[str, str]) -> Any:
+        """Override to return the items and requests for one row."""
+        raise NotImplementedError(f"{type(self).__name__}.parse_row is not defined")
+
+    def parse_rows(self, response: Response) -> Iterator[Any]:
+        for row in csviter(response, self.delimiter, self.headers, quotechar=self.quotechar):
+            yield from self.process_results(response, arg_to_iter(self.parse_row(response, row)))
+
+    def _parse(self, response: Response, **kwargs: Any) -> Any:
+        return self.parse_rows(self.adapt_response(response))

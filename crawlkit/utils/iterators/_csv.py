@@ -1,0 +1,109 @@
+"""Read CSV as programs and spreadsheets save it."""
+
+from __future__ import annotations
+
+import csv
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from crawlkit.utils.iterators._text import Source, text_of
+
+logger = logging.getLogger(__package__)
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_ROWS = 50
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def _rows(text: str, delimiter: str, quotechar: str) -> Iterator[_Row]:
+    """Yield the rows that hold anything."""
+    ran_out = False
+
+    def lines() -> Iterator[str]:
+        nonlocal ran_out
+        yield from (line[0] for line in _LINE.finditer(text))
+        ran_out = True
+
+    reader = csv.reader(lines(), delimiter=delimiter, quotechar=quotechar)
+    line = 1
+    try:
+        for cells in reader:
+            if ran_out:
+                raise csv.Error(f"a field opens with {quotechar} and is never closed")
+            if any(map(str.strip, cells)):
+                yield _Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"Cannot read the CSV row at line {line}: {error}") from None
+
+
+def _sample(text: str, delimiter: str, quotechar: str) -> list[list[str]]:
+    sample: list[list[str]] = []
+    with suppress(csv.Error):  # The reading proper reports it, after the rows before it.
+        sample.extend(row.cells for row in islice(_rows(text, delimiter, quotechar), _SAMPLE_ROWS))
+    return sample
+
+
+def _is_title(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells[1:]))
+
+
+def _titles(sample: list[list[str]]) -> int:
+    """Count the rows of one cell that stand above a table of several columns."""
+    count = next((index for index, cells in enumerate(sample) if not _is_title(cells)), 0)
+    below = sample[count:]
+    is_table = len(below) > 1 and 2 * sum(map(_is_title, below)) < len(below)
+    return count if is_table else 0
+
+
+def _find_delimiter(text: str, quotechar: str) -> str:
+    """Return the delimiter that gives the most rows of the header's width. Commas win ties."""
+
+    def fit(delimiter: str) -> int:
+        sample = _sample(text, delimiter, quotechar)
+        widths = [len(cells) for cells in sample[_titles(sample) :]]
+        return widths.count(widths[0]) if widths and widths[0] > 1 else 0
+
+    return max(_DELIMITERS, key=fit)
+
+
+def csviter(
+    obj: Source,
+    delimiter: str | None = None,
+    headers: Sequence[str] | None = None,
+    encoding: str | None = None,
+    quotechar: str | None = None,
+) -> Iterator[dict[str, str]]:
+    """Yield each row of a CSV feed as a dict, keyed by `headers` or else by the header row.
+
+    Without a `delimiter`, it is a comma, semicolon, tab or bar, whichever fits. Empty rows and
+    titles above the header are passed over. A row of the wrong width is logged and skipped.
+    """
+    text, quotechar = text_of(obj, encoding), quotechar or '"'
+    if hint := _EXCEL_HINT.match(text):
+        text, delimiter = text[hint.end() - 1 :], delimiter or hint[1]
+    delimiter = delimiter or _find_delimiter(text, quotechar)
+    rows = _rows(text, delimiter, quotechar)
+    if not headers:
+        for title in islice(rows, _titles(_sample(text, delimiter, quotechar))):
+            logger.info("Taking line %d for a title: %.80r", title.line, title.cells[0])
+        headers = next(rows, _Row(0, [])).cells
+    if repeated := [name for name, count in Counter(headers).items() if name and count > 1]:
+        logger.warning("Of the columns named %s, only the last is kept: set headers", repeated)
+    width = len(headers)
+    for line, cells in rows:
+        if len(cells) < width or any(cells[width:]):
+            logger.warning("ignoring row %d (length: %d, should be: %d)", line, len(cells), width)
+        else:
+            yield dict(zip(headers, cells, strict=False))

@@ -1,0 +1,119 @@
+"""Stream XML, mending the slips that have only one possible meaning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from html.entities import html5
+from typing import Any
+
+from lxml import etree
+
+from crawlkit.selector import Selector
+from crawlkit.utils.iterators._text import Source, text_of
+
+_CHUNK = 16_384
+_CDATA_OR_AMPERSAND = re.compile(
+    r"<!\[CDATA\[.*?(?:\]\]>|\Z)|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)([\w.:-]+;)?",
+    re.DOTALL,
+)
+_FORBIDDEN = bytes(set(range(32)) - set(b"\t\n\r"))
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """Cut `text` into pieces that split no reference and no CDATA section."""
+    start = 0
+    while start < len(text):
+        end = text.find("<", start + _CHUNK)
+        if end >= 0 and text.rfind("<![CDATA[", start, end) > text.rfind("]]>", start, end):
+            end = text.find("]]>", end)
+        end = len(text) if end < 0 else end
+        yield text[start:end]
+        start = end
+
+
+def _mended(text: str) -> Iterator[bytes]:
+    """Yield `text` without control characters, bare ampersands or HTML's named characters."""
+    declares_entities = "<!ENTITY" in text[:_CHUNK]
+
+    def mend(match: re.Match[str]) -> str:
+        found, name = match[0], match[1]
+        if found[0] == "<" or (name and declares_entities):
+            return found
+        if name in html5:
+            return "".join(f"&#{ord(character)};" for character in html5[name])
+        return "&amp;" + found[1:]
+
+    for chunk in _chunks(text.lstrip()):
+        escaped = _CDATA_OR_AMPERSAND.sub(mend, chunk) if "&" in chunk else chunk
+        yield escaped.encode().translate(None, _FORBIDDEN)
+
+
+def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]:
+    """Yield ("start", element) and ("end", element), then raise XMLSyntaxError if it is broken.
+
+    With `recover`, parsing goes on past faults, and the first is raised at the end. No entity
+    that the document declares is resolved, and nothing is fetched.
+    """
+    parser: Any = etree.XMLPullParser(
+        ("start", "end"), encoding="utf-8", recover=recover, resolve_entities=False, huge_tree=True
+    )
+    try:
+        for chunk in _mended(text):
+            parser.feed(chunk)
+            yield from parser.read_events()
+    except etree.XMLSyntaxError:
+        yield from parser.read_events()
+        raise
+    parser.close()
+    yield from parser.read_events()
+    for fault in parser.feed_error_log.filter_from_fatals():
+        message = f"{fault.message}, line {fault.line}"
+        raise etree.XMLSyntaxError(message, fault.type, fault.line, fault.column)
+
+
+def release(element: Any) -> None:
+    """Free a finished element and those before it, so that memory stays flat."""
+    element.clear(keep_tail=True)
+    if (parent := element.getparent()) is not None:
+        while element.getprevious() is not None:
+            del parent[0]
+
+
+def xmliter_lxml(
+    obj: Source, nodename: str, namespace: str | None = None, prefix: str = "x"
+) -> Iterator[Selector]:
+    """Yield each `nodename` element of a feed, as a document of its own.
+
+    With a `namespace`, the element is sought there, and `prefix` names it in queries. Without
+    one, `nodename` is the name as the feed writes it, such as "entry" or "g:item".
+    """
+    written_prefix, _, name = nodename.rpartition(":")
+
+    def is_wanted(element: Any) -> bool:
+        if namespace:
+            return bool(element.tag == f"{{{namespace}}}{name}")
+        return element.tag.rpartition("}")[2] == name and (element.prefix or "") == written_prefix
+
+    open_nodes = 0
+    for event, element in xml_events(text_of(obj)):
+        if name not in element.tag or not is_wanted(element):
+            continue
+        if event == "start":
+            open_nodes += 1
+            continue
+        open_nodes -= 1
+        markup = etree.tostring(element, encoding="unicode", with_tail=False)
+        node = Selector(text=markup, type="xml")
+        if namespace or written_prefix:
+            node.register_namespace(
+                prefix if namespace else written_prefix, element.nsmap[element.prefix]
+            )
+        if not open_nodes:
+            release(element)
+        yield node
+
+
+def xmliter(obj: Source, nodename: str) -> Iterator[Selector]:
+    """The older name of `xmliter_lxml`."""
+    return xmliter_lxml(obj, nodename)

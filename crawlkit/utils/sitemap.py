@@ -1,0 +1,73 @@
+"""Read sitemaps, and find them in robots.txt."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urljoin
+
+from lxml import etree
+
+from crawlkit.utils.iterators._text import text_of
+from crawlkit.utils.iterators._xml import release, xml_events
+
+__all__ = ["Sitemap", "sitemap_urls_from_robots"]
+
+logger = logging.getLogger(__name__)
+
+
+def _local_name(element: Any) -> str:
+    return str(element.tag).rpartition("}")[2]
+
+
+def _entry(element: Any) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    for field in element.iterchildren("*"):
+        name = _local_name(field)
+        if name != "link":
+            entry[name] = (field.text or "").strip()
+        elif (href := field.get("href")) is not None:
+            entry.setdefault("alternate", []).append(href)
+    return entry
+
+
+class Sitemap:
+    """The entries of a sitemap, each a dict with "loc" and whatever else it gives.
+
+    `type` names the root element: "urlset" or "sitemapindex", or "" if this is not XML.
+    """
+
+    def __init__(self, xmltext: str | bytes) -> None:
+        self._text = text_of(xmltext)
+        try:
+            self.type = _local_name(next(xml_events(self._text, recover=True))[1])
+        except (StopIteration, etree.XMLSyntaxError):
+            self.type = ""
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        depth = 0
+        try:
+            for event, element in xml_events(self._text, recover=True):
+                depth += 1 if event == "start" else -1
+                if event == "end" and depth == 1:
+                    entry = _entry(element)
+                    release(element)
+                    if "loc" in entry:
+                        yield entry
+        except etree.XMLSyntaxError as error:
+            logger.warning("Entries may be missing from a malformed sitemap: %s", error.msg)
+
+
+def sitemap_urls_from_robots(
+    robots_text: str | bytes, base_url: str | None = None
+) -> Iterator[str]:
+    """Yield the URL on each `Sitemap:` line, made absolute against `base_url`."""
+    for line in text_of(robots_text).splitlines():
+        field, _, value = line.partition(":")
+        url = value.partition(" #")[0].strip()
+        if field.strip().lower() == "sitemap" and url:
+            try:
+                yield urljoin(base_url or "", url)
+            except ValueError as error:
+                logger.warning("Skipping a Sitemap line of robots.txt: %s", error)
