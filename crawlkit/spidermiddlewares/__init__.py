@@ -1,0 +1,1 @@
+"""The built-in spider middlewares, which stand between the engine and the callbacks."""

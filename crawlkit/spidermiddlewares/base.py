@@ -1,0 +1,98 @@
+"""Base classes for spider middlewares that look at one request or item at a time."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.http import Request, Response
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.core.spider import Spider
+    from crawlkit.crawler import Crawler
+
+RequestStep = Callable[[Request], "Request | None"]
+
+
+class BaseSpiderMiddleware:
+    """Override `get_processed_request` or `get_processed_item`, and every hook uses them."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
+        """The request to pass on, or None to drop it. A start request has no `response`."""
+        return request
+
+    def get_processed_item(self, item: Any, response: Response | None) -> Any:
+        """The item to pass on, or None to drop it. A start item has no `response`."""
+        return item
+
+    def process_start_requests(
+        self, start_requests: Iterable[Any], spider: Spider | None = None
+    ) -> Iterable[Any]:
+        return self._sift(start_requests, None)
+
+    async def process_start(self, start: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        async for value in self._sift_async(start, None):
+            yield value
+
+    def process_spider_output(
+        self, response: Response, result: Iterable[Any], spider: Spider | None = None
+    ) -> Iterable[Any]:
+        return self._sift(result, response)
+
+    async def process_spider_output_async(
+        self, response: Response, result: AsyncIterable[Any], spider: Spider | None = None
+    ) -> AsyncIterator[Any]:
+        async for value in self._sift_async(result, response):
+            yield value
+
+    def _request_step(self, response: Response | None) -> RequestStep:
+        return lambda request: self.get_processed_request(request, response)
+
+    def _sift(self, values: Iterable[Any], response: Response | None) -> Iterator[Any]:
+        step = None
+        for value in values:
+            if isinstance(value, Request):
+                step = step or self._request_step(response)
+                value = step(value)
+            elif value is not None:
+                value = self.get_processed_item(value, response)
+            if value is not None:
+                yield value
+
+    async def _sift_async(
+        self, values: AsyncIterable[Any], response: Response | None
+    ) -> AsyncIterator[Any]:
+        step = None
+        async for value in values:
+            if isinstance(value, Request):
+                step = step or self._request_step(response)
+                value = step(value)
+            elif value is not None:
+                value = self.get_processed_item(value, response)
+            if value is not None:
+                yield value
+
+
+class LinkMiddleware(BaseSpiderMiddleware):
+    """A base for middlewares that do part of their work once for all the links of a page."""
+
+    def _prepare(self, response: Response | None) -> RequestStep:
+        """The function that handles each request that `response` leads to."""
+        raise NotImplementedError
+
+    def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
+        return self._prepare(response)(request)
+
+    def _request_step(self, response: Response | None) -> RequestStep:
+        if type(self).get_processed_request is LinkMiddleware.get_processed_request:
+            return self._prepare(response)
+        return super()._request_step(response)

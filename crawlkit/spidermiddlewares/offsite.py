@@ -1,0 +1,41 @@
+"""Drop a callback's offsite requests before they reach the scheduler."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from crawlkit.downloadermiddlewares.offsite import DomainFilter
+from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
+
+if TYPE_CHECKING:
+    from crawlkit.core.spider import Spider
+    from crawlkit.http import Request, Response
+
+
+class OffsiteMiddleware(DomainFilter, LinkMiddleware):
+    """Drop each link to a host outside the spider's `allowed_domains`."""
+
+    _spider: Spider | None = None
+
+    def spider_opened(self, spider: Spider) -> None:
+        self._spider = spider
+        super().spider_opened(spider)
+
+    def _prepare(self, response: Response | None) -> RequestStep:
+        if response is None:  # The downloader middleware judges start requests.
+            return lambda request: request
+        spider = self._spider or self.crawler.spider
+        if type(self).should_follow is not DomainFilter.should_follow:
+            return lambda request: request if self.admits(request, spider) else None
+        onsite: set[str] = set()
+
+        def admit(request: Request) -> Request | None:
+            host = request.url_parts.host
+            if host in onsite:
+                return request
+            if self.should_follow(request, spider):
+                onsite.add(host)
+                return request
+            return request if self.admits(request, spider) else None
+
+        return admit

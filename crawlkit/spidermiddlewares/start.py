@@ -1,0 +1,19 @@
+"""Mark start requests, so that the scheduler can keep them in order."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from crawlkit.spidermiddlewares.base import BaseSpiderMiddleware
+
+if TYPE_CHECKING:
+    from crawlkit.http import Request, Response
+
+
+class StartSpiderMiddleware(BaseSpiderMiddleware):
+    """Set `meta["is_start_request"]` on each start request that lacks it."""
+
+    def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
+        if response is None:
+            request.meta.setdefault("is_start_request", True)
+        return request
