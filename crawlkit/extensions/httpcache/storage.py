@@ -1,0 +1,192 @@
+"""Keep cached responses on disk, laid out as Scrapy does so that either can read them."""
+
+from __future__ import annotations
+
+import gzip
+import logging
+import os
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from w3lib.http import headers_raw_to_dict
+
+from crawlkit.exceptions import SetupError
+from crawlkit.extensions.httpcache import records
+from crawlkit.http import Headers, Request, Response
+from crawlkit.http.urls import mask_url
+from crawlkit.utils.project import data_path
+
+if TYPE_CHECKING:
+    from crawlkit.core.spider import Spider
+    from crawlkit.settings import BaseSettings
+
+logger = logging.getLogger(__name__)
+
+_CREDENTIAL_HEADERS = (b"Authorization", b"Proxy-Authorization", b"Cookie")
+
+
+class _Storage:
+    def __init__(self, settings: BaseSettings) -> None:
+        self.cachedir = data_path(settings["HTTPCACHE_DIR"])
+        self.expiration_secs = settings.getint("HTTPCACHE_EXPIRATION_SECS")
+
+    def open_spider(self, spider: Spider) -> None:
+        self._fingerprinter = spider.crawler.request_fingerprinter
+        try:
+            os.makedirs(self.cachedir, exist_ok=True)
+        except OSError as error:
+            raise SetupError(f"HTTPCACHE_DIR: cannot use {self.cachedir}: {error}") from error
+        logger.debug("The HTTP cache is in %s", self.cachedir, extra={"spider": spider})
+
+    def retrieve_response(self, spider: Spider, request: Request) -> Response | None:
+        """The stored response, or None if there is none that is in date and can be read."""
+        try:
+            record = self._read_data(spider, request)
+            if record is None:
+                return None
+            response = records.rebuild(record)
+        except Exception as error:  # Damaged bytes can make a decoder raise almost anything.
+            logger.warning(
+                "Ignoring the cache entry for %s in %s: %s",
+                *(request, self.cachedir, error),
+                extra={"spider": spider},
+            )
+            return None
+        request.meta["cache_timestamp"] = record.get("timestamp")
+        return response
+
+    def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
+        raise NotImplementedError
+
+    def _key(self, spider: Spider, request: Request) -> str:
+        fingerprint: bytes = spider.crawler.request_fingerprinter.fingerprint(request)
+        return fingerprint.hex()
+
+    def _has_expired(self, stored_at: float) -> bool:
+        return self.expiration_secs > 0 and stored_at + self.expiration_secs < time.time()
+
+
+class FilesystemCacheStorage(_Storage):
+    """A folder of small files for each response. It counts once `pickled_meta` is in it."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        super().__init__(settings)
+        self.use_gzip = settings.getbool("HTTPCACHE_GZIP")
+        self._open: Callable[..., Any] = gzip.open if self.use_gzip else open
+
+    def close_spider(self, spider: Spider) -> None:
+        """Nothing stays open between calls."""
+
+    def store_response(self, spider: Spider, request: Request, response: Response) -> None:
+        meta = {
+            "format": records.FORMAT,
+            "url": mask_url(request.url),
+            "method": request.method,
+            "status": response.status,
+            "response_url": response.url,
+            "timestamp": time.time(),
+        }
+        sent = {n: v for n, v in request.headers.items() if n not in _CREDENTIAL_HEADERS}
+        self._write_entry(
+            Path(self._get_request_path(spider, request)),
+            request_headers=Headers.from_normalized(sent).to_string(),
+            request_body=request.body,
+            response_headers=response.headers.to_string(),
+            response_body=response.body,
+            response_data=records.pack(records.details_of(response)),
+            meta=repr(meta).encode(),
+            pickled_meta=records.pack(meta),
+        )
+
+    def _get_request_path(self, spider: Spider, request: Request) -> str:
+        key = self._key(spider, request)
+        return os.path.join(self.cachedir, spider.name, key[:2], key)
+
+    def _read_meta(self, spider: Spider, request: Request) -> dict[str, Any] | None:
+        path = Path(self._get_request_path(spider, request), "pickled_meta")
+        if not path.exists() or self._has_expired(path.stat().st_mtime):
+            return None
+        return records.unpack(self._read(path))
+
+    def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
+        meta = self._read_meta(spider, request)
+        if meta is None:
+            return None
+        folder = Path(self._get_request_path(spider, request))
+        details = folder / "response_data"
+        return {
+            **meta,
+            **(records.unpack(self._read(details)) if details.exists() else {}),
+            "url": meta["response_url"],
+            "headers": headers_raw_to_dict(self._read(folder / "response_headers")),
+            "body": self._read(folder / "response_body"),
+        }
+
+    def _read(self, path: Path) -> Any:
+        with self._open(path, "rb") as file:
+            return file.read()
+
+    def _write_entry(self, folder: Path, **files: Any) -> None:
+        """A crash leaves the old entry, no entry or the new one, and never a mixture.
+
+        The folder itself is not swapped, since a subclass may nest entries or add files to it.
+        """
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder, prefix=".writing-") as draft:
+            for name, content in files.items():
+                with self._open(Path(draft, name), "wb") as file:
+                    file.write(content)
+            (folder / "pickled_meta").unlink(missing_ok=True)
+            for name in sorted(files, key=lambda name: name == "pickled_meta"):
+                os.replace(Path(draft, name), folder / name)
+
+
+class DbmCacheStorage(_Storage):
+    """One database for each spider, through the module that HTTPCACHE_DBM_MODULE names."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        super().__init__(settings)
+        try:
+            self.dbmodule = import_module(settings["HTTPCACHE_DBM_MODULE"])
+        except ImportError as error:
+            raise SetupError(f"HTTPCACHE_DBM_MODULE: {error}") from error
+        self.db: Any = None
+
+    def open_spider(self, spider: Spider) -> None:
+        super().open_spider(spider)
+        path = os.path.join(self.cachedir, f"{spider.name}.db")
+        try:
+            self.db = self.dbmodule.open(path, "c")
+        except Exception as error:  # Each DBM module has error classes of its own.
+            raise SetupError(f"HTTPCACHE_DIR: cannot open {path}: {error}") from error
+
+    def close_spider(self, spider: Spider) -> None:
+        if self.db is not None:
+            self.db.close()
+
+    def store_response(self, spider: Spider, request: Request, response: Response) -> None:
+        key = self._key(spider, request)
+        self.db[f"{key}_data"] = records.pack(
+            {
+                **records.details_of(response),
+                "format": records.FORMAT,
+                "url": response.url,
+                "status": response.status,
+                "headers": dict(response.headers.items()),
+                "body": response.body,
+            }
+        )
+        self.db[f"{key}_time"] = str(time.time())
+
+    def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
+        key = self._key(spider, request)
+        if f"{key}_time" not in self.db:
+            return None
+        stored_at = float(self.db[f"{key}_time"])
+        if self._has_expired(stored_at):
+            return None
+        return {**records.unpack(self.db[f"{key}_data"]), "timestamp": stored_at}
