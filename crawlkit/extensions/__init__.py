@@ -1,0 +1,1 @@
+"""The built-in extensions, which follow a crawl through its signals."""
