@@ -1,0 +1,1 @@
+"""The built-in hooks between the engine and the download handlers."""

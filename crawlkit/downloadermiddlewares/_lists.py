@@ -1,0 +1,31 @@
+"""Read the lists that rotation draws on."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from crawlkit.exceptions import SetupError
+
+if TYPE_CHECKING:
+    from crawlkit.settings import BaseSettings
+
+
+def rotation_list(settings: BaseSettings, name: str) -> list[str]:
+    """The entries of a setting that is a list, or text holding a JSON list or an entry a line.
+
+    Many Scrapy projects have a setting of the same name, in a shape of their own, for a
+    middleware of their own. Such a setting gives no entries.
+    """
+    value = settings.get(name) or []
+    if isinstance(value, str):
+        try:
+            value = json.loads(value) if value.lstrip().startswith("[") else value.splitlines()
+        except ValueError as error:
+            raise SetupError(f"{name} starts like a JSON list, but is not one: {error}") from None
+    if isinstance(value, list | tuple | set | frozenset) and all(isinstance(e, str) for e in value):
+        entries = sorted(value) if isinstance(value, set | frozenset) else value
+        return [entry.strip() for entry in entries if entry.strip()]
+    if any(order is not None for order in settings.getdict("DOWNLOADER_MIDDLEWARES").values()):
+        return []
+    raise SetupError(f"{name} must be a list of strings.")

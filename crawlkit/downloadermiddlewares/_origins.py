@@ -1,0 +1,46 @@
+"""Which credentials belong to an origin, and whether a redirect has taken a request off it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from crawlkit.http.urls import split_url
+
+if TYPE_CHECKING:
+    from crawlkit.http import Request
+
+# The value is the URL that the mark is about, since spiders pass `meta` on to other requests.
+_LED_AWAY = "_led_away_to"
+
+
+def carries_credentials(name: bytes, words: Iterable[str]) -> bool:
+    """Say whether a header's name holds one of `words`. A proxy's are not the site's business."""
+    text = name.decode("latin-1").lower()
+    return text != "proxy-authorization" and any(word.lower() in text for word in words)
+
+
+def same_origin(url: str, other: str) -> bool:
+    return split_url(url).origin == split_url(other).origin
+
+
+def same_party(url: str, target: str) -> bool:
+    """Say whether `target` has the origin of `url`, or is its usual upgrade to https."""
+    old, new = split_url(url), split_url(target)
+    upgrade = (old.scheme, old.port, new.scheme, new.port) == ("http", 80, "https", 443)
+    return same_origin(url, target) or (upgrade and old.host == new.host)
+
+
+def track_origin(request: Request, redirected: Request) -> None:
+    """Record whether `redirected` is away from the origin where its chain began."""
+    away = was_led_away(request) or not same_party(request.url, redirected.url)
+    first = (request.meta.get("redirect_urls") or [request.url])[0]
+    if away and not same_party(first, redirected.url):
+        redirected.meta[_LED_AWAY] = redirected.url
+    else:
+        redirected.meta.pop(_LED_AWAY, None)
+
+
+def was_led_away(request: Request) -> bool:
+    """Say whether a redirect, and not the spider, chose the origin of `request`."""
+    return bool(request.meta.get(_LED_AWAY) == request.url)

@@ -1,0 +1,24 @@
+"""Take one request past the duplicate filter without exempting those that it leads to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crawlkit.http import Request
+
+# The value is the URL that the mark is about, since spiders pass `meta` on to other requests.
+_EXEMPT = "_refetch"
+
+
+def exempt_once(request: Request) -> None:
+    """Set `dont_filter`, remembering that the spider did not ask for it."""
+    if not request.dont_filter:
+        request.dont_filter = True
+        request.meta[_EXEMPT] = request.url
+
+
+def end_exemption(request: Request, successor: Request) -> None:
+    """Take back the `dont_filter` that `successor` has only because `request` was exempt."""
+    if successor.meta.pop(_EXEMPT, None) == request.url:
+        successor.dont_filter = False

@@ -1,0 +1,141 @@
+"""Route requests through a proxy, and give its credentials to that proxy alone."""
+
+from __future__ import annotations
+
+import base64
+import os
+import sys
+from functools import lru_cache
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.utils.python import to_unicode
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request
+    from crawlkit.spiders import Spider
+
+AUTH_HEADER = b"Proxy-Authorization"
+
+
+def split_proxy(url: str, default_scheme: str = "http") -> tuple[str, str]:
+    """Split a proxy URL into its `user:password`, if any, and its `scheme://host:port`."""
+    url = url.strip()
+    scheme, separator, rest = url.partition("://")
+    if not (separator and scheme.isalnum()):
+        scheme, rest = default_scheme or "http", url.removeprefix("//")
+    # Passwords are often pasted unescaped, so only the last "@" ends them.
+    userinfo, _, location = rest.rpartition("@")
+    address = location.partition("/")[0]
+    host, colon, port = address.rpartition("]")[2].partition(":")
+    if not (host or "]" in address) or (colon and not port.isdigit()):
+        raise ValueError("A proxy must be given as [scheme://][user:password@]host[:port].")
+    return userinfo, f"{scheme.lower()}://{address}"
+
+
+def forget_proxy(request: Request) -> None:
+    """Remove the request's proxy and the credentials for it."""
+    for key in ("proxy", "_auth_proxy", "_scheme_proxy"):
+        request.meta.pop(key, None)
+    request.headers.pop(AUTH_HEADER, None)
+
+
+def forget_environment_proxy(request: Request) -> None:
+    """Remove the request's proxy if a `*_proxy` variable chose it."""
+    if request.meta.get("_scheme_proxy"):
+        forget_proxy(request)
+
+
+def _environment_proxies() -> dict[str, str]:
+    has_system_settings = sys.platform in ("darwin", "win32")
+    if not has_system_settings and not any(n.lower().endswith("_proxy") for n in os.environ):
+        return {}
+    from urllib.request import getproxies  # Slow to import, and most crawls have no use for it.
+
+    return getproxies()
+
+
+@lru_cache(maxsize=4096)
+def _is_exempt(netloc: str, *no_proxy: str | None) -> bool:
+    """Say whether `no_proxy` covers the host. The variables are arguments to key the cache."""
+    from urllib.request import proxy_bypass
+
+    return bool(proxy_bypass(netloc))
+
+
+class HttpProxyMiddleware:
+    """Use `meta["proxy"]`, or else the proxy that the environment names for the URL."""
+
+    def __init__(self, auth_encoding: str | None = "latin-1") -> None:
+        self.auth_encoding = auth_encoding
+        self.proxies: dict[str, tuple[bytes | None, str]] = {}
+        for scheme, url in _environment_proxies().items():
+            try:
+                self.proxies[scheme] = self._get_proxy(url, "http")
+            except ValueError as error:
+                # Other programs' variables, such as no_proxy, may hold anything.
+                if scheme in ("http", "https") and not url.startswith("/"):
+                    raise SetupError(f"The {scheme}_proxy variable is unusable. {error}") from None
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        if not crawler.settings.getbool("HTTPPROXY_ENABLED"):
+            raise NotConfigured("HTTPPROXY_ENABLED is off")
+        return cls(crawler.settings["HTTPPROXY_AUTH_ENCODING"])
+
+    def process_request(self, request: Request, spider: Spider | None = None) -> None:
+        meta = request.meta
+        if "_scheme_proxy" in meta:
+            # A redirect may have led to a host for which the environment says otherwise.
+            del meta["_scheme_proxy"]
+            if any(meta.get("proxy") == address for _, address in self.proxies.values()):
+                forget_proxy(request)
+
+        if "proxy" in meta:
+            url = to_unicode(meta["proxy"] or "")
+            credentials, address = self._get_proxy(url, "http") if url.strip("/ ") else (None, None)
+            self._route(request, address, credentials)
+        elif self.proxies and (found := self._from_environment(request)):
+            self._route(request, found[1], found[0])
+            meta["_scheme_proxy"] = True
+        elif dict.__contains__(request.headers, AUTH_HEADER):
+            forget_proxy(request)
+
+    def _from_environment(self, request: Request) -> tuple[bytes | None, str] | None:
+        url = request.url_parts
+        found = self.proxies.get(url.scheme)
+        if found is None or url.scheme not in ("http", "https"):
+            return found
+        no_proxy = os.environ.get("no_proxy"), os.environ.get("NO_PROXY")
+        return None if _is_exempt(f"{url.host}:{url.port}", *no_proxy) else found
+
+    def _route(self, request: Request, address: str | None, credentials: bytes | None) -> None:
+        meta = request.meta
+        meant_for = meta.pop("_auth_proxy", address)
+        meta["proxy"] = address
+        if credentials:
+            request.headers[AUTH_HEADER] = b"Basic " + credentials
+        elif address is None or meant_for != address:
+            request.headers.pop(AUTH_HEADER, None)
+        if AUTH_HEADER in request.headers:
+            meta["_auth_proxy"] = address
+
+    def _get_proxy(self, url: str, orig_type: str) -> tuple[bytes | None, str]:
+        """Return a proxy URL's encoded credentials, and the URL without them."""
+        userinfo, address = split_proxy(url, orig_type)
+        user, _, password = userinfo.partition(":")
+        return (self._basic_auth_header(user, password) if userinfo else None), address
+
+    def _basic_auth_header(self, username: str, password: str) -> bytes:
+        try:
+            pair = unquote(f"{username}:{password}").encode(self.auth_encoding or "utf-8")
+        except UnicodeEncodeError:
+            raise ValueError(
+                f"The proxy's credentials cannot be written in {self.auth_encoding}; "
+                "set HTTPPROXY_AUTH_ENCODING."
+            ) from None
+        return base64.b64encode(pair)

@@ -1,0 +1,266 @@
+"""Follow redirects, by status and by meta refresh, leaving credentials with their origin."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import string
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote_from_bytes
+
+from crawlkit.downloadermiddlewares._loops import LoopFinder
+from crawlkit.downloadermiddlewares._origins import (
+    carries_credentials,
+    same_origin,
+    same_party,
+    track_origin,
+)
+from crawlkit.downloadermiddlewares._refetch import end_exemption, exempt_once
+from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
+from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
+from crawlkit.http import HtmlResponse, Request, Response
+from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
+from crawlkit.spidermiddlewares.referer import RefererMiddleware
+from crawlkit.utils.response import get_meta_refresh
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.crawler import Crawler
+    from crawlkit.settings import BaseSettings
+    from crawlkit.spiders import Spider
+
+logger = logging.getLogger(__name__)
+
+REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
+BODY_HEADERS = (b"Type", b"Length", b"Encoding", b"Language", b"Location")
+#: A meta refresh counts within this many characters of the top of a page.
+REFRESH_WINDOW = 4096
+
+
+class BaseRedirectMiddleware:
+    """Build, limit and record the requests that redirects lead to."""
+
+    enabled_setting = "REDIRECT_ENABLED"
+    crawler: Crawler | None = None
+
+    def __init__(self, settings: BaseSettings) -> None:
+        if not settings.getbool(self.enabled_setting):
+            raise NotConfigured(f"{self.enabled_setting} is off")
+        self.max_redirect_times = settings.getint("REDIRECT_MAX_TIMES")
+        self.priority_adjust = settings.getint("REDIRECT_PRIORITY_ADJUST")
+        self._credential_words = settings.getlist("REDIRECT_CREDENTIAL_HEADERS")
+        self._body_may_leave = settings.getbool("REDIRECT_CROSS_ORIGIN_BODY")
+        self._loops = LoopFinder()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        middleware = cls(crawler.settings)
+        middleware.crawler = crawler
+        return middleware
+
+    def handle_referer(self, request: Request, response: Response) -> None:
+        """Narrow or remove the Referer of `request`, to which `response` redirects."""
+        if b"Referer" in request.headers and self.crawler and self.crawler.crawling:
+            referer = self.crawler.get_spider_middleware(RefererMiddleware)
+            if referer is not None:
+                referer.follow_redirect(request, response)
+
+    def _redirect(self, redirected: Request, request: Request, *rest: Any, **named: Any) -> Request:
+        """Count and record one hop. After `request` come `(reason)` or `(spider, reason)`."""
+        *spider, reason = (*rest, named["reason"]) if "reason" in named else rest
+        extra = {"spider": spider[0] if spider else named.get("spider")}
+        meta = request.meta
+        hops = meta.get("redirect_times", 0) + 1
+        allowance = meta.get("redirect_ttl", self.max_redirect_times)
+        if not allowance or hops > self.max_redirect_times:
+            problem = f"max redirections reached (REDIRECT_MAX_TIMES is {self.max_redirect_times})"
+            logger.warning("Discarding %s: %s", request, problem, extra=extra)
+            if self.crawler:
+                self.crawler.stats.inc_value("redirect/max_reached")
+            raise IgnoreRequest(problem)
+
+        chain = [*meta.get("redirect_urls", ()), request.url]
+        redirected.priority = request.priority + self.priority_adjust
+        redirected.meta.update(
+            redirect_times=hops,
+            redirect_ttl=allowance - 1,
+            redirect_urls=chain,
+            redirect_reasons=[*meta.get("redirect_reasons", ()), reason],
+        )
+        end_exemption(request, redirected)
+        if not redirected.dont_filter and self._loops.returns(chain, redirected, self.crawler):
+            exempt_once(redirected)
+        logger.debug("Redirecting (%s) to %s from %s", reason, redirected, request, extra=extra)
+        return redirected
+
+    def _build_redirect_request(
+        self, source_request: Request, response: Response | None, *, url: str, **kwargs: Any
+    ) -> Request:
+        """Aim a copy of `source_request` at `url`, without what must stay behind."""
+        redirected = source_request.replace(url=url, cls=None, cookies=None, **kwargs)
+        if not same_origin(source_request.url, redirected.url):
+            self._leave_origin(source_request, redirected)
+        track_origin(source_request, redirected)
+        if response is not None:
+            redirected.led_from = response.leads_from
+            self.handle_referer(redirected, response)
+        return redirected
+
+    def _leave_origin(self, request: Request, redirected: Request) -> None:
+        old, new = request.url_parts, redirected.url_parts
+        if redirected.body and not (
+            self._body_may_leave or same_party(request.url, redirected.url)
+        ):
+            raise UnsafeRequestError(
+                f"{request} is redirected to {mask_url(redirected.url)}, which would hand its body "
+                "to another origin. Set REDIRECT_CROSS_ORIGIN_BODY = True to allow that."
+            )
+        words = ["authorization", *self._credential_words]
+        private = [name for name in redirected.headers if carries_credentials(name, words)]
+        if old.host != new.host or new.scheme not in (old.scheme, "https"):
+            private.append(b"Cookie")  # Cookies belong to a host, whatever the port.
+        if not same_party(request.url, redirected.url):
+            private.append(b"Host")
+        for name in private:
+            redirected.headers.pop(name, None)
+        if old.scheme != new.scheme:
+            forget_environment_proxy(redirected)
+
+    def _redirect_request_using_get(self, request: Request, *rest: Any) -> Request:
+        """Redirect with GET and no body. After `request` come `(url)` or `(response, url)`."""
+        *response, url = rest
+        redirected = self._build_redirect_request(
+            request, response[0] if response else None, url=url, method="GET", body=b""
+        )
+        for name in BODY_HEADERS:
+            redirected.headers.pop(b"Content-" + name, None)
+        return redirected
+
+    def _follow(
+        self, redirected: Request, request: Request, spider: Spider | None, reason: int | str
+    ) -> Request:
+        spider = spider or (self.crawler.spider if self.crawler else None)
+        middle = (spider,) if _takes(self._redirect, 4) else ()
+        return self._redirect(redirected, request, *middle, reason)
+
+    def _as_get(self, request: Request, response: Response, url: str) -> Request:
+        if _takes(self._redirect_request_using_get, 3):
+            return self._redirect_request_using_get(request, response, url)
+        redirected = self._redirect_request_using_get(request, url)
+        redirected.led_from = response.leads_from
+        self.handle_referer(redirected, response)
+        return redirected
+
+
+def _takes(method: Callable[..., Any], count: int) -> bool:
+    """Say whether an override of either era can be called with `count` arguments."""
+    try:
+        inspect.signature(method).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+class RedirectMiddleware(BaseRedirectMiddleware):
+    """Follow the Location of a 301, 302, 303, 307 or 308 response."""
+
+    def process_response(
+        self, request: Request, response: Response, spider: Spider | None = None
+    ) -> Request | Response:
+        status = response.status
+        if status not in REDIRECT_STATUSES:
+            return response
+        spider = spider or (self.crawler.spider if self.crawler else None)
+        meta = request.meta
+        if (
+            meta.get("dont_redirect")
+            or meta.get("handle_httpstatus_all")
+            or status in meta.get("handle_httpstatus_list", ())
+            or status in getattr(spider, "handle_httpstatus_list", ())
+        ):
+            return response
+        url = _location(request, response)
+        if url is None:
+            return response
+        # The Fetch standard, "HTTP-redirect fetch", says when the method changes.
+        if (status in (301, 302) and request.method == "POST") or (
+            status == 303 and request.method not in ("GET", "HEAD")
+        ):
+            redirected = self._as_get(request, response, url)
+        else:
+            redirected = self._build_redirect_request(request, response, url=url)
+        return self._follow(redirected, request, spider, status)
+
+
+def _location(request: Request, response: Response) -> str | None:
+    """Where the response leads, if that is a web address."""
+    value = response.headers.get(b"Location")
+    if value is None:
+        return None
+    # Escaping the bytes as they came suits the server, whichever encoding it meant.
+    reference = quote_from_bytes(value.strip(), safe=string.punctuation)
+    if reference.startswith("///"):
+        reference = "//" + reference.lstrip("/")
+    try:
+        url = join_url(request.url, reference)
+    except ValueError:
+        url = reference
+    if not _is_followable(url, response):
+        return None
+    _, mark, fragment = request.url.partition("#")
+    return url if "#" in reference else url.partition("#")[0] + mark + fragment
+
+
+def _is_followable(url: str, response: Response) -> bool:
+    try:
+        parts = split_url(safe_url(url, "utf-8"))
+        if parts.scheme in ("http", "https") and parts.host:
+            return True
+    except ValueError:
+        pass
+    logger.info("Not following %s to %.200r: that is no http or https URL", response, mask_url(url))
+    return False
+
+
+class MetaRefreshMiddleware(BaseRedirectMiddleware):
+    """Follow a `<meta http-equiv="refresh">` that waits less than `METAREFRESH_MAXDELAY`."""
+
+    enabled_setting = "METAREFRESH_ENABLED"
+
+    def __init__(self, settings: BaseSettings) -> None:
+        super().__init__(settings)
+        self._ignore_tags = settings.getlist("METAREFRESH_IGNORE_TAGS")
+        self._maxdelay = settings.getint("METAREFRESH_MAXDELAY")
+
+    def process_response(
+        self, request: Request, response: Response, spider: Spider | None = None
+    ) -> Request | Response:
+        if (
+            not isinstance(response, HtmlResponse)
+            or not _may_refresh(response.body)
+            or request.method == "HEAD"
+            or request.meta.get("dont_redirect")
+            or request.url_parts.scheme not in ("http", "https")
+        ):
+            return response
+        delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
+        if not url or delay is None or delay >= self._maxdelay or not _is_followable(url, response):
+            return response
+        if canonical_url(url) == canonical_url(request.url) and not _is_gate(response, delay):
+            return response  # A page that reloads itself to stay fresh is the page.
+        return self._follow(self._as_get(request, response, url), request, spider, "meta refresh")
+
+
+def _is_gate(response: Response, delay: float) -> bool:
+    """Say whether a page reloads itself only to see its cookie come back."""
+    return delay <= 1 and b"Set-Cookie" in response.headers
+
+
+def _may_refresh(body: bytes) -> bool:
+    """Rule out a refresh without decoding the page."""
+    head = body[:REFRESH_WINDOW]
+    if not head.isascii():
+        head = body[: 4 * REFRESH_WINDOW]
+    return b"refresh" in head.lower() or b"\0" in head

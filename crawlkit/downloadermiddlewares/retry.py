@@ -1,0 +1,223 @@
+"""Try again after a failure that may pass, and slow down for a host that asks."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.downloadermiddlewares._refetch import exempt_once
+from crawlkit.exceptions import NotConfigured
+from crawlkit.settings import default_settings
+from crawlkit.utils.misc import load_object, spider_optional
+from crawlkit.utils.python import global_object_name
+from crawlkit.utils.response import response_status_message
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request, Response
+    from crawlkit.settings import BaseSettings
+    from crawlkit.spiders import Spider
+
+retry_logger = logging.getLogger(__name__)
+
+Reason = str | Exception | type[Exception]
+
+
+def get_retry_request(
+    request: Request,
+    *,
+    spider: Spider,
+    reason: Reason = "unspecified",
+    max_retry_times: int | None = None,
+    priority_adjust: int | None = None,
+    logger: logging.Logger = retry_logger,
+    give_up_log_level: int | str | None = None,
+    stats_base_key: str = "retry",
+) -> Request | None:
+    """Return a copy of `request` to try again, or None once it has had all its retries.
+
+    An option left out comes from the request's `meta`, and failing that from the settings.
+    """
+    crawler = spider.crawler
+    failures = request.meta.get("retry_times", 0) + 1
+    limit = _first(
+        max_retry_times, request.meta.get("max_retry_times"), crawler.settings["RETRY_TIMES"]
+    )
+    details = {"request": request, "retry_times": failures, "reason": reason}
+    line = "%(request)s (failed %(retry_times)d times): %(reason)s"
+
+    if failures > int(limit):
+        level = _first(
+            give_up_log_level,
+            request.meta.get("give_up_log_level"),
+            crawler.settings["RETRY_GIVE_UP_LOG_LEVEL"],
+        )
+        number = logging.getLevelName(level.upper()) if isinstance(level, str) else level
+        if not isinstance(number, int):
+            raise ValueError(f"Invalid give-up log level: {level!r} (see RETRY_GIVE_UP_LOG_LEVEL)")
+        logger.log(number, f"Gave up retrying {line}", details, extra={"spider": spider})
+        crawler.stats.inc_value(f"{stats_base_key}/max_reached")
+        return None
+
+    logger.debug(f"Retrying {line}", details, extra={"spider": spider})
+    crawler.stats.inc_value(f"{stats_base_key}/count")
+    crawler.stats.inc_value(f"{stats_base_key}/reason_count/{_reason_name(reason)}")
+    step = _first(
+        priority_adjust,
+        request.meta.get("priority_adjust"),
+        crawler.settings["RETRY_PRIORITY_ADJUST"],
+    )
+    again = request.copy()
+    again.priority += int(step)
+    again.meta["retry_times"] = failures
+    exempt_once(again)
+    return again
+
+
+def _first(*choices: Any) -> Any:
+    return next((choice for choice in choices if choice is not None), 0)
+
+
+def _reason_name(reason: Reason) -> str:
+    kind = type(reason) if isinstance(reason, BaseException) else reason
+    return global_object_name(kind) if isinstance(kind, type) else str(reason)
+
+
+def load_exceptions(names: list[Any]) -> tuple[type[BaseException], ...]:
+    """The classes in a list such as `RETRY_EXCEPTIONS`, which may also hold their paths."""
+    return tuple(load_object(name) if isinstance(name, str) else name for name in names)
+
+
+def retry_after(response: Response) -> float | None:
+    """The seconds that the response's Retry-After header asks for (RFC 9110, section 10.2.3)."""
+    value = (response.headers.get(b"Retry-After") or b"").strip()
+    if value.replace(b".", b"", 1).isdigit():
+        return float(value)
+    moment = _http_date(value)
+    if moment is None:
+        return None
+    # The server's own clock, since ours may differ from it by more than the wait.
+    now = _http_date(response.headers.get(b"Date")) or time.time()
+    return max(moment - now, 0.0)
+
+
+def _http_date(value: bytes | None) -> float | None:
+    if not value:
+        return None
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        parts = parsedate_tz(value.decode("latin-1"))
+        return mktime_tz(parts) if parts else None
+    except (OverflowError, ValueError):
+        return None
+
+
+class _DefaultExceptions:
+    """`EXCEPTIONS_TO_RETRY`, which older subclasses read, extend or replace."""
+
+    def __get__(self, instance: Any, owner: type) -> tuple[type[BaseException], ...]:
+        configured = getattr(instance, "__dict__", {}).get("exceptions_to_retry")
+        return configured or load_exceptions(default_settings.RETRY_EXCEPTIONS)
+
+
+_DEFAULT_EXCEPTIONS = _DefaultExceptions()
+
+
+class RetryMiddleware:
+    """Retry the statuses in `RETRY_HTTP_CODES` and the errors in `RETRY_EXCEPTIONS`."""
+
+    EXCEPTIONS_TO_RETRY: Any = _DEFAULT_EXCEPTIONS
+
+    crawler: Crawler
+    max_retry_times: int | None = None
+    priority_adjust: int | None = None
+    give_up_log_level: int | str | None = None
+
+    def __init__(self, settings: BaseSettings) -> None:
+        if not settings.getbool("RETRY_ENABLED"):
+            raise NotConfigured("RETRY_ENABLED is off")
+        self.max_retry_times = settings.getint("RETRY_TIMES")
+        self.priority_adjust = settings.getint("RETRY_PRIORITY_ADJUST")
+        self.give_up_log_level = settings["RETRY_GIVE_UP_LOG_LEVEL"]
+        self.retry_http_codes = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
+        self.exceptions_to_retry = load_exceptions(settings.getlist("RETRY_EXCEPTIONS"))
+        if inspect.getattr_static(self, "EXCEPTIONS_TO_RETRY") is not _DEFAULT_EXCEPTIONS:
+            self.exceptions_to_retry = tuple(self.EXCEPTIONS_TO_RETRY)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        middleware = cls(crawler.settings)
+        middleware.crawler = crawler
+        return middleware
+
+    def process_response(
+        self, request: Request, response: Response, spider: Spider | None = None
+    ) -> Request | Response:
+        if response.status not in self.retry_http_codes:
+            return response
+        spider = spider or self.crawler.spider
+        _slow_down(getattr(self, "crawler", None) or spider.crawler, request, response)
+        if request.meta.get("dont_retry"):
+            return response
+        reason = response_status_message(response.status)
+        return self._call_retry(request, reason, spider) or response
+
+    def process_exception(
+        self, request: Request, exception: Exception, spider: Spider | None = None
+    ) -> Request | None:
+        if request.meta.get("dont_retry") or not isinstance(exception, self.exceptions_to_retry):
+            return None
+        return self._call_retry(request, exception, spider or self.crawler.spider)
+
+    def _retry(
+        self, request: Request, reason: Reason, spider: Spider | None = None
+    ) -> Request | None:
+        """Return the request that tries again, or None to give up."""
+        meta = request.meta
+        return get_retry_request(
+            request,
+            spider=spider or self.crawler.spider,
+            reason=reason,
+            max_retry_times=meta.get("max_retry_times", self.max_retry_times),
+            priority_adjust=meta.get("priority_adjust", self.priority_adjust),
+            give_up_log_level=meta.get("give_up_log_level") or self.give_up_log_level,
+        )
+
+    @cached_property
+    def _call_retry(self) -> Callable[..., Request | None]:
+        return spider_optional(self._retry, 2)
+
+
+def _slow_down(crawler: Crawler, request: Request, response: Response) -> None:
+    """Pause the request's host for as long as it asks, or else by the backoff."""
+    if "cached" in response.flags or not crawler.crawling:
+        return
+    settings = crawler.settings
+    longest = settings.getfloat("RETRY_AFTER_MAX")
+    asked = retry_after(response) if longest else None
+    if asked is not None:
+        seconds = min(asked, longest)
+        crawler.stats.inc_value("retry/retry_after")
+        if asked > longest:
+            retry_logger.warning(
+                "%s asks for a pause of %.0f s; pausing for %g s, which is RETRY_AFTER_MAX",
+                response,
+                asked,
+                longest,
+                extra={"spider": crawler.spider},
+            )
+    elif response.status in map(int, settings.getlist("RETRY_BACKOFF_HTTP_CODES")):
+        doublings = min(request.meta.get("retry_times", 0), 32)
+        backoff = settings.getfloat("RETRY_BACKOFF") * 2**doublings
+        seconds = min(backoff, settings.getfloat("RETRY_BACKOFF_MAX"))
+    else:
+        return
+    if seconds > 0:
+        crawler.engine.downloader.hold(request, seconds)

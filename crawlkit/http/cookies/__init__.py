@@ -1,0 +1,7 @@
+"""Cookie jars that work on crawlkit's requests and responses."""
+
+from crawlkit.http.cookies.jar import CookieJar
+from crawlkit.http.cookies.parsing import make_cookie
+from crawlkit.http.cookies.wrappers import WrappedRequest, WrappedResponse
+
+__all__ = ["CookieJar", "WrappedRequest", "WrappedResponse", "make_cookie"]

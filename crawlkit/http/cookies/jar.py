@@ -1,0 +1,228 @@
+"""One session's cookies, indexed so that a lookup does not grow with the number of sites."""
+
+from __future__ import annotations
+
+import http.cookiejar
+import time
+from collections.abc import Callable, Iterator
+from http.cookiejar import Cookie, CookiePolicy
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.http.cookies.parsing import (
+    Pair,
+    format_cookie_header,
+    make_cookie,
+    parse_cookie_header,
+    parse_set_cookie,
+)
+from crawlkit.http.cookies.scope import domain_covers, parent_domains, path_covers
+from crawlkit.http.cookies.wrappers import WrappedRequest
+
+if TYPE_CHECKING:
+    from crawlkit.http import Request, Response
+
+#: As in browsers. Past it, a server's new cookie pushes out the one set longest ago.
+MAX_COOKIES_PER_DOMAIN = 180
+REMEMBERED_OLD_VALUES = 128
+
+
+def _path(request: Request) -> str:
+    return request.url_parts.target.partition("?")[0] or "/"
+
+
+class CookieJar:
+    """A set of `http.cookiejar.Cookie` objects. A `policy` may narrow what is kept and sent."""
+
+    def __init__(
+        self, policy: CookiePolicy | None = None, check_expired_frequency: int = 10000
+    ) -> None:
+        self.policy = policy
+        self.check_expired_frequency = check_expired_frequency
+        self.processed = 0
+        self.on_change: Callable[[], None] | None = None
+        #: By domain, path and name.
+        self._cookies: dict[str, dict[str, dict[str, Cookie]]] = {}
+        #: The pairs that a server has replaced or deleted, with the domain and path it did so for.
+        self._outdated: dict[Pair, tuple[str, str]] = {}
+
+    @property
+    def jar(self) -> CookieJar:
+        """This jar, for code that reaches for the store inside Scrapy's."""
+        return self
+
+    def __iter__(self) -> Iterator[Cookie]:
+        return iter([cookie for domain in self._cookies for cookie in self._of_domain(domain)])
+
+    def __len__(self) -> int:
+        return sum(len(names) for paths in self._cookies.values() for names in paths.values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "on_change": None}
+
+    def set_policy(self, pol: CookiePolicy | None) -> None:
+        self.policy = pol
+
+    def set_cookie(self, cookie: Cookie) -> None:
+        """Store `cookie` unchecked. One that has expired deletes its namesake instead."""
+        if cookie.is_expired():
+            self._remove(cookie)
+            return
+        names = self._cookies.setdefault(cookie.domain, {}).setdefault(cookie.path or "/", {})
+        old = names.get(cookie.name)
+        names[cookie.name] = cookie
+        if old is None or old is cookie or vars(old) != vars(cookie):
+            self._changed()
+
+    def set_cookie_if_ok(self, cookie: Cookie, request: Request) -> bool:
+        """Store `cookie` if the site of `request` may set it, and say whether it may."""
+        request = getattr(request, "request", request)  # It may be a WrappedRequest.
+        wrapped: Any = self.policy and WrappedRequest(request)
+        allowed = domain_covers(cookie.domain, request.url_parts.host) and (
+            self.policy is None or self.policy.set_ok(cookie, wrapped)
+        )
+        if allowed:
+            self.set_cookie(cookie)
+        return allowed
+
+    def make_cookies(self, response: Response, request: Request) -> list[Cookie]:
+        """The cookies that `response` asks for, not yet checked or stored."""
+        host, path = request.url_parts.host, _path(request)
+        headers = response.headers.getlist(b"Set-Cookie")
+        return [cookie for header in headers if (cookie := parse_set_cookie(header, host, path))]
+
+    def extract_cookies(self, response: Response, request: Request) -> None:
+        """Store the cookies that `response` sets."""
+        self.accept(self.make_cookies(response, request), request)
+
+    def accept(self, cookies: list[Cookie], request: Request) -> None:
+        """Store the `cookies` of the response to `request`, noting which values they replace."""
+        sent = dict(parse_cookie_header(b";".join(request.headers.getlist(b"Cookie"))))
+        for cookie in cookies:
+            if not self.set_cookie_if_ok(cookie, request):
+                continue
+            self._outdated.pop((cookie.name, cookie.value), None)
+            if cookie.name in sent and (sent[cookie.name] != cookie.value or cookie.is_expired()):
+                self._outdate((cookie.name, sent[cookie.name]), cookie.domain, cookie.path)
+            if (
+                sum(map(len, self._cookies.get(cookie.domain, {}).values()))
+                > MAX_COOKIES_PER_DOMAIN
+            ):
+                self._remove(self._of_domain(cookie.domain)[0])
+
+    def is_outdated(self, pair: Pair, request: Request) -> bool:
+        """Say whether the site of `request`, when sent `pair`, has set that cookie anew."""
+        scope = self._outdated.pop(pair, None)
+        if scope is None:
+            return False
+        self._outdated[pair] = domain, path = scope  # Still in use, so the last to be forgotten.
+        return domain_covers(domain, request.url_parts.host) and path_covers(path, _path(request))
+
+    def cookies_for(self, request: Request) -> list[Cookie]:
+        """The cookies to send with `request`, those with the longest path first."""
+        self.processed += 1
+        if self.processed % self.check_expired_frequency == 0:
+            self.clear_expired_cookies()
+        host, path, now = request.url_parts.host, _path(request), time.time()
+        secure = request.url_parts.scheme in ("https", "wss")
+        found = [
+            cookie
+            for name in (host, *parent_domains(host))
+            for domain in (name, f".{name}")
+            if domain in self._cookies and domain_covers(domain, host)
+            for cookie_path, names in self._cookies[domain].items()
+            if path_covers(cookie_path, path)
+            for cookie in names.values()
+            if (secure or not cookie.secure) and (cookie.expires is None or cookie.expires > now)
+        ]
+        if self.policy is not None:
+            found = [cookie for cookie in found if self._policy_returns(cookie, request)]
+        found.sort(key=lambda cookie: len(cookie.path or "/"), reverse=True)
+        return found
+
+    def add_cookie_header(self, request: Request) -> None:
+        """Give `request` its Cookie header, unless it has one."""
+        if b"Cookie" not in request.headers and (cookies := self.cookies_for(request)):
+            request.headers[b"Cookie"] = format_cookie_header((c.name, c.value) for c in cookies)
+
+    def clear(
+        self, domain: str | None = None, path: str | None = None, name: str | None = None
+    ) -> None:
+        """Delete every cookie, or those that match. Raises KeyError if none matches."""
+        if (domain, path, name) == (None, None, None):
+            self._cookies, self._outdated = {}, {}
+            self._changed()
+        elif not self._remove_all(
+            lambda c: (
+                domain in (None, c.domain) and path in (None, c.path) and name in (None, c.name)
+            )
+        ):
+            raise KeyError(name or path or domain)
+
+    def clear_session_cookies(self) -> None:
+        self._remove_all(lambda cookie: cookie.discard)
+
+    def clear_expired_cookies(self) -> None:
+        self._remove_all(Cookie.is_expired)
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """The jar as plain data, for `update`."""
+        cookies = [
+            {
+                **{key: getattr(cookie, key) for key in ("name", "value", "domain", "path")},
+                "secure": cookie.secure,
+                "expires": cookie.expires,
+                "http_only": cookie.has_nonstandard_attr("HttpOnly"),
+            }
+            for cookie in self
+        ]
+        return cookies + [
+            {"name": name, "value": value, "domain": domain, "path": path, "outdated": True}
+            for (name, value), (domain, path) in self._outdated.items()
+        ]
+
+    def update(self, cookies: list[dict[str, Any]]) -> None:
+        """Add `cookies`, each a dict of the arguments of `make_cookie`."""
+        for fields in cookies:
+            if fields.get("outdated"):
+                self._outdate((fields["name"], fields["value"]), fields["domain"], fields["path"])
+            else:
+                self.set_cookie(make_cookie(**fields))
+
+    def _of_domain(self, domain: str) -> list[Cookie]:
+        return [cookie for names in self._cookies[domain].values() for cookie in names.values()]
+
+    def _outdate(self, pair: Pair, domain: str, path: str) -> None:
+        if self._outdated.get(pair) != (domain, path):
+            self._outdated[pair] = domain, path
+            if len(self._outdated) > REMEMBERED_OLD_VALUES:
+                del self._outdated[next(iter(self._outdated))]
+            self._changed()
+
+    def _remove_all(self, matches: Callable[[Cookie], bool]) -> int:
+        doomed = list(filter(matches, self))
+        for cookie in doomed:
+            self._remove(cookie)
+        return len(doomed)
+
+    def _remove(self, cookie: Cookie) -> None:
+        paths, path = self._cookies.get(cookie.domain, {}), cookie.path or "/"
+        if paths.get(path, {}).pop(cookie.name, None) is None:
+            return
+        if not paths[path]:
+            del paths[path]
+        if not paths:
+            del self._cookies[cookie.domain]
+        self._changed()
+
+    def _changed(self) -> None:
+        if self.on_change is not None:
+            self.on_change()
+
+    def _policy_returns(self, cookie: Cookie, request: Request) -> bool:
+        # A policy can only be asked through a standard jar, which tells it the time.
+        standard = http.cookiejar.CookieJar(self.policy)
+        standard.set_cookie(cookie)
+        probe = request.replace(headers={})
+        wrapped: Any = WrappedRequest(probe)
+        standard.add_cookie_header(wrapped)
+        return b"Cookie" in probe.headers

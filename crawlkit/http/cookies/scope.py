@@ -1,0 +1,48 @@
+"""Which hosts and paths a cookie reaches (RFC 6265, section 5.1)."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import cache, lru_cache
+from typing import Any
+
+
+@cache
+def _suffix_list() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    # Encoding every rule would take most of the loading time, so names are decoded instead.
+    return PublicSuffixList(accept_encoded_idn=False)
+
+
+@lru_cache(maxsize=4096)
+def is_public_suffix(domain: str) -> bool:
+    """Say whether unrelated parties own the names under `domain`, as under co.uk."""
+    with contextlib.suppress(UnicodeError):
+        domain = domain.encode("ascii").decode("idna")
+    return bool(_suffix_list().is_public(domain))
+
+
+@lru_cache(maxsize=4096)
+def parent_domains(host: str) -> tuple[str, ...]:
+    """The domains above `host`, nearest first. An IP address has none."""
+    labels = host.split(".")
+    if ":" in host or labels[-1].isdigit():
+        return ()
+    return tuple(".".join(labels[start:]) for start in range(1, len(labels)))
+
+
+def domain_covers(domain: str, host: str) -> bool:
+    """Say whether `host` may set, and be sent, cookies of `domain`."""
+    domain = domain.removeprefix(".")
+    return domain == host or (domain in parent_domains(host) and not is_public_suffix(domain))
+
+
+def path_covers(cookie_path: str, path: str) -> bool:
+    return path.startswith(cookie_path) and (
+        cookie_path.endswith("/") or path[len(cookie_path) : len(cookie_path) + 1] in ("", "/")
+    )
+
+
+def default_path(path: str) -> str:
+    return path.rpartition("/")[0] or "/"

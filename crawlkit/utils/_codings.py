@@ -1,0 +1,148 @@
+"""Unpack HTTP content codings, within a size limit, and tell a whole body from a damaged one."""
+
+from __future__ import annotations
+
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+
+GZIP_MAGIC = b"\x1f\x8b\x08"
+#: Input is fed, and output drawn, in pieces of these sizes.
+INPUT_STEP = 16 * 1024
+OUTPUT_STEP = 1024 * 1024
+_ZSTD_FRAME = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
+
+
+class TooLarge(ValueError):
+    """The unpacked data outgrew its limit."""
+
+
+class Damaged(ValueError):
+    """The data is cut short or corrupt. `partial` is what could be unpacked."""
+
+    partial = b""
+
+
+def unpack(data: bytes, coding: bytes, max_size: int = 0) -> bytes:
+    """Undo `coding`, one of `CODINGS`, giving up as soon as there are over `max_size` bytes."""
+    pieces, size = [], 0
+    try:
+        for piece in CODINGS[coding](data):
+            size += len(piece)
+            if 0 < max_size < size:
+                raise TooLarge(f"The data unpacks to more than {max_size} bytes.")
+            pieces.append(piece)
+    except Damaged as error:
+        error.partial = b"".join(pieces)
+        raise
+    return b"".join(pieces)
+
+
+class _Deflate:
+    """One bare deflate stream within `data`. Once it has been iterated, `end` is where it ends."""
+
+    def __init__(self, data: bytes, start: int) -> None:
+        self._data = data
+        self.end = start
+
+    def __iter__(self) -> Iterator[bytes]:
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        while not inflater.eof:
+            given = self._data[self.end : self.end + INPUT_STEP]
+            try:
+                piece = inflater.decompress(given, OUTPUT_STEP)
+            except zlib.error as error:
+                raise Damaged(f"is corrupt ({error})") from None
+            if not (given or piece or inflater.eof):
+                raise Damaged("is cut short")
+            left = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            self.end += len(given) - len(left)
+            yield piece
+
+    def verify(self, checksum: bytes) -> None:
+        # Some servers leave the checksum out. The stream has its own end mark, so nothing is lost.
+        if not checksum.startswith(self._data[self.end : self.end + 4]):
+            raise Damaged("fails its checksum")
+
+
+def _skip_gzip_header(data: bytes, start: int) -> int:
+    """Where the deflate stream of the member at `start` begins (RFC 1952, section 2.3)."""
+    flags = int.from_bytes(data[start + 3 : start + 4], "little")
+    position = start + 10
+    if flags & 4:
+        position += 2 + int.from_bytes(data[position : position + 2], "little")
+    for text_field in (8, 16):
+        if flags & text_field:
+            position = data.find(b"\0", position) + 1 or len(data)
+    return position + (flags & 2)
+
+
+def _gzip(data: bytes) -> Iterator[bytes]:
+    if not data.startswith(GZIP_MAGIC):
+        raise Damaged("is not gzip")
+    start = 0
+    while data.startswith(GZIP_MAGIC, start):  # Anything else after a member is padding.
+        stream, checksum = _Deflate(data, _skip_gzip_header(data, start)), 0
+        for piece in stream:
+            checksum = zlib.crc32(piece, checksum)
+            yield piece
+        stream.verify(checksum.to_bytes(4, "little"))
+        start = stream.end + 8
+
+
+def _deflate(data: bytes) -> Iterator[bytes]:
+    # The coding is meant to have a zlib wrapper (RFC 1950), but many servers send it bare.
+    if len(data) < 2 or data[0] & 15 != 8 or int.from_bytes(data[:2], "big") % 31:
+        yield from _Deflate(data, 0)
+        return
+    stream, checksum = _Deflate(data, 2), 1
+    for piece in stream:
+        checksum = zlib.adler32(piece, checksum)
+        yield piece
+    stream.verify(checksum.to_bytes(4, "big"))
+
+
+def _brotli(data: bytes) -> Iterator[bytes]:
+    import brotli
+
+    decoder = brotli.Decompressor()
+    while not decoder.is_finished():
+        try:
+            piece = decoder.process(data, output_buffer_limit=OUTPUT_STEP)
+        except brotli.error:
+            raise Damaged("is corrupt") from None
+        if not (data or piece or decoder.is_finished()):
+            raise Damaged("is cut short")
+        data = b""
+        yield piece
+
+
+def _zstd(data: bytes) -> Iterator[bytes]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    position = 0
+    while not position or _ZSTD_FRAME.match(data, position):
+        decoder = zstd.ZstdDecompressor()
+        while not decoder.eof:
+            given = data[position : position + INPUT_STEP] if decoder.needs_input else b""
+            if decoder.needs_input and not given:
+                raise Damaged("is cut short")
+            position += len(given)
+            try:
+                yield decoder.decompress(given, OUTPUT_STEP)
+            except zstd.ZstdError as error:
+                raise Damaged(f"is corrupt ({error})") from None
+        position -= len(decoder.unused_data)
+
+
+CODINGS: dict[bytes, Callable[[bytes], Iterator[bytes]]] = {
+    b"gzip": _gzip,
+    b"x-gzip": _gzip,
+    b"deflate": _deflate,
+    b"br": _brotli,
+    b"zstd": _zstd,
+}
