@@ -1,0 +1,132 @@
+"""Context factories: the classes that DOWNLOADER_CLIENTCONTEXTFACTORY names or extends."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from OpenSSL import SSL
+from twisted.internet.ssl import CertificateOptions
+
+from crawlkit.core.downloader.tls import (
+    DEFAULT_CIPHERS,
+    VERSIONS,
+    ScrapyClientTLSOptions,
+    openssl_methods,
+    read_choice,
+    read_ciphers,
+)
+from crawlkit.exceptions import SetupError
+from crawlkit.net.opener import TLSPolicy
+from crawlkit.net.route import Server
+from crawlkit.utils.misc import create_instance, load_setting
+
+_VERSION_OF_METHOD = {method: VERSIONS.get(name) for name, method in openssl_methods.items()}
+
+
+class ScrapyClientContextFactory:
+    """TLS as the settings describe it, on one context that all connections share.
+
+    A subclass may override `getCertificateOptions`, `getContext` or `creatorForNetloc`. It gets a
+    fresh context for each connection, so it is free to vary them.
+    """
+
+    # Defaults for a subclass whose constructor does not call this one.
+    _ssl_method = SSL.SSLv23_METHOD
+    _lowest_version = _highest_version = None
+    _cipher_names = "DEFAULT"
+    _shared_context: SSL.Context | None = None
+    tls_verbose_logging = False
+    tls_ciphers = DEFAULT_CIPHERS
+
+    def __init__(
+        self,
+        method: int = SSL.SSLv23_METHOD,
+        tls_verbose_logging: bool = False,
+        tls_ciphers: str | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        self._ssl_method = method
+        self.tls_verbose_logging = tls_verbose_logging
+        if tls_ciphers:
+            self._cipher_names = tls_ciphers
+            self.tls_ciphers = read_ciphers(tls_ciphers)
+
+    @classmethod
+    def from_crawler(cls, crawler: Any, *args: Any, **kwargs: Any) -> Any:
+        return cls.from_settings(crawler.settings, *args, **kwargs)
+
+    @classmethod
+    def from_settings(cls, settings: Any, method: int | None = None, **kwargs: Any) -> Any:
+        method = method or read_choice(settings, "DOWNLOADER_CLIENT_TLS_METHOD", openssl_methods)
+        offered = {
+            "method": method or SSL.SSLv23_METHOD,
+            "tls_verbose_logging": settings.getbool("DOWNLOADER_CLIENT_TLS_VERBOSE_LOGGING"),
+            "tls_ciphers": settings.get("DOWNLOADER_CLIENT_TLS_CIPHERS"),
+        }
+        # Older subclasses take fewer of these, or none.
+        parameters = inspect.signature(cls).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        taken = {name: value for name, value in offered.items() if takes_any or name in parameters}
+        factory = cls(**taken | kwargs)
+        lowest = read_choice(settings, "DOWNLOAD_TLS_MIN_VERSION", VERSIONS)
+        highest = read_choice(settings, "DOWNLOAD_TLS_MAX_VERSION", VERSIONS)
+        if lowest and highest and lowest > highest:
+            raise SetupError("DOWNLOAD_TLS_MIN_VERSION is above DOWNLOAD_TLS_MAX_VERSION")
+        factory._lowest_version, factory._highest_version = lowest, highest
+        return factory
+
+    def getCertificateOptions(self) -> CertificateOptions:
+        only = _VERSION_OF_METHOD.get(self._ssl_method)
+        return CertificateOptions(
+            fixBrokenPeers=True,
+            enableSessionTickets=True,
+            acceptableCiphers=self.tls_ciphers,
+            insecurelyLowerMinimumTo=self._lowest_version or only,
+            lowerMaximumSecurityTo=self._highest_version or only,
+        )
+
+    def getContext(self, hostname: Any = None, port: int | None = None) -> SSL.Context:
+        context = self.getCertificateOptions().getContext()
+        # Browsers talk to servers that predate secure renegotiation; OpenSSL 3 must be told to.
+        context.set_options(SSL.OP_LEGACY_SERVER_CONNECT)
+        if "@SECLEVEL" in self._cipher_names:  # Twisted's list of ciphers has no place for it.
+            context.set_cipher_list(self._cipher_names.encode())
+        return context
+
+    def creatorForNetloc(self, hostname: bytes, port: int) -> Any:
+        context = self._shared_context or self.getContext()
+        if type(self) in (ScrapyClientContextFactory, BrowserLikeContextFactory):
+            self._shared_context = context
+        return ScrapyClientTLSOptions(hostname.decode(), context, self.tls_verbose_logging)
+
+
+class BrowserLikeContextFactory(ScrapyClientContextFactory):
+    """Verifies every certificate, whatever a setting or a request says."""
+
+
+def load_context_factory_from_settings(settings: Any, crawler: Any) -> Any:
+    """Build the factory that DOWNLOADER_CLIENTCONTEXTFACTORY names, or the default one."""
+    name = "DOWNLOADER_CLIENTCONTEXTFACTORY"
+    cls = load_setting(settings.get(name) or ScrapyClientContextFactory, name)
+    return create_instance(cls, settings, crawler)
+
+
+def tls_policy(settings: Any, crawler: Any) -> TLSPolicy:
+    """Adapt the crawl's context factory, in either of Twisted's styles, to the client."""
+    factory = load_context_factory_from_settings(settings, crawler)
+
+    def options_for(server: Server, verify: bool) -> Any:
+        if hasattr(factory, "creatorForNetloc"):
+            options = factory.creatorForNetloc(server.host.encode(), server.port)
+        else:
+            arguments = (server.host, server.port)[
+                : len(inspect.signature(factory.getContext).parameters)
+            ]
+            options = ScrapyClientTLSOptions(server.host, factory.getContext(*arguments))
+        if isinstance(options, ScrapyClientTLSOptions):  # Other options have their own rules.
+            options.verify = verify or isinstance(factory, BrowserLikeContextFactory)
+        return options
+
+    return options_for

@@ -1,0 +1,50 @@
+"""`file:` URLs."""
+
+from __future__ import annotations
+
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+from twisted.internet.defer import Deferred, fail
+from w3lib.url import file_uri_to_path
+
+from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
+from crawlkit.core.downloader.handlers.download import max_size, too_large
+from crawlkit.exceptions import UnsafeRequestError
+from crawlkit.http import Request, Response
+from crawlkit.responsetypes import responsetypes
+from crawlkit.utils.defer import in_thread
+
+
+class FileDownloadHandler(BaseDownloadHandler):
+    """Read a local file, unless a remote page led to it."""
+
+    def download_request(self, request: Request, spider: Any = None) -> Deferred[Response]:
+        crawler = self.crawler or spider.crawler
+        settings = crawler.settings
+        if request.led_from is not None and not settings.getbool("DOWNLOAD_ALLOW_REMOTE_TO_FILE"):
+            return fail(
+                UnsafeRequestError(
+                    f"A remote page led to the local file {request.url}. To allow that, set "
+                    "DOWNLOAD_ALLOW_REMOTE_TO_FILE."
+                )
+            )
+        path = file_uri_to_path(request.url)
+        limit = max_size(request, spider or crawler.spider, settings.getint("DOWNLOAD_MAXSIZE"))
+
+        def respond(body: bytes) -> Response:
+            return responsetypes.from_args(filename=path, body=body)(request.url, body=body)
+
+        return in_thread(crawler.reactor, _read, request, path, limit).addCallback(respond)
+
+
+def _read(request: Request, path: str, limit: int) -> bytes:
+    """Read by the block, since a device or a pipe has no size to check first."""
+    body = BytesIO()
+    with open(path, "rb") as file:
+        for block in iter(partial(file.read, 1 << 16), b""):
+            body.write(block)
+            if body.tell() > limit > 0:
+                raise too_large(request, limit)
+    return body.getvalue()

@@ -1,0 +1,111 @@
+"""`http:` and `https:` URLs, through crawlkit's own client."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from twisted.internet.defer import Deferred, fail, succeed
+
+from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
+from crawlkit.core.downloader.handlers.download import Download, Rules
+from crawlkit.http import Request, Response
+from crawlkit.net.addresses import fixed_addresses
+from crawlkit.net.client import Client
+from crawlkit.net.errors import TunnelError
+from crawlkit.net.opener import TLSPolicy, public_addresses
+from crawlkit.net.route import Route, locate, parse_proxy
+from crawlkit.net.writer import write_request
+from crawlkit.resolver import build_resolver
+from crawlkit.settings import BaseSettings
+
+__all__ = ["HTTP11DownloadHandler", "TunnelError"]
+
+_TLS_SETTINGS = (
+    "DOWNLOADER_CLIENTCONTEXTFACTORY",
+    "DOWNLOADER_CLIENT_TLS_CIPHERS",
+    "DOWNLOADER_CLIENT_TLS_METHOD",
+    "DOWNLOAD_TLS_MAX_VERSION",
+    "DOWNLOAD_TLS_MIN_VERSION",
+)
+
+
+class HTTP11DownloadHandler(BaseDownloadHandler):
+    """Download over HTTP/1.1. It is built from `(crawler)`, or from `(settings, crawler)`."""
+
+    _client: Client | None = None
+
+    def __init__(self, settings: Any = None, crawler: Any = None) -> None:
+        if not isinstance(settings, BaseSettings):
+            crawler = crawler or settings
+            settings = crawler.settings
+        super().__init__(crawler)
+        self._crawler = crawler
+        self._client_settings = settings
+        if crawler is not None and any(settings.getpriority(name) for name in _TLS_SETTINGS):
+            _ = self._tls_policy  # So that a mistake in them stops the crawl from starting.
+
+    def download_request(self, request: Request, spider: Any = None) -> Deferred[Response]:
+        try:
+            client = self._client or self._make_client(spider)
+            route, message, public_only = self._prepare(request)
+            download = Download(self._download_rules, request, spider or self.crawler.spider)
+            return client.send(route, request.method, message, download, public_only)
+        except Exception:
+            return fail()
+
+    def close(self) -> Deferred[None]:
+        return self._client.close() if self._client else succeed(None)
+
+    def _make_client(self, spider: Any) -> Client:
+        """Done at the first request, since the engine and its resolver come after the handlers."""
+        self.crawler = self.crawler or spider.crawler
+        settings = self._client_settings
+        rules = self._download_rules = Rules(self.crawler, settings)
+        self._verify_by_default = settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+        self._bind_by_default = settings.get("DOWNLOAD_BIND_ADDRESS")
+        self._client = Client(
+            self.crawler.reactor,
+            getattr(rules.downloader, "resolver", None) or build_resolver(self.crawler),
+            lambda server, verify: self._tls_policy(server, verify),
+            settings.getint("DOWNLOAD_MAX_HEADER_SIZE"),
+        )
+        return self._client
+
+    @cached_property
+    def _tls_policy(self) -> TLSPolicy:
+        from crawlkit.core.downloader.contextfactory import tls_policy
+
+        return tls_policy(self._client_settings, self.crawler)
+
+    def _prepare(self, request: Request) -> tuple[Route, bytes, bool]:
+        """Return the route, the bytes to send, and whether to refuse a private address."""
+        url, meta, headers = request.url_parts, request.meta, request.headers
+        site, host = locate(url.scheme, url.host, url.port)
+        verify = bool(meta.get("download_verify_certificates", self._verify_by_default))
+        if bind := meta.get("bindaddress") or self._bind_by_default:
+            bind = (bind, 0) if isinstance(bind, str) else tuple(bind)
+        public_only = self._download_rules.public_only(request)
+        target, credentials = url.target, None
+
+        if not meta.get("proxy"):
+            route = Route(site, None, None, verify, bind)
+        else:
+            if public_only:  # The proxy looks names up, so only an address can be judged here.
+                public_addresses(site.host, fixed_addresses(site.host))
+                public_only = False
+            proxy, credentials = parse_proxy(meta["proxy"])
+            # A later middleware may have changed the proxy that the header was written for.
+            if meta.get("_auth_proxy", meta["proxy"]) == meta["proxy"]:
+                credentials = credentials or headers.get(b"Proxy-Authorization")
+            route = Route(site if site.tls else None, proxy, credentials, verify, bind)
+            if site.tls:
+                credentials = None  # They go in the CONNECT request alone.
+            else:
+                target = f"http://{host.decode()}{target}"
+
+        if chosen := dict.get(headers, b"Host"):
+            host = chosen[-1]
+        fields = dict.items(headers)
+        message = write_request(request.method, target, host, fields, request.body, credentials)
+        return route, message, public_only

@@ -1,0 +1,201 @@
+"""Send requests over pooled connections, each within its deadline."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any, Generic, Protocol, TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from crawlkit.net import errors
+from crawlkit.net.addresses import is_public
+from crawlkit.net.connection import Connection
+from crawlkit.net.deadlines import Deadlines
+from crawlkit.net.opener import Opener, TLSPolicy
+from crawlkit.net.pool import Pool, socket_allowance
+from crawlkit.net.reader import ReplyReader, Sink
+from crawlkit.net.resolver import Resolver
+from crawlkit.net.route import Route
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+# RFC 9110, section 9.2.2: sending one of these twice does no more than sending it once.
+_IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
+
+
+class Receiver(Sink, Protocol[T_co]):
+    """Takes one reply as it comes, and makes the result of the exchange."""
+
+    #: Seconds for the whole exchange, from DNS to the last byte; 0 for no limit.
+    timeout: float
+
+    def timed_out(self) -> Exception:
+        """The error for a missed deadline."""
+
+    def finish(self, error: BaseException | None, ip_address: Any, certificate: Any) -> T_co:
+        """Return the result or raise. `error` is what cut the exchange short, if anything did."""
+
+
+class Client:
+    """An HTTP/1.1 client with its own connections, which `close` releases."""
+
+    def __init__(
+        self,
+        reactor: Any,
+        resolver: Resolver,
+        tls: TLSPolicy,
+        max_head: int,
+        max_sockets: int | None = None,
+    ) -> None:
+        self.reactor = reactor
+        self.max_head = max_head
+        self.pool = Pool(max_sockets or socket_allowance())
+        self.opener = Opener(reactor, self.pool, resolver, tls, max_head)
+        self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
+        self._closed = False
+
+    def send(
+        self,
+        route: Route,
+        method: str,
+        message: bytes,
+        receiver: Receiver[T],
+        public_only: bool = False,
+    ) -> Deferred[T]:
+        """Send `message`, a whole request. With `public_only`, refuse a private address."""
+        if self._closed:
+            raise errors.DownloadCancelledError("The downloader has been closed")
+        exchange = _Exchange(self, route, method, message, receiver, public_only)
+        result = exchange.result = Deferred(exchange.cancel)
+        now = self.reactor.seconds()
+        self.deadlines.add(exchange, now + (receiver.timeout or inf))
+        connection = self.pool.take(route, now)
+        if connection is None:
+            exchange.open()
+        elif (public_only and not is_public(connection.address)) or (
+            method not in _IDEMPOTENT and not connection.wire.is_quiet()
+        ):
+            connection.close()
+            exchange.open()
+        else:
+            exchange.begin(connection, may_resend=method in _IDEMPOTENT)
+        return result
+
+    def close(self) -> Deferred[None]:
+        """Cancel what is under way, and wait until no socket is left."""
+        self._closed = True
+        # Newest first, so that no socket is handed to an exchange that is about to be cancelled.
+        for exchange in reversed(self.deadlines.clear()):
+            exchange.cancel()
+        return self.pool.close()
+
+
+class _Exchange(Generic[T]):
+    """One request and its reply. It is over when `result` is None."""
+
+    __slots__ = (
+        "_client",
+        "_connection",
+        "_may_resend",
+        "_message",
+        "_method",
+        "_opening",
+        "_public_only",
+        "_reader",
+        "_receiver",
+        "_route",
+        "result",
+    )
+    result: Deferred[T] | None
+
+    def __init__(
+        self,
+        client: Client,
+        route: Route,
+        method: str,
+        message: bytes,
+        receiver: Receiver[T],
+        public_only: bool,
+    ) -> None:
+        self._client = client
+        self._route = route
+        self._method = method
+        self._message = message
+        self._receiver = receiver
+        self._public_only = public_only
+        self._opening: Deferred[Any] | None = None
+        self._connection: Connection | None = None
+
+    def open(self) -> None:
+        self._opening = self._client.opener.open(self._route, self._public_only)
+        self._opening.addCallback(self.begin).addErrback(self._cannot_open)
+
+    def begin(self, connection: Connection, may_resend: bool = False) -> None:
+        self._opening = None
+        self._may_resend = may_resend
+        self._reader = ReplyReader(self._receiver, self._method, self._client.max_head)
+        self._connection = connection
+        connection.user = self
+        connection.transport.write(self._message)
+
+    def data_received(self, data: bytes) -> None:
+        reader = self._reader
+        try:
+            reader.feed(data)
+        except Exception as error:
+            self._break(error)
+        else:
+            if reader.done:
+                self._finish(None)
+
+    def connection_lost(self, reason: BaseException) -> None:
+        try:
+            self._reader.end(reason)
+        except Exception as error:
+            self._break(error)
+        else:
+            self._finish(None)
+
+    def expire(self) -> None:
+        self._finish(self._receiver.timed_out())
+
+    def cancel(self, _: object = None) -> None:
+        self._finish(errors.DownloadCancelledError("The download was cancelled"))
+
+    def _cannot_open(self, failure: Failure) -> None:
+        self._finish(failure.value)
+
+    def _break(self, error: Exception) -> None:
+        if self._may_resend and self._connection and not self._reader.started:
+            # The server had given up this idle connection, or was still adding to its last reply.
+            self._connection.close()
+            self._connection = None
+            self.open()
+        else:
+            self._finish(error)
+
+    def _finish(self, error: BaseException | None) -> None:
+        result, self.result = self.result, None
+        if result is None:
+            return
+        client = self._client
+        client.deadlines.remove(self)
+        if self._opening is not None:
+            self._opening.cancel()
+        connection, self._connection = self._connection, None
+        address = certificate = None
+        if connection is not None:
+            address, certificate = connection.ip_address, connection.certificate
+            if error is None and self._reader.reusable and not connection.wire.backlogged:
+                connection.user = None
+                client.pool.put(connection, client.reactor.seconds())
+            else:
+                connection.close()
+        try:
+            value = self._receiver.finish(error, address, certificate)
+        except Exception:
+            result.errback()
+        else:
+            result.callback(value)

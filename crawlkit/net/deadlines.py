@@ -1,0 +1,58 @@
+"""Any number of deadlines on one timer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import Generic, TypeVar
+
+from twisted.internet.interfaces import IDelayedCall, IReactorTime
+
+T = TypeVar("T")
+
+
+class Deadlines(Generic[T]):
+    """Call `expire` with each job that is still here when its time is up.
+
+    Nearly every job leaves in time, so adding and removing one costs no more than a dict entry.
+    The timer is moved only for a deadline earlier than all the others.
+    """
+
+    def __init__(self, clock: IReactorTime, expire: Callable[[T], object]) -> None:
+        self._clock = clock
+        self._expire = expire
+        self._due: dict[T, float] = {}
+        self._timer: IDelayedCall | None = None
+        self._timer_due = inf
+
+    def add(self, job: T, due: float) -> None:
+        """Watch `job` until the clock reads `due`, which may be infinite."""
+        self._due[job] = due
+        if due < self._timer_due:
+            self._set_timer(due)
+
+    def remove(self, job: T) -> None:
+        self._due.pop(job, None)
+
+    def clear(self) -> list[T]:
+        """Stop the timer, and return the jobs that were being watched."""
+        jobs = list(self._due)
+        self._due.clear()
+        self._set_timer(inf)
+        return jobs
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer is not None and self._timer.active():
+            self._timer.cancel()
+        self._timer = None
+        self._timer_due = due
+        if due < inf:
+            self._timer = self._clock.callLater(max(0, due - self._clock.seconds()), self._ring)
+
+    def _ring(self) -> None:
+        now = max(self._clock.seconds(), self._timer_due)
+        late = [job for job, due in self._due.items() if due <= now]
+        self._set_timer(min((due for due in self._due.values() if due > now), default=inf))
+        for job in late:
+            if self._due.pop(job, None) is not None:  # An earlier expiry may have removed it.
+                self._expire(job)

@@ -1,0 +1,93 @@
+"""Why a download failed.
+
+Where Twisted and `crawlkit.exceptions` each have a class for a failure, the error is an instance
+of both, so `failure.check(...)` matches whichever one a spider names.
+"""
+
+from __future__ import annotations
+
+from twisted.internet import defer, error
+
+from crawlkit import exceptions
+
+
+class Explained(Exception):
+    """Shows its message alone; Twisted's classes would put their docstring in front of it."""
+
+    def __init__(self, message: str = "") -> None:
+        Exception.__init__(self, message)
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class InvalidRequestError(ValueError):
+    """The request cannot be sent as it is written."""
+
+
+class CannotResolveHostError(Explained, exceptions.CannotResolveHostError, error.DNSLookupError):
+    """The host name has no address."""
+
+
+class CannotConnectError(Explained, exceptions.DownloadFailedError, error.ConnectError):
+    """No connection could be made, for a reason other than a refusal."""
+
+    osError = None
+
+
+class DownloadConnectionRefusedError(
+    Explained, exceptions.DownloadConnectionRefusedError, error.ConnectionRefusedError
+):
+    """Nothing listens at any of the host's addresses."""
+
+    osError = None
+
+
+class DownloadTimeoutError(Explained, exceptions.DownloadTimeoutError, error.TimeoutError):
+    """The deadline for the whole download passed."""
+
+    osError = None
+
+
+class ConnectTimeoutError(DownloadTimeoutError, error.TCPTimedOutError):
+    """The operating system gave up connecting."""
+
+
+class DownloadCancelledError(Explained, exceptions.DownloadCancelledError, defer.CancelledError):
+    """The download was abandoned on purpose."""
+
+
+class ResponseTooLargeError(DownloadCancelledError):
+    """The head or the body of the reply is over its size limit."""
+
+
+class CertificateError(Exception):
+    """The server's certificate is not to be trusted. No retry can mend that."""
+
+
+class TunnelError(Exception):
+    """The proxy did not open a CONNECT tunnel."""
+
+
+# The rest derive from classes in twisted.web, which a crawl with no failures need not import.
+
+
+def no_reply(message: str, cause: BaseException | None = None) -> Exception:
+    """The connection ended before any of the reply came."""
+    from crawlkit.net.reply_errors import NoReplyError
+
+    return NoReplyError(message, cause)
+
+
+def bad_reply(message: str, cause: BaseException | None = None) -> Exception:
+    """What came is not an HTTP reply, or has no whole head."""
+    from crawlkit.net.reply_errors import BadReplyError
+
+    return BadReplyError(message, cause)
+
+
+def data_loss(message: str, cause: BaseException | None = None) -> Exception:
+    """The head came, but not all of the body."""
+    from crawlkit.net.reply_errors import ResponseDataLossError
+
+    return ResponseDataLossError(message, cause)

@@ -1,0 +1,96 @@
+"""Keep connections alive between requests, and sockets within the process's file limit."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict
+from typing import Any
+
+from twisted.internet.defer import Deferred, DeferredSemaphore
+
+from crawlkit.net.connection import Connection
+from crawlkit.net.route import Route
+from crawlkit.utils.defer import Event
+
+MAX_IDLE = 2048
+#: Routers drop quiet connections without a word, and a request sent into one would just hang.
+MAX_IDLE_SECONDS = 60
+
+
+def socket_allowance() -> int:
+    """The sockets that a crawl may hold, leaving some files for its feeds, its job and its host."""
+    if sys.platform == "win32":
+        return 448  # select() takes 512 there.
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if limit == resource.RLIM_INFINITY:
+        return 1 << 20
+    return max(1, limit - max(32, limit // 8))
+
+
+class Pool:
+    """Idle connections by route. The longest idle gives way when its socket is needed."""
+
+    def __init__(self, max_sockets: int) -> None:
+        self._sockets = DeferredSemaphore(max_sockets)
+        self._by_route: dict[Route, list[Connection]] = {}
+        self._idle_since: OrderedDict[Connection, float] = OrderedDict()
+        self._closed: Event | None = None
+
+    def take(self, route: Route, now: float) -> Connection | None:
+        """The most recently used idle connection on `route`, if there is one."""
+        idle = self._by_route.get(route)
+        if not idle:
+            return None
+        connection = idle.pop()
+        if not idle:
+            del self._by_route[route]
+        if now - self._idle_since.pop(connection) <= MAX_IDLE_SECONDS:
+            return connection
+        for stale in [connection, *idle]:
+            stale.close()
+        return None
+
+    def put(self, connection: Connection, now: float) -> None:
+        """Keep `connection` for another request, unless others are waiting for a socket."""
+        if self._sockets.waiting or self._closed:
+            connection.close()
+            return
+        self._by_route.setdefault(connection.route, []).append(connection)
+        self._idle_since[connection] = now
+        if len(self._idle_since) > MAX_IDLE:
+            self._close_oldest()
+
+    def discard(self, connection: Connection) -> None:
+        if self._idle_since.pop(connection, None) is not None:
+            idle = self._by_route[connection.route]
+            idle.remove(connection)
+            if not idle:
+                del self._by_route[connection.route]
+
+    def claim_socket(self) -> Deferred[Any]:
+        """Wait for the right to open a socket, which `free_socket` gives back."""
+        claim = self._sockets.acquire()
+        if not claim.called and self._idle_since:
+            self._close_oldest()
+        return claim
+
+    def free_socket(self) -> None:
+        self._sockets.release()
+        self._notice_empty()
+
+    def close(self) -> Deferred[None]:
+        """Close the idle connections, and wait until every socket is gone."""
+        self._closed = self._closed or Event()
+        while self._idle_since:
+            self._close_oldest()
+        self._notice_empty()
+        return self._closed.wait()
+
+    def _close_oldest(self) -> None:
+        next(iter(self._idle_since)).close()
+
+    def _notice_empty(self) -> None:
+        if self._closed and self._sockets.tokens == self._sockets.limit:
+            self._closed.fire()

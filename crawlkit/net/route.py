@@ -1,0 +1,77 @@
+"""Where a request goes, and by way of what."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from crawlkit.http.urls import DEFAULT_PORTS
+from crawlkit.net.errors import InvalidRequestError
+
+
+class Server(NamedTuple):
+    """A site or a proxy. `host` is in ASCII, without brackets."""
+
+    host: str
+    port: int
+    tls: bool
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Route(NamedTuple):
+    """Requests may share a connection only if their routes are equal."""
+
+    #: None where a proxy is asked for whole URLs, so that one connection serves any site.
+    site: Server | None
+    proxy: Server | None = None
+    proxy_authorization: bytes | None = None
+    verify: bool = True
+    bind: tuple[str, int] | None = None
+
+    @property
+    def first_hop(self) -> Server:
+        """The server that the socket connects to."""
+        server = self.proxy or self.site
+        assert server, "a route leads somewhere"
+        return server
+
+
+@lru_cache(maxsize=4096)
+def locate(scheme: str, host: str | None, port: int | None) -> tuple[Server, bytes]:
+    """Return the server at those parts of a URL, and its name as the Host header gives it."""
+    if not host or not host.isprintable() or " " in host:
+        raise InvalidRequestError(f"The URL has no valid host name: {host or ''!r}")
+    if not host.isascii():
+        import idna
+
+        try:
+            host = idna.encode(host, uts46=True).decode()
+        except UnicodeError as error:
+            raise InvalidRequestError(f"{host!r} is not a valid host name: {error}") from None
+    default = DEFAULT_PORTS.get(scheme, 80)
+    server = Server(host, default if port is None else port, scheme == "https")
+    if not 0 < server.port < 65536:
+        raise InvalidRequestError(f"The URL has no valid port: {port}")
+    return server, str(server).removesuffix(f":{default}").encode()
+
+
+def parse_proxy(url: str) -> tuple[Server, bytes | None]:
+    """Return the proxy at `url`, and a Proxy-Authorization value if `url` has credentials."""
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        port = parts.port
+    except ValueError:  # Its message could quote a password.
+        raise InvalidRequestError("The proxy's URL has an invalid host or port") from None
+    if parts.scheme not in ("http", "https"):
+        raise InvalidRequestError(
+            f"Only http:// and https:// proxies are supported, not {parts.scheme}://"
+        )
+    server = locate(parts.scheme, parts.hostname, port)[0]
+    if parts.username is None:
+        return server, None
+    credentials = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return server, b"Basic " + b64encode(credentials)

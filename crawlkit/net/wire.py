@@ -1,0 +1,135 @@
+"""The lowest layer of a connection: one TCP socket."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import ISystemHandle
+from twisted.internet.protocol import ClientFactory, Protocol, connectionDone
+from twisted.python.failure import Failure
+
+P = TypeVar("P", bound=Protocol)
+
+
+class Wire(Protocol):
+    """A transport for `wrappedProtocol`, which may be swapped for a TLS layer at any time.
+
+    It writes straight to the socket while it can. Twisted would first wait for the socket to
+    be writable, which costs two system calls and a turn of the reactor for every request.
+    """
+
+    transport: Any
+
+    def __init__(self, protocol: Protocol, on_open: Callable[[], object]) -> None:
+        self.wrappedProtocol = protocol
+        self._on_open = on_open
+        self._socket: socket.socket | None = None
+        #: Whether some bytes were left for Twisted to send later.
+        self.backlogged = False
+        #: Why the socket closed, as TCP saw it.
+        self.end: BaseException | None = None
+
+    def connectionMade(self) -> None:
+        if ISystemHandle.providedBy(self.transport):
+            self.transport.setTcpNoDelay(True)
+            handle = self.transport.getHandle()
+            self._socket = None if handle.getblocking() else handle
+        self.wrappedProtocol.makeConnection(self)  # type: ignore[arg-type]
+        self._on_open()
+
+    def dataReceived(self, data: bytes) -> None:
+        self.wrappedProtocol.dataReceived(data)
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._socket = None
+        self.end = reason.value
+        self.wrappedProtocol.connectionLost(reason)
+        del self.wrappedProtocol  # With no cycle left, memory is freed at once.
+
+    def write(self, data: bytes) -> None:
+        if self._socket is not None:
+            try:
+                data = data[self._socket.send(data) :]
+            except OSError:
+                pass  # Twisted's own attempt will wait for room, or report the error.
+            else:
+                if not data:
+                    return
+            self._socket = None
+            self.backlogged = True
+        self.transport.write(data)
+
+    def is_quiet(self) -> bool:
+        """Whether nothing, not even the peer's hang-up, is waiting to be read."""
+        if self._socket is None:
+            return True
+        with suppress(OSError):
+            try:
+                self._socket.recv(1, socket.MSG_PEEK)
+            except BlockingIOError:
+                return True
+        return False
+
+    def loseConnection(self) -> None:
+        if self.backlogged:  # A peer that has stopped reading would hold the socket for ever.
+            self.transport.abortConnection()
+        elif self.end is None:
+            self.transport.loseConnection()
+
+    def abortConnection(self) -> None:
+        self.transport.abortConnection()
+
+    def getPeer(self) -> Any:
+        return self.transport.getPeer()
+
+    def getHost(self) -> Any:
+        return self.transport.getHost()
+
+
+class _Attempt(ClientFactory[Wire]):
+    noisy = False
+
+    def __init__(self, protocol: Protocol, on_close: Callable[[], object]) -> None:
+        self._protocol = protocol
+        self._on_close: Callable[[], object] | None = on_close
+        self.connector: Any = None
+        self.connected: Deferred[Any] = Deferred(self._cancel)
+
+    def buildProtocol(self, addr: Any) -> Wire:
+        return Wire(self._protocol, lambda: self.connected.callback(self._protocol))
+
+    def clientConnectionFailed(self, connector: Any, reason: Failure) -> None:
+        self._closed()
+        self.connected.errback(reason)
+
+    def clientConnectionLost(self, connector: Any, reason: Failure) -> None:
+        self._closed()
+
+    def _cancel(self, _: object) -> None:
+        self.connector.stopConnecting()
+        self._closed()
+
+    def _closed(self) -> None:
+        on_close, self._on_close, self.connector = self._on_close, None, None
+        if on_close:
+            on_close()
+
+
+def connect(
+    reactor: Any,
+    protocol: P,
+    destination: tuple[str, int],
+    bind: tuple[str, int] | None,
+    on_close: Callable[[], object],
+) -> Deferred[P]:
+    """Connect `protocol` through a Wire. `on_close` is called once the socket is gone."""
+    attempt = _Attempt(protocol, on_close)
+    try:
+        attempt.connector = reactor.connectTCP(*destination, attempt, None, bind)
+    except Exception:
+        attempt.clientConnectionFailed(None, Failure())
+    return attempt.connected
