@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote_from_bytes
 
+from frostwork import navigation
+
 from crawlkit.downloadermiddlewares._loops import LoopFinder
 from crawlkit.downloadermiddlewares._origins import (
     carries_credentials,
@@ -35,8 +37,8 @@ logger = logging.getLogger(__name__)
 
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 BODY_HEADERS = (b"Type", b"Length", b"Encoding", b"Language", b"Location")
-#: A meta refresh counts within this many characters of the top of a page.
-REFRESH_WINDOW = 4096
+#: A meta refresh counts within this many bytes of the top of a page.
+REFRESH_WINDOW = 12 * 1024
 
 
 class BaseRedirectMiddleware:
@@ -104,9 +106,14 @@ class BaseRedirectMiddleware:
             self._leave_origin(source_request, redirected)
         track_origin(source_request, redirected)
         if response is not None:
-            redirected.led_from = response.leads_from
-            self.handle_referer(redirected, response)
+            self._note_source(redirected, source_request, response)
         return redirected
+
+    def _note_source(self, redirected: Request, request: Request, response: Response) -> None:
+        if response.request is None:
+            response.request = request  # Whether a proxy was used bears on `leads_from`.
+        redirected.led_from = response.leads_from
+        self.handle_referer(redirected, response)
 
     def _leave_origin(self, request: Request, redirected: Request) -> None:
         old, new = request.url_parts, redirected.url_parts
@@ -125,6 +132,8 @@ class BaseRedirectMiddleware:
             private.append(b"Host")
         for name in private:
             redirected.headers.pop(name, None)
+        if old.host != new.host and redirected.meta.get("download_slot") == old.host:
+            del redirected.meta["download_slot"]  # The new host has limits of its own.
         if old.scheme != new.scheme:
             forget_environment_proxy(redirected)
 
@@ -149,8 +158,7 @@ class BaseRedirectMiddleware:
         if _takes(self._redirect_request_using_get, 3):
             return self._redirect_request_using_get(request, response, url)
         redirected = self._redirect_request_using_get(request, url)
-        redirected.led_from = response.leads_from
-        self.handle_referer(redirected, response)
+        self._note_source(redirected, request, response)
         return redirected
 
 
@@ -259,8 +267,6 @@ def _is_gate(response: Response, delay: float) -> bool:
 
 
 def _may_refresh(body: bytes) -> bool:
-    """Rule out a refresh without decoding the page."""
-    head = body[:REFRESH_WINDOW]
-    if not head.isascii():
-        head = body[: 4 * REFRESH_WINDOW]
-    return b"refresh" in head.lower() or b"\0" in head
+    """Look for a refresh cheaply: the page's encoding and URL matter only to where it leads."""
+    found = navigation(body[:REFRESH_WINDOW], "http://a/", "utf-8", base_url=False, scripting=False)
+    return found.meta_refresh is not None

@@ -10,8 +10,7 @@ from crawlkit.exceptions import NotConfigured
 from crawlkit.utils.python import global_object_name
 
 if TYPE_CHECKING:
-    from http import HTTPStatus
-from typing_extensions import Self
+    from typing_extensions import Self
 
     from crawlkit.crawler import Crawler
     from crawlkit.http import Headers, Request, Response
