@@ -1,12 +1,77 @@
-"""A mapping that ignores the case of its keys."""
+"""Mappings that ignore the case of their keys."""
 
 from __future__ import annotations
 
 from collections import UserDict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+Pairs: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
+
+
+def pairs_of(source: Pairs) -> Iterable[tuple[Any, Any]]:
+    """The items of a mapping, or the pairs themselves."""
+    return source.items() if isinstance(source, Mapping) else source
+
+
+class CaselessDict(dict[Any, Any]):
+    """A dict that stores keys as `normkey` spells them, and values as `normvalue` does."""
+
+    def __init__(self, seq: Pairs | None = None) -> None:
+        if seq:
+            self.update(seq)
+
+    def normkey(self, key: Any) -> Any:
+        """The stored form of a key."""
+        return key.lower()
+
+    def normvalue(self, value: Any) -> Any:
+        """The stored form of a value."""
+        return value
+
+    def __getitem__(self, key: Any) -> Any:
+        return dict.__getitem__(self, self.normkey(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dict.__setitem__(self, self.normkey(key), self.normvalue(value))
+
+    def __delitem__(self, key: Any) -> None:
+        dict.__delitem__(self, self.normkey(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return dict.__contains__(self, self.normkey(key))
+
+    has_key = __contains__
+
+    def get(self, key: Any, def_val: Any = None) -> Any:
+        return self[key] if key in self else self.normvalue(def_val)
+
+    def setdefault(self, key: Any, def_val: Any = None) -> Any:
+        return dict.setdefault(self, self.normkey(key), self.normvalue(def_val))
+
+    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+        return dict.pop(self, self.normkey(key), *default)
+
+    def update(self, seq: Pairs) -> None:  # type: ignore[override]
+        for key, value in pairs_of(seq):
+            self[key] = value
+
+    def __ior__(self, other: Pairs) -> Self:  # type: ignore[override,misc]
+        self.update(other)
+        return self
+
+    @classmethod
+    def fromkeys(cls, keys: Iterable[Any], value: Any = None) -> Self:  # type: ignore[override]
+        return cls(dict.fromkeys(keys, value))
+
+    def copy(self) -> Self:
+        return self.__copy__()
+
+    def __copy__(self) -> Self:
+        return type(self)(self)
 
 
 class CaseInsensitiveDict(UserDict[Any, Any]):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from crawlkit.http.caseless import CaseInsensitiveDict
+from crawlkit.http.caseless import CaseInsensitiveDict, CaselessDict, Pairs, pairs_of
 from crawlkit.http.coerce import is_listlike, to_bytes
 from crawlkit.http.memo import memoize
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-HeadersLike: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
+HeadersLike: TypeAlias = Pairs
 
 
 @memoize
@@ -20,7 +20,7 @@ def _title_case(name: str | bytes) -> bytes:
     return to_bytes(name).title()
 
 
-class Headers(dict[Any, Any]):
+class Headers(CaselessDict):
     """A dict of `b"Title-Case"` names to lists of byte values.
 
     Indexing and `get` give the last value of a name, and `getlist` gives all of them.
@@ -56,10 +56,10 @@ class Headers(dict[Any, Any]):
         return [self._encode(each) for each in (value if is_listlike(value) else [value])]
 
     def _encode(self, value: object) -> bytes:
-        if isinstance(value, bytes):
-            return value
-        if isinstance(value, str | int):
-            return str.encode(value if isinstance(value, str) else str(value), self.encoding)
+        if isinstance(value, bytes | str):
+            return to_bytes(value, self.encoding)
+        if isinstance(value, int):
+            return str(value).encode()
         raise TypeError(
             f"Unsupported value type: {type(value)}. A header value is a str, bytes or an int"
         )
@@ -68,18 +68,7 @@ class Headers(dict[Any, Any]):
         values: list[bytes] = dict.__getitem__(self, self.normkey(key))
         return values[-1] if values else None
 
-    def __setitem__(self, key: str | bytes, value: Any) -> None:
-        dict.__setitem__(self, self.normkey(key), self.normvalue(value))
-
-    def __delitem__(self, key: str | bytes) -> None:
-        dict.__delitem__(self, self.normkey(key))
-
-    def __contains__(self, key: Any) -> bool:
-        return dict.__contains__(self, self.normkey(key))
-
-    has_key = __contains__
-
-    def get(self, key: str | bytes, def_val: Any = None) -> bytes | None:  # type: ignore[override]
+    def get(self, key: str | bytes, def_val: Any = None) -> bytes | None:
         """The last value of a header, or `def_val` as bytes."""
         values: list[bytes] | None = dict.get(self, self.normkey(key))
         if values is None and def_val is not None:
@@ -90,9 +79,6 @@ class Headers(dict[Any, Any]):
         """Every value of a header, or `def_val` as a list of bytes."""
         values: list[bytes] | None = dict.get(self, self.normkey(key))
         return self.normvalue(def_val) if values is None else values
-
-    def setdefault(self, key: str | bytes, def_val: Any = None) -> Any:
-        return dict.setdefault(self, self.normkey(key), self.normvalue(def_val))
 
     def setlist(self, key: str | bytes, list_: Iterable[Any]) -> None:
         """Replace every value of a header."""
@@ -106,26 +92,15 @@ class Headers(dict[Any, Any]):
         """Add a value, or several, after those that a header has."""
         self[key] = self.getlist(key) + self.normvalue(value)
 
-    def pop(self, key: str | bytes, *default: Any) -> Any:  # type: ignore[override]
-        return dict.pop(self, self.normkey(key), *default)
-
     def update(self, seq: HeadersLike) -> None:  # type: ignore[override]
         """Replace the headers that `seq` names. A name that it repeats gets all those values."""
         if type(seq) is Headers is type(self):
             dict.update(self, {name: values[:] for name, values in dict.items(seq)})
             return
         gathered: dict[bytes, list[bytes]] = {}
-        for name, value in seq.items() if isinstance(seq, Mapping) else seq:
+        for name, value in pairs_of(seq):
             gathered.setdefault(self.normkey(name), []).extend(self.normvalue(value))
         dict.update(self, gathered)
-
-    def __ior__(self, other: HeadersLike) -> Self:  # type: ignore[override,misc]
-        self.update(other)
-        return self
-
-    @classmethod
-    def fromkeys(cls, keys: Iterable[Any], value: Any = None) -> Self:  # type: ignore[override]
-        return cls(dict.fromkeys(keys, value))
 
     def items(self) -> Iterator[tuple[bytes, list[bytes]]]:  # type: ignore[override]
         return iter(dict.items(self))
@@ -134,10 +109,8 @@ class Headers(dict[Any, Any]):
         """The last value of each header."""
         return [values[-1] if values else None for values in dict.values(self)]
 
-    def copy(self) -> Self:
+    def __copy__(self) -> Self:
         return type(self)(self, self.encoding)
-
-    __copy__ = copy
 
     def to_string(self) -> bytes:
         """The headers as lines of an HTTP message."""

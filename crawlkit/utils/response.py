@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from html import escape
+from pathlib import Path
 from typing import Any
 
 from crawlkit.http import HtmlResponse, Response, TextResponse
@@ -53,3 +55,23 @@ def response_httprepr(response: Response) -> bytes:
     if headers := response.headers.to_string():
         lines.append(headers)
     return b"\r\n".join([*lines, b"", response.body])
+
+
+def open_in_browser(response: Response, _openfunc: Callable[[str], Any] | None = None) -> Any:
+    """Save the body in a temporary file and show it, as the spider got it, in a web browser."""
+    import webbrowser
+    from mimetypes import guess_extension
+    from tempfile import NamedTemporaryFile
+
+    body, suffix = response.body, None
+    if isinstance(response, HtmlResponse):
+        body, suffix = _standalone_html(response), ".html"
+    elif isinstance(response, TextResponse):
+        suffix = ".txt"
+    elif content_type := response.headers.get("Content-Type"):
+        suffix = guess_extension(content_type.decode("latin-1").partition(";")[0].strip())
+    if suffix is None:
+        raise TypeError(f"Unsupported response type: {type(response).__name__}")
+    with NamedTemporaryFile(suffix=suffix, delete=False) as file:
+        file.write(body)
+    return (_openfunc or webbrowser.open)(Path(file.name).as_uri())
