@@ -5,6 +5,7 @@ from __future__ import annotations
 # A row whose right side has a colon is one object. Any other is a module, with its submodules.
 OLD_NAMES = {
     "command": "crawlkit.commands",
+    "conf": "crawlkit.compat.conf",
     "contrib.closespider": "crawlkit.extensions.closespider",
     "contrib.corestats": "crawlkit.extensions.corestats",
     "contrib.debug": "crawlkit.extensions.debug",
@@ -17,6 +18,7 @@ OLD_NAMES = {
     "contrib.loader": "crawlkit.loader",
     "contrib.loader.processor": "crawlkit.loader.processors",
     "contrib.logstats": "crawlkit.extensions.logstats",
+    "contrib.memdebug": "crawlkit.extensions.memdebug",
     "contrib.memusage": "crawlkit.extensions.memusage",
     "contrib.pipeline": "crawlkit.pipelines",
     "contrib.spidermiddleware": "crawlkit.spidermiddlewares",
@@ -25,23 +27,42 @@ OLD_NAMES = {
     "contrib.statsmailer": "crawlkit.extensions.statsmailer",
     "contrib.throttle": "crawlkit.extensions.throttle",
     "dupefilter": "crawlkit.dupefilters",
+    "exceptions._InvalidOutput": "crawlkit.exceptions:InvalidOutput",
+    "http.JSONRequest": "crawlkit.http:JsonRequest",
     "item.BaseItem": "crawlkit.item:Item",
     "item.DictItem": "crawlkit.item:Item",
     "linkextractor": "crawlkit.linkextractors",
+    "linkextractors.lxmlhtml.SgmlLinkExtractor": "crawlkit.linkextractors:LinkExtractor",
     "linkextractors.sgml": "crawlkit.linkextractors.lxmlhtml",
+    "loader.XPathItemLoader": "crawlkit.loader:ItemLoader",
+    "loader.common": "itemloaders.common",
+    "log": "crawlkit.compat.log",
+    "selector.HtmlXPathSelector": "crawlkit.compat.selectors:HtmlXPathSelector",
+    "selector.XPathSelector": "crawlkit.compat.selectors:XPathSelector",
+    "selector.XmlXPathSelector": "crawlkit.compat.selectors:XmlXPathSelector",
     "spider": "crawlkit.spiders",
+    "spiderloader.SpiderManager": "crawlkit.spiderloader:SpiderLoader",
+    "spidermanager": "crawlkit.spiderloader",
     "spiders.BaseSpider": "crawlkit.spiders:Spider",
     "squeue": "crawlkit.squeues",
     "statscol": "crawlkit.statscollectors",
     "utils.decorator": "crawlkit.utils.decorators",
+    "utils.http": "w3lib.http",
     "utils.markup": "w3lib.html",
+    "utils.py36": "crawlkit.utils.asyncgen",
+    "utils.python.str_to_unicode": "crawlkit.utils.python:to_unicode",
+    "utils.python.to_native_str": "crawlkit.utils.python:to_unicode",
+    "utils.python.unicode_to_str": "crawlkit.utils.python:to_bytes",
     "utils.reqser.request_from_dict": "crawlkit.compat.removed:request_from_dict",
     "utils.reqser.request_to_dict": "crawlkit.compat.removed:request_to_dict",
-    "xlib.pydispatch.dispatcher": "crawlkit.signalmanager:dispatcher",
+    "utils.url.urljoin_rfc": "urllib.parse:urljoin",
+    "utils.versions.scrapy_components_versions": "crawlkit.utils.versions:get_versions",
+    "xlib.pydispatch": "pydispatch",
+    "xlib.tx": "twisted.web.client",
 }
 
 # Modules that exist only to hold rows of the table.
-GONE_PACKAGES = ("contrib", "utils.reqser", "xlib", "xlib.pydispatch")
+GONE_PACKAGES = ("contrib", "utils.reqser", "xlib")
 
 MODULES_WITH_OLD_NAMES = frozenset(
     f"crawlkit.{old}".rpartition(".")[0] for old, new in OLD_NAMES.items() if ":" in new

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.core.spider import Spider
-from crawlkit.utils.defer import deferred_from_coro
+from crawlkit.utils.defer import deferred_from_coro, ensure_awaitable
 from crawlkit.utils.misc import arg_to_iter
 
 if TYPE_CHECKING:
@@ -56,3 +56,21 @@ def spidercls_for_request(
     if not names and log_none:
         logger.error("Unable to find spider that handles %s", request)
     return default_spidercls
+
+
+def with_output(result: Any, use: Callable[[list[Any]], Any]) -> Any:
+    """Give `use` a list of all that a callback produced, and return what it returns.
+
+    If the callback has to wait, the return value is a coroutine.
+    """
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        return _with_awaited_output(result, use)
+    return use(list(arg_to_iter(result)))
+
+
+async def _with_awaited_output(result: Any, use: Callable[[list[Any]], Any]) -> Any:
+    while inspect.isawaitable(result):
+        result = await ensure_awaitable(result)
+    if inspect.isasyncgen(result):
+        result = [output async for output in result]
+    return use(list(arg_to_iter(result)))

@@ -1,0 +1,125 @@
+"""The `crawlkit` program: pick a command, give it its settings and options, and run it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from typing import NoReturn
+
+from crawlkit import __version__, compat
+from crawlkit.commands import ScrapyCommand
+from crawlkit.commands._catalog import command_names, load_command
+from crawlkit.commands._parser import CommandParser, did_you_mean
+from crawlkit.compat import conf
+from crawlkit.exceptions import SetupError, UsageError
+from crawlkit.settings import Settings
+from crawlkit.utils.project import get_project_settings, inside_project
+
+USAGE_ERROR = 2
+
+
+def execute(argv: list[str] | None = None, settings: Settings | None = None) -> NoReturn:
+    """Run the command in `argv`, whose first word is the program's name, and exit."""
+    compat.install()
+    try:
+        status = _dispatch(list(sys.argv if argv is None else argv)[1:], settings)
+    except SetupError as error:
+        status = _complain(str(error), status=1)
+    sys.exit(status)
+
+
+def _dispatch(words: list[str], settings: Settings | None) -> int:
+    if words == ["--version"]:
+        words = ["version"]
+    name = next((word for word in words if not word.startswith("-")), None)
+    environment = dict(os.environ)
+    if settings is None:
+        settings = _project_settings(name)
+    if name is None:
+        _print_overview(settings)
+        return 0
+    command = load_command(name, settings)
+    if command is None:
+        hint = did_you_mean(name, command_names(settings))
+        return _complain(f"Unknown command: {name}.{hint} Run `crawlkit` for the list.")
+    if command.requires_project and not inside_project():
+        return _complain(
+            f"The {name} command needs a project, and there is no scrapy.cfg in or above this "
+            "folder. `crawlkit runspider FILE` needs none; `crawlkit startproject NAME` makes one."
+        )
+    if command.standalone:
+        os.environ.clear()
+        os.environ.update(environment)
+    words.remove(name)
+    return _run(command, name, words, settings)
+
+
+def _project_settings(command_name: str | None) -> Settings:
+    try:
+        settings = get_project_settings()
+    except Exception:
+        settings = Settings()
+        command = load_command(command_name, settings) if command_name else None
+        if command is None or not command.standalone:
+            raise
+    if editor := os.environ.get("EDITOR"):
+        settings["EDITOR"] = editor
+    return settings
+
+
+def _run(command: ScrapyCommand, name: str, words: list[str], settings: Settings) -> int:
+    settings.setdict(command.default_settings, "command")
+    command.settings = conf.settings = settings
+    parser = CommandParser(name, command.syntax(), command.long_desc())
+    command.add_options(parser)
+    options, arguments = command.parse_arguments(parser, words)
+    try:
+        command.process_options(arguments, options)
+        if command.requires_crawler_process:
+            from crawlkit.crawler import CrawlerProcess
+
+            command.crawler_process = CrawlerProcess(settings)
+        _call(command, arguments, options)
+    except UsageError as error:
+        if str(error):
+            parser.error(str(error))
+        if error.print_help:
+            parser.print_help()
+        return USAGE_ERROR
+    return command.exitcode
+
+
+def _call(command: ScrapyCommand, arguments: list[str], options: Namespace) -> None:
+    profile_file = getattr(options, "profile", None)
+    if not profile_file:
+        command.run(arguments, options)
+        return
+    import cProfile
+
+    profiler = cProfile.Profile()
+    try:
+        profiler.runcall(command.run, arguments, options)
+    finally:
+        profiler.dump_stats(profile_file)
+
+
+def _print_overview(settings: Settings) -> None:
+    in_project = inside_project()
+    project = f"active project: {settings['BOT_NAME']}" if in_project else "no active project"
+    print(f"crawlkit {__version__} - {project}\n")
+    print("Usage: crawlkit <command> [options] [args]\n\nAvailable commands:")
+    for name in command_names(settings):
+        if command := load_command(name, settings):
+            note = " (needs a project)" if command.requires_project and not in_project else ""
+            print(f"  {name:<13} {command.short_desc()}{note}")
+    print("\nRun `crawlkit <command> -h` for a command's options.")
+
+
+def _complain(message: str, status: int = USAGE_ERROR) -> int:
+    print(f"crawlkit: error: {message}", file=sys.stderr)
+    return status
+
+
+if __name__ == "__main__":
+    execute()

@@ -1,0 +1,74 @@
+"""Find commands by name, importing only the one that is asked for."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from crawlkit import commands
+from crawlkit.commands import ScrapyCommand
+from crawlkit.exceptions import SetupError
+from crawlkit.settings import BaseSettings
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUPS = ("scrapy.commands", "crawlkit.commands")
+
+
+def command_names(settings: BaseSettings) -> list[str]:
+    return sorted({*_project_modules(settings), *_built_in_modules(), *_entry_points()})
+
+
+def load_command(name: str, settings: BaseSettings) -> ScrapyCommand | None:
+    """Return the project's command of that name, or else crawlkit's, or else a plugin's."""
+    for modules in (_project_modules(settings), _built_in_modules()):
+        if name in modules and (command_class := _command_in(import_module(modules[name]))):
+            return command_class()
+    entry_point = _entry_points().get(name)
+    if entry_point is None:
+        return None
+    loaded = entry_point.load()
+    if not inspect.isclass(loaded):
+        raise SetupError(f"The entry point of the command {name} must name a class.")
+    command: ScrapyCommand = loaded()
+    return command
+
+
+def _built_in_modules() -> dict[str, str]:
+    names = (module.name for module in pkgutil.iter_modules(commands.__path__))
+    return {name: f"{commands.__name__}.{name}" for name in names if not name.startswith("_")}
+
+
+def _project_modules(settings: BaseSettings) -> dict[str, str]:
+    root = settings["COMMANDS_MODULE"]
+    if not root:
+        return {}
+    try:
+        folders = getattr(import_module(root), "__path__", [])
+    except ImportError as error:
+        raise SetupError(f"COMMANDS_MODULE names {root}, which does not import: {error}") from error
+    paths = [root, *(module.name for module in pkgutil.walk_packages(folders, f"{root}."))]
+    return {path.rpartition(".")[2]: path for path in paths}
+
+
+def _entry_points() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points  # Slow, so asked last.
+
+    return {
+        entry.name: entry for group in ENTRY_POINT_GROUPS for entry in entry_points(group=group)
+    }
+
+
+def _command_in(module: ModuleType) -> type[ScrapyCommand] | None:
+    defined = [
+        value
+        for value in vars(module).values()
+        if inspect.isclass(value)
+        and ScrapyCommand in value.__mro__
+        and value.__module__ == module.__name__
+    ]
+    return defined[-1] if defined else None

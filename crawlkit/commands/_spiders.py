@@ -1,0 +1,52 @@
+"""Choose and prepare the spider that a command runs."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+from crawlkit import Request, Spider
+from crawlkit.commands._parser import did_you_mean
+from crawlkit.exceptions import SetupError, UsageError
+from crawlkit.settings import BaseSettings
+from crawlkit.spiderloader import SpiderLoaderProtocol
+from crawlkit.utils.spider import spidercls_for_request
+
+
+def load_spider(loader: SpiderLoaderProtocol, name: str) -> type[Spider]:
+    try:
+        return loader.load(name)
+    except KeyError:
+        hint = did_you_mean(name, loader.list())
+        raise SetupError(f"Spider not found: {name}.{hint} `crawlkit list` shows all.") from None
+
+
+def spider_for(loader: SpiderLoaderProtocol, name: str | None, url: str) -> type[Spider] | None:
+    """Return the spider called `name`, or else the only one that handles `url`."""
+    try:
+        request = Request(url)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return load_spider(loader, name) if name else spidercls_for_request(loader, request)
+
+
+def starting_with(
+    spider_class: type[Spider], make_requests: Callable[[Spider], Iterable[Request]]
+) -> type[Spider]:
+    """Return a subclass that starts from other requests."""
+
+    async def start(spider: Spider) -> AsyncIterator[Request]:
+        for request in make_requests(spider):
+            yield request
+
+    members = {"start": start, "__module__": spider_class.__module__}
+    return type(spider_class.__name__, (spider_class,), members)
+
+
+def leave_project_data_alone(settings: BaseSettings, keep_feeds: bool = False) -> None:
+    """Keep a command that only looks at pages out of the project's job and feeds."""
+    off: dict[str, Any] = {"JOBDIR": None, "FRONTIER_URL": None, "LOG_STDOUT": False}
+    if not keep_feeds:
+        off.update(FEEDS={}, FEED_URI=None)
+    # Above a spider's custom_settings, below -s.
+    settings.setdict(off, priority=35)

@@ -1,0 +1,114 @@
+"""Find settings, URLs and headers that crawlkit treats differently."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from crawlkit.compat.doctor.source import Finding, Source, is_ours
+from crawlkit.settings import Settings
+from crawlkit.utils.misc import load_object
+
+_DEFAULTS = Settings()
+
+# The beginnings of the names of settings that nothing reads, and why.
+_IGNORED = {
+    "DOWNLOADER_HTTPCLIENTFACTORY": "crawlkit has its own HTTP client",
+    "FEED_STORAGE_FTP_": "crawlkit has no FTP",
+    "FEED_STORAGE_GCS_": "crawlkit has no Google Cloud Storage",
+    "FILES_STORE_GCS_": "crawlkit has no Google Cloud Storage",
+    "FTP_PASSIVE_MODE": "crawlkit has no FTP",
+    "GCS_PROJECT_ID": "crawlkit has no Google Cloud Storage",
+    "HTTP2_": "crawlkit speaks HTTP/1.1",
+    "HTTPX_": "crawlkit has its own HTTP client",
+    "IMAGES_STORE_GCS_": "crawlkit has no Google Cloud Storage",
+    "REMOTE_CONTROL_": "crawlkit listens on no port",
+    "TELNETCONSOLE_": "crawlkit listens on no port",
+}
+_MISSING_SCHEMES = {"ftp://": "FTP", "ftps://": "FTP", "gs://": "Google Cloud Storage"}
+_CREDENTIAL_WORDS = ("api-key", "apikey", "auth-token", "access-token")
+
+
+def examine(source: Source) -> Iterator[Finding]:
+    for node, name, value in _settings(source):
+        yield from _examine_setting(source, node, name, value)
+    for constant in source.nodes(ast.Constant):
+        for scheme, service in _MISSING_SCHEMES.items():
+            text = constant.value
+            if isinstance(text, str) and text.startswith(scheme) and text != scheme:
+                remedy = "Use HTTP, S3 or local files, or register your own handler or storage."
+                yield source.breaks(constant, f"crawlkit has no {service} ({scheme}).", remedy)
+    for key, name, _ in _entries(source):
+        yield from _examine_header(source, key, name)
+
+
+def _entries(source: Source) -> Iterator[tuple[ast.AST, str, ast.expr]]:
+    """Yield the string keys of dicts, with their values."""
+    for mapping in source.nodes(ast.Dict):
+        for key, value in zip(mapping.keys, mapping.values, strict=True):
+            if isinstance(key, ast.Constant) and isinstance(key.value, str):
+                yield key, key.value, value
+
+
+def _settings(source: Source) -> Iterator[tuple[ast.AST, str, ast.expr]]:
+    """Yield what may be a setting: an upper-case variable or dict key."""
+    for assignment in source.nodes(ast.Assign):
+        for target in assignment.targets:
+            if isinstance(target, ast.Name) and target.id.isupper():
+                yield target, target.id, assignment.value
+    yield from (entry for entry in _entries(source) if entry[1].isupper())
+
+
+def _examine_setting(
+    source: Source, node: ast.AST, name: str, value: ast.expr
+) -> Iterator[Finding]:
+    literal = _literal(value)
+    for start, reason in _IGNORED.items():
+        if name.startswith(start) and literal is not False:
+            yield source.differs(node, f"{name} has no effect: {reason}.", "Remove it.")
+            return
+    if name not in _DEFAULTS:
+        for near in get_close_matches(name, _DEFAULTS, n=1, cutoff=0.93):
+            if abs(len(near) - len(name)) < 2:
+                yield source.differs(node, f"{name} is not a setting.", f"Did you mean {near}?")
+    elif f"{name}_BASE" in _DEFAULTS or name == "ADDONS":
+        yield from _examine_components(source, value)
+    elif name == "JOBDIR" and isinstance(literal, str) and Path(literal, "requests.queue").exists():
+        problem = f"Scrapy wrote the job in {literal}, and crawlkit cannot resume it."
+        yield source.breaks(node, problem, "Finish it with Scrapy, or choose another JOBDIR.")
+    elif name == "ROBOTSTXT_OBEY" and literal is True:
+        problem = "crawlkit also obeys a Crawl-delay in robots.txt, which can slow the crawl."
+        yield source.differs(node, problem, "ROBOTSTXT_MAX_CRAWL_DELAY = 0 ignores it.")
+
+
+def _examine_components(source: Source, value: ast.expr) -> Iterator[Finding]:
+    """Import the project's and plugins' components, as the crawl will."""
+    if not isinstance(value, ast.Dict):
+        return
+    for key, order in zip(value.keys, value.values, strict=True):
+        # Handlers and storages have the path as the value.
+        path = _literal(order) if isinstance(_literal(order), str) else _literal(key)
+        if not isinstance(path, str) or is_ours(path) or _literal(order) is None:
+            continue
+        try:
+            load_object(path)
+        except Exception as error:
+            remedy = "Install its package, correct the path, or fix what it imports."
+            yield source.breaks(order, f"{path} does not load: {error}.", remedy)
+
+
+def _examine_header(source: Source, node: ast.AST, name: str) -> Iterator[Finding]:
+    if name == "Cookie":
+        problem = "crawlkit sends a Cookie header, where Scrapy drops it while cookies are enabled."
+        yield source.differs(node, problem, "Remove the header if its cookies are stale.")
+    elif name.lower().startswith("x-") and name.lower().endswith(_CREDENTIAL_WORDS):
+        problem = f"crawlkit drops {name} when a redirect leads to another origin."
+        yield source.differs(node, problem, "Request the final URL if that origin needs it.")
+
+
+def _literal(node: ast.expr | None) -> Any:
+    """Return the value of a constant, or ... for anything else."""
+    return node.value if isinstance(node, ast.Constant) else ...

@@ -1,0 +1,1 @@
+"""A small tea shop, and a spider that crawls it."""
