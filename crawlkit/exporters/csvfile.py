@@ -1,0 +1,118 @@
+"""Read the header of a CSV file, and add columns to one that is already written."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
+from itertools import islice
+from typing import IO, Any
+
+_ROWS_CHECKED = 20
+_LARGEST_CELL = 2**31 - 1
+
+
+class CsvLayout:
+    """The dialect and encoding of a CSV file."""
+
+    def __init__(self, dialect: Any, encoding: str) -> None:
+        self._dialect = dialect
+        self._encoding = encoding
+
+    def read_header(self, file: IO[bytes]) -> list[str]:
+        """The first row. ValueError if rows added in this layout would not fit under it."""
+        file.seek(0)
+        with closing(self._records(file, "strict")) as records:
+            try:
+                header, *rows = islice((cells for _, cells in records if cells), _ROWS_CHECKED)
+            except UnicodeError:
+                raise ValueError(f"it is not in the feed's encoding, {self._encoding}") from None
+        ours = self._dialect.delimiter
+        theirs = [mark for mark in ",;\t|" if mark != ours and mark in header[0]]
+        if len(header) == 1 and theirs:
+            raise ValueError(f"it is separated by {theirs[0]!r}, and the feed by {ours!r}")
+        if any(len(row) > len(header) for row in rows):
+            raise ValueError("its first row is shorter than later ones, so it is not the header")
+        return header
+
+    def widen(
+        self, source: IO[bytes], target: IO[bytes], headings: list[str] | None, width: int
+    ) -> None:
+        """Copy `source`, adding `headings` to its header and empty cells to its short rows."""
+        padding = self._further([""])
+        copy = io.TextIOWrapper(target, self._encoding, "surrogateescape", newline="")
+        for text, cells in self._records(source, "surrogateescape"):
+            row = text.rstrip("\r\n")
+            added = padding * (width - len(cells)) if cells else ""
+            if cells and headings:
+                added, headings = self._further(headings), None
+            copy.write(row + added + text[len(row) :])
+        copy.detach()
+
+    def _further(self, cells: list[str]) -> str:
+        """The text that adds `cells` to the end of a row."""
+        first, whole = io.StringIO(), io.StringIO()
+        csv.writer(first, self._dialect).writerow([0])
+        csv.writer(whole, self._dialect).writerow([0, *cells])
+        ending = self._dialect.lineterminator
+        return whole.getvalue().removesuffix(ending)[len(first.getvalue()) - len(ending) :]
+
+    def _records(self, file: IO[bytes], errors: str) -> Any:
+        """Each row as it stands in the file, and as cells."""
+        # The reader's limit is the process's own, and by default less than many a page.
+        csv.field_size_limit(_LARGEST_CELL)
+        reading = io.TextIOWrapper(file, self._encoding, errors, newline="")
+        taken: list[str] = []
+
+        def lines() -> Iterator[str]:
+            for line in reading:
+                taken.append(line)
+                yield line.removeprefix("\ufeff")
+
+        unquoted = self._dialect.quoting == csv.QUOTE_NONE
+        quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+        try:
+            for cells in csv.reader(lines(), self._dialect, quoting=quoting):
+                yield "".join(taken), cells
+                taken.clear()
+        finally:
+            reading.detach()
+
+
+def rewritable(file: Any) -> bool:
+    """Whether `file` is a plain file or buffer. Compressed files only claim to be seekable."""
+    plain = io.BytesIO | io.FileIO | io.BufferedWriter | io.BufferedRandom
+    return isinstance(getattr(file, "file", file), plain) and file.seekable()
+
+
+def rewrite_in_place(
+    file: IO[bytes], start: int, copy: Callable[[IO[bytes], IO[bytes]], None]
+) -> bool:
+    """Replace what follows `start` by what `copy` makes of it. False if it cannot be read."""
+    import shutil
+    import tempfile
+
+    if file.closed or not (file.readable() or _is_named(file)):
+        return False
+    file.flush()
+    with (
+        nullcontext(file) if file.readable() else open(file.name, "rb") as source,
+        tempfile.TemporaryFile() as rewritten,
+    ):
+        source.seek(start)
+        copy(source, rewritten)
+        rewritten.seek(0)
+        file.truncate(file.seek(start))
+        shutil.copyfileobj(rewritten, file)
+    file.flush()
+    return True
+
+
+def _is_named(file: IO[bytes]) -> bool:
+    try:
+        named = not isinstance(file.name, int)
+        return named and os.path.samestat(os.stat(file.name), os.fstat(file.fileno()))
+    except OSError:
+        return False

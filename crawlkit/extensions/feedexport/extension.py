@@ -1,0 +1,149 @@
+"""The extension that builds a crawl's feeds and gives them its items."""
+
+from __future__ import annotations
+
+import inspect
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred
+
+from crawlkit import signals
+from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.extensions.feedexport.feed import Feed, describe
+from crawlkit.extensions.feedexport.live import LiveWriter
+from crawlkit.extensions.feedexport.options import (
+    ItemFilter,
+    apply_uri_params,
+    parameters_in,
+    read_feeds,
+    scheme_of,
+)
+from crawlkit.extensions.feedexport.slot import FeedSlot
+from crawlkit.http.urls import mask_url
+from crawlkit.utils.defer import gather
+from crawlkit.utils.misc import build_from_crawler, load_setting
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+
+
+class FeedExporter:
+    """Writes the feeds that FEEDS, FEED_URI, -o and -O name."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.crawler = crawler
+        self.settings = crawler.settings
+        self.exporters = self._enabled("FEED_EXPORTERS")
+        self.storages = self._enabled("FEED_STORAGES")
+        self.feeds = read_feeds(self.settings, self.exporters)
+        if not self.feeds:
+            raise NotConfigured
+        self.filters = {uri: self._load_filter(options) for uri, options in self.feeds.items()}
+        self._writers: list[Any] = []
+        self._live: list[LiveWriter] = []
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> FeedExporter:
+        extension = cls(crawler)
+        crawler.signals.connect(extension.open_spider, signals.spider_opened)
+        crawler.signals.connect(extension.item_scraped, signals.item_scraped)
+        crawler.signals.connect(extension.close_spider, signals.spider_closed)
+        return extension
+
+    @property
+    def slots(self) -> list[FeedSlot]:
+        """The files now being written."""
+        return [writer.slot for writer in self._writers if writer.slot]
+
+    def open_spider(self, spider: Any) -> Deferred[None]:
+        return Deferred.fromCoroutine(self._open(spider))
+
+    async def _open(self, spider: Any) -> None:
+        self._spider = spider
+        for template, options in self.feeds.items():
+            try:
+                exporter = self.exporters[options["format"]]
+                feed = Feed(self.crawler, template, options, exporter, self.filters[template])
+                feed.check_options()
+                writer = LiveWriter(feed, self._new_slot)
+                await writer.open()
+            except Exception as error:
+                while self._writers:
+                    self._writers.pop().discard()
+                if isinstance(error, SetupError):
+                    raise
+                message = f"Cannot write the feed {mask_url(template)}: {describe(error)}."
+                raise SetupError(message) from error
+            self._writers.append(writer)
+        self._live = self._writers
+
+    def item_scraped(self, item: Any, spider: Any) -> Deferred[Any] | None:
+        backlog = None
+        for writer in self._live:
+            backlog = writer.write(item) or backlog
+        return backlog
+
+    def close_spider(self, spider: Any) -> Deferred[None]:
+        return Deferred.fromCoroutine(self._close())
+
+    async def _close(self) -> None:
+        self._live = []
+        await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
+        for writer in self._writers:
+            writer.feed.report_unwritten()
+        await self.crawler.signals.send_catch_log_deferred(signals.feed_exporter_closed)
+
+    def _enabled(self, setting: str) -> dict[str, Any]:
+        listed = self.settings.getwithbase(setting)
+        return {name: path for name, path in listed.items() if path is not None}
+
+    def _load_filter(self, feed_options: dict[str, Any]) -> Any:
+        chosen = feed_options.get("item_filter") or ItemFilter
+        return load_setting(chosen, "FEEDS item_filter")(feed_options)
+
+    def _new_slot(self, feed: Feed, uri: str | None = None) -> FeedSlot:
+        """The slot for the feed's next batch, under a new name unless `uri` is given."""
+        if uri is None:
+            uri = feed.template
+            if parameters_in(uri):
+                params = self._get_uri_params(self._spider, feed.options["uri_params"], feed)
+                uri = apply_uri_params(uri, params)
+        feed.batch_id += 1
+        return FeedSlot(feed, self._get_storage(uri, feed.options), uri, self._spider)
+
+    def _get_uri_params(
+        self, spider: Any, uri_params_function: Any, slot: Any = None
+    ) -> dict[str, Any]:
+        """The values for a URI template. `slot.batch_id` is that of the batch before."""
+        now = datetime.now(timezone.utc)
+        params = {
+            **{name: getattr(spider, name, None) for name in dir(spider)},
+            "time": now.isoformat(timespec="seconds").replace(":", "-"),
+            "batch_time": now.isoformat(timespec="microseconds").replace(":", "-"),
+            "batch_id": slot.batch_id + 1 if slot else 1,
+        }
+        if not uri_params_function:
+            return params
+        # Older functions change the dict and return nothing.
+        changed = load_setting(uri_params_function, "FEED_URI_PARAMS")(params, spider)
+        return params if changed is None else dict(changed)
+
+    def _get_storage(self, uri: str, feed_options: dict[str, Any]) -> Any:
+        scheme = scheme_of(uri)
+        if scheme not in self.storages:
+            raise SetupError(
+                f"The feed {mask_url(uri)} needs a storage for {scheme}:, and FEED_STORAGES has "
+                f"only local paths and {', '.join(f'{each}:' for each in self.storages if each)}"
+            )
+        storage = load_setting(self.storages[scheme], "FEED_STORAGES")
+        extras = {"feed_options": feed_options} if _takes_feed_options(storage) else {}
+        return build_from_crawler(storage, self.crawler, uri, **extras)
+
+
+def _takes_feed_options(storage: Any) -> bool:
+    factory = getattr(storage, "from_crawler", None) or getattr(storage, "from_settings", storage)
+    return any(
+        parameter.name == "feed_options" or parameter.kind is parameter.VAR_KEYWORD
+        for parameter in inspect.signature(factory).parameters.values()
+    )

@@ -1,0 +1,95 @@
+"""One entry of FEEDS, with its classes loaded."""
+
+from __future__ import annotations
+
+import io
+from typing import TYPE_CHECKING, Any
+
+from crawlkit.exceptions import SetupError
+from crawlkit.exporters import CsvItemExporter
+from crawlkit.exporters.base import FileItemExporter
+from crawlkit.http.urls import mask_url
+from crawlkit.utils.misc import arg_to_iter, build_from_crawler, load_setting
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+
+_ITEMS_REPORTED = 10
+
+
+class Feed:
+    """What the batches of one feed have in common, and the account of what went wrong."""
+
+    def __init__(
+        self, crawler: Crawler, template: str, options: dict[str, Any], exporter: Any, filter: Any
+    ) -> None:
+        self.crawler = crawler
+        self.template = template
+        self.name = mask_url(template)
+        self.options = options
+        self.filter = filter
+        self.batch_size: int = options["batch_item_count"]
+        self.batch_id = 0
+        self.in_job = False
+        self.broken = False
+        self._unwritten = 0
+        self._exporter_class = load_setting(exporter, "FEED_EXPORTERS")
+        self.exporter_options = {
+            "fields_to_export": options["fields"],
+            "encoding": options["encoding"],
+            "indent": options["indent"],
+            **(options["item_export_kwargs"] or {}),
+        }
+        listed = arg_to_iter(options.get("postprocessing"))
+        self.plugins = [load_setting(plugin, "FEEDS postprocessing") for plugin in listed]
+        built_in = self.exports_with(FileItemExporter) and self._exporter_class.can_resume()
+        # Whether crawlkit knows the format well enough to add items to a finished file.
+        self.can_continue = built_in and all(hasattr(each, "reader") for each in self.plugins)
+
+    def check_options(self) -> None:
+        if not self.can_continue:
+            return
+        try:
+            self.build_exporter(io.BytesIO())
+        except (TypeError, ValueError) as error:
+            raise SetupError(f"FEEDS: {self.name}: item_export_kwargs: {error}") from error
+
+    def exports_with(self, classes: type | tuple[type, ...]) -> bool:
+        return isinstance(self._exporter_class, type) and issubclass(self._exporter_class, classes)
+
+    def build_exporter(self, file: Any) -> Any:
+        crawler = self.crawler
+        exporter = build_from_crawler(self._exporter_class, crawler, file, **self.exporter_options)
+        if isinstance(exporter, CsvItemExporter) and "escape_formulas" not in self.exporter_options:
+            exporter.escape_formulas &= crawler.settings.getbool("FEED_EXPORT_ESCAPE_FORMULAS")
+        return exporter
+
+    def skip_item(self, item: object, error: Exception) -> None:
+        """Report an item that this feed cannot hold."""
+        import reprlib
+
+        self.crawler.stats.inc_value("feedexport/unwritten_item_count")
+        self._unwritten += 1
+        if self._unwritten <= _ITEMS_REPORTED:
+            brief = reprlib.Repr()
+            brief.maxdict, brief.maxstring, brief.maxother = 20, 80, 200
+            self.crawler.report_failure(
+                f"An item was left out of {self.name}. {type(error).__name__}: {error}. "
+                f"The item: {brief.repr(item)}"
+            )
+
+    def report_unwritten(self) -> None:
+        if self._unwritten > _ITEMS_REPORTED:
+            self.crawler.report_failure(f"{self._unwritten} items were left out of {self.name}.")
+
+    def give_up(self, uri: str, error: BaseException) -> None:
+        """Stop the crawl, whose items now have nowhere to go."""
+        self.broken = True
+        sequel = "Run the job again to complete it." if self.in_job else "It is incomplete."
+        message = f"Cannot write the feed {mask_url(uri)}: {describe(error)}. {sequel}"
+        self.crawler.abort("feed_error", message)
+
+
+def describe(error: BaseException) -> str:
+    plain = isinstance(error, OSError | ValueError | SetupError)
+    return (str(error) if plain else f"{type(error).__name__}: {error}").rstrip(".")
