@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.http.urls import canonical_url, join_url, safe_url
+from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url
 from crawlkit.link import Link
 from crawlkit.linkextractors._filters import NameTest
 from crawlkit.utils.response import get_base_url
@@ -61,8 +61,8 @@ class LxmlParserLinkExtractor:
         for element, value in self._references(selector.root):
             try:
                 url = join_url(base_url, value.strip(spaces))
-            except ValueError as error:
-                logger.debug("Skipping a malformed link: %s", error)
+            except ValueError:
+                logger.debug("Skipping a malformed link: %r", mask_url(value))
                 continue
             if process is not None:
                 processed = process(url)
@@ -73,8 +73,8 @@ class LxmlParserLinkExtractor:
                 url = safe_url(url, response_encoding)
                 if process is not None:
                     url = join_url(response_url, url)
-            except ValueError as error:
-                logger.debug("Skipping a malformed link: %s", error)
+            except ValueError:
+                logger.debug("Skipping a malformed link: %r", mask_url(value))
                 continue
             if len(element):
                 text = tostring(element, method="text", encoding="unicode", with_tail=False)

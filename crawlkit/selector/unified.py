@@ -48,7 +48,7 @@ class Selector(parsel.Selector):
     """
 
     __slots__ = ("response",)
-    selectorlist_cls = SelectorList
+    selectorlist_cls: Any = SelectorList
 
     def __init__(
         self,
@@ -80,12 +80,12 @@ class Selector(parsel.Selector):
 
     def xpath(
         self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
-    ) -> SelectorList:  # type: ignore[override]
+    ) -> SelectorList:
         """Return what the XPath `query` finds. Keyword arguments set its `$variables`."""
         found = self._run(compile_xpath(query), kwargs) if self.type in _MARKUP else None
         return super().xpath(query, namespaces, **kwargs) if found is None else found  # type: ignore[return-value]
 
-    def css(self, query: str) -> SelectorList:  # type: ignore[override]
+    def css(self, query: str) -> SelectorList:
         """Return what the CSS `query` finds. It may end in `::text` or `::attr(name)`."""
         found = self._run(compile_css(query, self.type), None) if type(self) is Selector else None
         return super().css(query) if found is None else found  # type: ignore[return-value]
@@ -112,7 +112,7 @@ class Selector(parsel.Selector):
             found.append(part)
         return found
 
-    def jmespath(self, query: str, **kwargs: Any) -> SelectorList:  # type: ignore[override]
+    def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
         """Return what the JMESPath `query` finds in JSON, even JSON that was served as markup."""
         source = self._text if self.response is None else self.response.text
         if source and self.type in _MARKUP:

@@ -13,7 +13,8 @@ from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spiders._base import SelfParsingSpider
-from crawlkit.spiders._output import EitherWay, output_then
+from crawlkit.spiders._output import EitherWay, is_async, output_then
+from crawlkit.utils.misc import arg_to_iter
 
 if TYPE_CHECKING:
     from twisted.python.failure import Failure
@@ -177,10 +178,11 @@ class CrawlSpider(SelfParsingSpider):
         return self._handle_failure(failure, rule.errback)
 
     def _handle_failure(self, failure: Failure, errback: Callable[[Failure], Any] | None) -> Any:
-        if errback:
-            return errback(failure)
-        self._report_unheard(failure)
-        return ()
+        if not errback:
+            self._report_unheard(failure)
+            return ()
+        result = errback(failure)
+        return result if result is failure or is_async(result) else arg_to_iter(result)
 
     def _report_unheard(self, failure: Any) -> None:
         """Log and count a failure that the engine believes `_errback` has dealt with."""

@@ -106,7 +106,10 @@ class SitemapSpider(Spider):
         try:
             body = gunzip(response.body, max_size=max_size)
         except (OSError, TooLarge) as error:
-            logger.warning("Cannot unpack %s: %s", response, error, extra={"spider": self})
+            remedy = " See DOWNLOAD_MAXSIZE." if isinstance(error, TooLarge) else ""
+            logger.warning(
+                "Cannot unpack %s: %s%s", response, error, remedy, extra={"spider": self}
+            )
             return None
         if len(response.body) < warn_size < len(body):
             logger.warning(

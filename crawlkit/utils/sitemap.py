@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 
 from lxml import etree
 
+from crawlkit.http.urls import mask_url
 from crawlkit.utils.iterators._text import text_of
 from crawlkit.utils.iterators._xml import release, xml_events
 
@@ -50,10 +51,11 @@ class Sitemap:
         try:
             for event, element in xml_events(self._text, recover=True):
                 depth += 1 if event == "start" else -1
-                if event == "end" and depth == 1:
+                # After an unclosed tag, the entries lie deeper than they should.
+                if event == "end" and (depth == 1 or _local_name(element) in ("url", "sitemap")):
                     entry = _entry(element)
-                    release(element)
                     if "loc" in entry:
+                        release(element)
                         yield entry
         except etree.XMLSyntaxError as error:
             logger.warning("Entries may be missing from a malformed sitemap: %s", error.msg)
@@ -69,5 +71,5 @@ def sitemap_urls_from_robots(
         if field.strip().lower() == "sitemap" and url:
             try:
                 yield urljoin(base_url or "", url)
-            except ValueError as error:
-                logger.warning("Skipping a Sitemap line of robots.txt: %s", error)
+            except ValueError:
+                logger.warning("Skipping a malformed sitemap URL: %r", mask_url(url))

@@ -21,12 +21,18 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
 
 
+class _Dialect(NamedTuple):
+    delimiter: str
+    quotechar: str
+    skipinitialspace: bool = False
+
+
 class _Row(NamedTuple):
     line: int
     cells: list[str]
 
 
-def _rows(text: str, delimiter: str, quotechar: str) -> Iterator[_Row]:
+def _rows(text: str, dialect: _Dialect) -> Iterator[_Row]:
     """Yield the rows that hold anything."""
     ran_out = False
 
@@ -35,12 +41,12 @@ def _rows(text: str, delimiter: str, quotechar: str) -> Iterator[_Row]:
         yield from (line[0] for line in _LINE.finditer(text))
         ran_out = True
 
-    reader = csv.reader(lines(), delimiter=delimiter, quotechar=quotechar)
+    reader = csv.reader(lines(), **dialect._asdict())
     line = 1
     try:
         for cells in reader:
             if ran_out:
-                raise csv.Error(f"a field opens with {quotechar} and is never closed")
+                raise csv.Error(f"a field opens with {dialect.quotechar} and is never closed")
             if any(map(str.strip, cells)):
                 yield _Row(line, cells)
             line = reader.line_num + 1
@@ -48,10 +54,10 @@ def _rows(text: str, delimiter: str, quotechar: str) -> Iterator[_Row]:
         raise csv.Error(f"Cannot read the CSV row at line {line}: {error}") from None
 
 
-def _sample(text: str, delimiter: str, quotechar: str) -> list[list[str]]:
+def _sample(text: str, dialect: _Dialect) -> list[list[str]]:
     sample: list[list[str]] = []
     with suppress(csv.Error):  # The reading proper reports it, after the rows before it.
-        sample.extend(row.cells for row in islice(_rows(text, delimiter, quotechar), _SAMPLE_ROWS))
+        sample.extend(row.cells for row in islice(_rows(text, dialect), _SAMPLE_ROWS))
     return sample
 
 
@@ -67,15 +73,27 @@ def _titles(sample: list[list[str]]) -> int:
     return count if is_table else 0
 
 
-def _find_delimiter(text: str, quotechar: str) -> str:
-    """Return the delimiter that gives the most rows of the header's width. Commas win ties."""
+def _find_dialect(text: str, quotechar: str) -> _Dialect:
+    """Choose the delimiter that gives the most rows of the header's width. Commas win ties."""
+    best, best_fit = _Dialect(",", quotechar), 0
+    for delimiter in _DELIMITERS:
+        dialect = _Dialect(delimiter, quotechar)
+        sample = _sample(text, dialect)
+        table = sample[_titles(sample) :]
+        if not table or len(table[0]) == 1:
+            continue
+        fit = sum(len(cells) == len(table[0]) for cells in table)
+        if fit > best_fit:
+            is_spaced = all(name.startswith(" ") for name in table[0][1:])
+            best, best_fit = dialect._replace(skipinitialspace=is_spaced), fit
+    return best
 
-    def fit(delimiter: str) -> int:
-        sample = _sample(text, delimiter, quotechar)
-        widths = [len(cells) for cells in sample[_titles(sample) :]]
-        return widths.count(widths[0]) if widths and widths[0] > 1 else 0
 
-    return max(_DELIMITERS, key=fit)
+def _warn_of_hidden_columns(headers: Sequence[str], sample: list[list[str]]) -> None:
+    filled = {index for cells in sample for index, cell in enumerate(cells) if cell}
+    names = Counter(name for index, name in enumerate(headers) if index in filled)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        logger.warning("Of the columns named %s, only the last is kept: set headers", repeated)
 
 
 def csviter(
@@ -93,17 +111,19 @@ def csviter(
     text, quotechar = text_of(obj, encoding), quotechar or '"'
     if hint := _EXCEL_HINT.match(text):
         text, delimiter = text[hint.end() - 1 :], delimiter or hint[1]
-    delimiter = delimiter or _find_delimiter(text, quotechar)
-    rows = _rows(text, delimiter, quotechar)
+    dialect = _Dialect(delimiter, quotechar) if delimiter else _find_dialect(text, quotechar)
+    rows = _rows(text, dialect)
     if not headers:
-        for title in islice(rows, _titles(_sample(text, delimiter, quotechar))):
+        sample = _sample(text, dialect)
+        for title in islice(rows, _titles(sample)):
             logger.info("Taking line %d for a title: %.80r", title.line, title.cells[0])
         headers = next(rows, _Row(0, [])).cells
-    if repeated := [name for name, count in Counter(headers).items() if name and count > 1]:
-        logger.warning("Of the columns named %s, only the last is kept: set headers", repeated)
+        _warn_of_hidden_columns(headers, sample)
     width = len(headers)
+    named_width = max((index + 1 for index, name in enumerate(headers) if name), default=0)
     for line, cells in rows:
-        if len(cells) < width or any(cells[width:]):
+        if len(cells) < named_width or any(cells[width:]):
             logger.warning("ignoring row %d (length: %d, should be: %d)", line, len(cells), width)
-        else:
-            yield dict(zip(headers, cells, strict=False))
+            continue
+        names = headers if any(cells[named_width:]) else headers[:named_width]
+        yield dict(zip(names, cells, strict=False))

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from crawlkit.http import Response, TextResponse
+from crawlkit.utils.python import to_unicode
 
 Source = Response | str | bytes
 
 
 def text_of(source: Source, encoding: str | None = None) -> str:
     """Return `source` as text. `encoding` is for bytes, and for a response that is not text."""
-    if isinstance(source, str):
-        return source.removeprefix("\ufeff")
     if isinstance(source, TextResponse):
         return source.text
-    if isinstance(source, bytes):
-        return TextResponse("about:blank", body=source, encoding=encoding).text
-    if isinstance(source, Response):
-        return source.replace(cls=TextResponse, encoding=encoding).text
-    raise TypeError(f"A feed must be a Response, str or bytes, not {type(source).__name__}")
+    data = source.body if isinstance(source, Response) else source
+    if not isinstance(data, (str, bytes)):
+        raise TypeError(f"A feed must be a Response, str or bytes, not {type(data).__name__}")
+    if isinstance(data, bytes) and not encoding:
+        headers = source.headers if isinstance(source, Response) else None
+        return TextResponse("about:blank", headers=headers, body=data).text
+    return to_unicode(data, encoding).removeprefix("\ufeff")

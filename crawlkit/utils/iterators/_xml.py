@@ -66,10 +66,14 @@ def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]
         yield from parser.read_events()
         raise
     parser.close()
-    yield from parser.read_events()
-    for fault in parser.feed_error_log.filter_from_fatals():
+    last_events = list(parser.read_events())
+    fault = next(iter(parser.feed_error_log.filter_from_fatals()), None)
+    while fault and last_events and last_events[-1][0] == "end":
+        last_events.pop()  # The parser made these ends up, for elements that were cut short.
+    yield from last_events
+    if fault:
         message = f"{fault.message}, line {fault.line}"
-        raise etree.XMLSyntaxError(message, fault.type, fault.line, fault.column)
+        raise etree.XMLSyntaxError(message, fault.type, fault.line, fault.column)  # type: ignore[call-arg]
 
 
 def release(element: Any) -> None:

@@ -1,0 +1,55 @@
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit.exceptions import NotSupported
+from crawlkit.http import Response, TextResponse, XmlResponse
+from crawlkit.spiders import CSVFeedSpider, XMLFeedSpider
+
+URL = "http://example.com/feed"
+XML = XmlResponse(URL, body=b'<r xmlns="urn:d"><item><id>1</id></item><item><id>2</id></item></r>')
+
+
+class Nodes(XMLFeedSpider):
+    name = "nodes"
+    namespaces = [("d", "urn:d")]
+
+    def parse_node(self, response, node):
+        return {"id": node.xpath("d:id/text() | id/text()").get()}
+
+
+class Rows(CSVFeedSpider):
+    name = "rows"
+
+    def parse_row(self, response, row):
+        yield row
+
+
+class FeedSpiderTests(SynchronousTestCase):
+    def test_every_iterator(self):
+        for iterator, itertag in [
+            ("iternodes", "item"),
+            ("iternodes", "d:item"),
+            ("xml", "d:item"),
+            ("html", "item"),
+        ]:
+            spider = Nodes(iterator=iterator, itertag=itertag)
+            self.assertEqual(list(spider._parse(XML)), [{"id": "1"}, {"id": "2"}], iterator)
+
+    def test_mistakes(self):
+        self.assertRaises(NotSupported, Nodes(iterator="json")._parse, XML)
+        self.assertRaises(ValueError, Nodes(iterator="xml")._parse, Response(URL))
+        self.assertRaises(NotImplementedError, list, XMLFeedSpider("bare")._parse(XML))
+        table = TextResponse(URL, body=b"a\n1")
+        self.assertRaises(NotImplementedError, list, CSVFeedSpider("bare")._parse(table))
+
+    def test_rows(self):
+        spider = Rows(delimiter=":", quotechar="'", headers=["a", "b"])
+        self.assertEqual(
+            list(spider.parse(Response(URL, body=b"1:'2:3'"))), [{"a": "1", "b": "2:3"}]
+        )
+
+    def test_hooks(self):
+        spider = Rows(
+            adapt_response=lambda response: response.replace(body=b"a\n" + response.body),
+            process_results=lambda response, results: [row["a"] for row in results],
+        )
+        self.assertEqual(list(spider._parse(TextResponse(URL, body=b"1\n2"))), ["1", "2"])

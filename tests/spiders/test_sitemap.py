@@ -1,0 +1,89 @@
+import gzip
+
+from crawlkit.utils.test import get_crawler
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit import Request
+from crawlkit.http import HtmlResponse, Response, XmlResponse
+from crawlkit.spiders import SitemapSpider
+from tests.utils.test_sitemap import urlset
+
+SITE = "http://example.com"
+LOG = "crawlkit.spiders.sitemap"
+
+
+class Mapped(SitemapSpider):
+    name = "mapped"
+
+    def parse_tea(self, response):
+        pass
+
+
+def follow(body, path="/map", cls=XmlResponse, settings=None, meta=None, **members):
+    spider = Mapped.from_crawler(get_crawler(Mapped, settings), **members)
+    body = body.encode() if isinstance(body, str) else body
+    response = cls(SITE + path, body=body, request=Request(SITE + path, meta=meta))
+    return [
+        (r.url.removeprefix(SITE), r.callback.__name__) for r in spider._parse_sitemap(response)
+    ]
+
+
+class SitemapSpiderTests(SynchronousTestCase):
+    def test_start(self):
+        for urls in ([f"{SITE}/map"], f"{SITE}/map"):
+            spider = Mapped(sitemap_urls=urls)
+            (request,) = spider.start_requests()
+            self.assertEqual(
+                (request.url, request.callback), (f"{SITE}/map", spider._parse_sitemap)
+            )
+
+    def test_the_first_matching_rule_wins(self):
+        rules = [("/tea", "parse_tea"), ("a$", "parse")]
+        found = follow(urlset(f"{SITE}/tea", f"{SITE}/cocoa", f"{SITE}/milk"), sitemap_rules=rules)
+        self.assertEqual(found, [("/tea", "parse_tea"), ("/cocoa", "parse")])
+
+    def test_robots_and_indexes_lead_to_sitemaps(self):
+        self.assertEqual(follow("Sitemap: /a", "/robots.txt", Response), [("/a", "_parse_sitemap")])
+        index = urlset("/a", "/b").replace("urlset", "sitemapindex").replace("url>", "sitemap>")
+        self.assertEqual(follow(index, sitemap_follow=["/b"]), [("/b", "_parse_sitemap")])
+
+    def test_alternates_and_filter(self):
+        body = urlset("/en", "/old").replace("</loc>", '</loc><link href="/de"/>', 1)
+        self.assertEqual(len(follow(body)), 2)
+        found = follow(
+            body,
+            sitemap_alternate_links=True,
+            sitemap_filter=lambda entries: (e for e in entries if e["loc"] != "/old"),
+        )
+        self.assertEqual(found, [("/en", "parse"), ("/de", "parse")])
+
+    def test_a_bad_entry_costs_only_itself(self):
+        with self.assertLogs(LOG) as log:
+            self.assertEqual(follow(urlset("", "http://[", "/a")), [("/a", "parse")])
+        self.assertEqual(len(log.output), 1)
+
+    def test_however_it_is_served(self):
+        plain = urlset("/a").encode()
+        for body in (plain, gzip.compress(plain)):
+            for cls in (XmlResponse, HtmlResponse, Response):
+                self.assertEqual(follow(body, cls=cls), [("/a", "parse")])
+
+    def test_what_is_no_sitemap_is_reported(self):
+        for body, cls in [("<html>", HtmlResponse), ("", XmlResponse), (b"\x1f\x8b\x08", Response)]:
+            with self.assertLogs(LOG) as log:
+                self.assertEqual(follow(body, cls=cls), [])
+            self.assertIn("Ignoring invalid sitemap", log.output[-1])
+
+    def test_size_limits_hold_while_unpacking(self):
+        body = gzip.compress(urlset("/a").encode() + b" " * 10_000)
+        for limit in (
+            {"settings": {"DOWNLOAD_MAXSIZE": 1000}},
+            {"download_maxsize": 1000},
+            {"meta": {"download_maxsize": 1000}},
+        ):
+            with self.assertLogs(LOG) as log:
+                self.assertEqual(follow(body, **limit), [])
+            self.assertIn("DOWNLOAD_MAXSIZE", log.output[0])
+        with self.assertLogs(LOG) as log:
+            self.assertEqual(len(follow(body, settings={"DOWNLOAD_WARNSIZE": 1000})), 1)
+        self.assertIn("warning size", log.output[0])
