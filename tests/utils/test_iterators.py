@@ -53,8 +53,10 @@ class XmlTests(SynchronousTestCase):
 
     def test_entities_are_not_resolved(self):
         doctype = f'<!DOCTYPE r [<!ENTITY a "inner"><!ENTITY b SYSTEM "file://{__file__}">]>'
-        (node,) = xmliter(f"{doctype}<r><item>&a;&b;</item></r>", "item")
-        self.assertEqual(node.get(), "<item>&a;&b;</item>")
+        with self.assertLogs(LOG) as log:
+            (node,) = xmliter(f'{doctype}<r><item id="&a;">1&a;&b;2</item></r>', "item")
+        self.assertEqual(node.get(), '<item id="">12</item>')
+        self.assertIn("left out &a;, &b;", log.output[0])
 
     def test_other_types_are_refused(self):
         self.assertRaises(TypeError, texts, 42)

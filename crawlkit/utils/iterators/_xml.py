@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator
 from html.entities import html5
@@ -12,11 +13,14 @@ from lxml import etree
 from crawlkit.selector import Selector
 from crawlkit.utils.iterators._text import Source, text_of
 
+logger = logging.getLogger(__package__)
+
 _CHUNK = 16_384
 _CDATA_OR_AMPERSAND = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)([\w.:-]+;)?",
     re.DOTALL,
 )
+_DECLARATION = re.compile(r"<!ENTITY\s+([\w.:-]+)")
 _FORBIDDEN = bytes(set(range(32)) - set(b"\t\n\r"))
 
 
@@ -33,20 +37,28 @@ def _chunks(text: str) -> Iterator[str]:
 
 
 def _mended(text: str) -> Iterator[bytes]:
-    """Yield `text` without control characters, bare ampersands or HTML's named characters."""
-    declares_entities = "<!ENTITY" in text[:_CHUNK]
+    """Yield `text` without control characters, bare ampersands or entities beyond XML's five."""
+    declared = set(_DECLARATION.findall(text))
+    left_out: set[str] = set()
 
     def mend(match: re.Match[str]) -> str:
         found, name = match[0], match[1]
-        if found[0] == "<" or (name and declares_entities):
+        if found[0] == "<":
             return found
         if name in html5:
             return "".join(f"&#{ord(character)};" for character in html5[name])
+        if name and name[:-1] in declared:
+            left_out.add(found)
+            return ""
         return "&amp;" + found[1:]
 
     for chunk in _chunks(text.lstrip()):
         escaped = _CDATA_OR_AMPERSAND.sub(mend, chunk) if "&" in chunk else chunk
         yield escaped.encode().translate(None, _FORBIDDEN)
+    if left_out:
+        logger.warning(
+            "XML entities are not resolved; left out %.200s", ", ".join(sorted(left_out))
+        )
 
 
 def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]:
@@ -72,7 +84,7 @@ def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]
         last_events.pop()  # The parser made these ends up, for elements that were cut short.
     yield from last_events
     if fault:
-        message = f"{fault.message}, line {fault.line}"
+        message = f"{fault.message.splitlines()[0]}, line {fault.line}"
         raise etree.XMLSyntaxError(message, fault.type, fault.line, fault.column)  # type: ignore[call-arg]
 
 
