@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.http import Request, Response
@@ -57,7 +57,7 @@ class BaseSpiderMiddleware:
     def _request_step(self, response: Response | None) -> RequestStep:
         return lambda request: self.get_processed_request(request, response)
 
-    def _sift(self, values: Iterable[Any], response: Response | None) -> Iterator[Any]:
+    def _sift(self, values: Iterable[Any], response: Response | None) -> Iterable[Any]:
         step = None
         for value in values:
             if isinstance(value, Request):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from crawlkit.spidermiddlewares.base import BaseSpiderMiddleware
 
@@ -17,3 +18,8 @@ class StartSpiderMiddleware(BaseSpiderMiddleware):
         if response is None:
             request.meta.setdefault("is_start_request", True)
         return request
+
+    def _sift(self, values: Iterable[Any], response: Response | None) -> Iterable[Any]:
+        if response is not None and type(self) is StartSpiderMiddleware:
+            return values
+        return super()._sift(values, response)

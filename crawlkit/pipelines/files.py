@@ -1,0 +1,264 @@
+"""Download the files that items list, and keep them in a store."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import mimetypes
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from hashlib import sha1
+from io import BytesIO
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from itemadapter import ItemAdapter
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from crawlkit import signals
+from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
+from crawlkit.http import Request, Response
+from crawlkit.http.request import NO_CALLBACK
+from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline, call_offering
+from crawlkit.pipelines.storeaccess import StoreAccess
+from crawlkit.pipelines.stores import (
+    FilesStoreProtocol,
+    FSFilesStore,
+    S3FilesStore,
+    StatInfo,
+    StorePath,
+)
+from crawlkit.utils.log import failure_to_exc_info
+from crawlkit.utils.misc import md5sum
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.core.spider import Spider
+    from crawlkit.crawler import Crawler
+    from crawlkit.settings import BaseSettings
+
+__all__ = [
+    "FSFilesStore",
+    "FileException",
+    "FilesPipeline",
+    "FilesStoreProtocol",
+    "S3FilesStore",
+    "StatInfo",
+]
+
+logger = logging.getLogger(__name__)
+
+_DAY = 24 * 3600
+
+
+def url_digest(request: Request) -> str:
+    return sha1(request.url.encode(), usedforsecurity=False).hexdigest()
+
+
+class FilesPipeline(MediaPipeline):
+    """Store each URL in an item's `file_urls`, and list the results in its `files`."""
+
+    MEDIA_NAME = "file"
+    #: For how many days a stored file is not downloaded again.
+    EXPIRES = 90
+    DEFAULT_FILES_URLS_FIELD = "file_urls"
+    DEFAULT_FILES_RESULT_FIELD = "files"
+    STORE_SCHEMES: dict[str, Any] = {"": FSFilesStore, "file": FSFilesStore, "s3": S3FilesStore}
+
+    _PREFIX = "FILES"
+
+    def __init__(
+        self,
+        store_uri: StorePath | None,
+        download_func: Callable[..., Any] | None = None,
+        settings: Any = None,
+        *,
+        crawler: Crawler | None = None,
+    ) -> None:
+        if not store_uri:
+            raise NotConfigured(f"{self._PREFIX}_STORE must name a folder or an s3:// URI")
+        super().__init__(download_func, settings, crawler=crawler)
+        self.expires = self._settings.getfloat(
+            self._key_for_pipe(f"{self._PREFIX}_EXPIRES"), self.EXPIRES
+        )
+        self.files_urls_field = self._field("FILES_URLS_FIELD")
+        self.files_result_field = self._field("FILES_RESULT_FIELD")
+        self.store = self._get_store(os.fspath(store_uri))
+        self._access = StoreAccess(self)
+
+    @classmethod
+    def from_settings(cls, settings: BaseSettings) -> Self:
+        pipeline: Self = call_offering(cls, settings[f"{cls._PREFIX}_STORE"], settings=settings)
+        return pipeline
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        uri = crawler.settings[f"{cls._PREFIX}_STORE"]
+        pipeline: Self = call_offering(cls, uri, settings=crawler.settings, crawler=crawler)
+        pipeline.crawler = crawler
+        return pipeline
+
+    def get_media_requests(self, item: Any, info: Any) -> Any:
+        return self._requests_for(item, self.files_urls_field, info)
+
+    def file_path(
+        self,
+        request: Request,
+        response: Response | None = None,
+        info: Any = None,
+        *,
+        item: Any = None,
+    ) -> str:
+        return f"full/{url_digest(request)}{_extension(request)}"
+
+    def media_to_download(self, request: Request, info: Any, *, item: Any = None) -> Any:
+        def judge(stat: StatInfo | None) -> FileInfo | None:
+            if not stat or time.time() - (stat.get("last_modified") or 0) > self.expires * _DAY:
+                return None
+            return self._stored(request, info, path, stat.get("checksum"), "uptodate")
+
+        def shrug(failure: Failure) -> None:
+            if not isinstance(failure.value, FileException):
+                logger.warning("Cannot look for %r in the store: %s", path, failure.value)
+
+        path = call_offering(self.file_path, request, info=info, item=item)
+        return self._access.stat(path, info).addCallbacks(judge, shrug)
+
+    def media_downloaded(
+        self, response: Response, request: Request, info: Any, *, item: Any = None
+    ) -> Any:
+        if response.status != 200:
+            redirect = " (see MEDIA_ALLOW_REDIRECTS)" if 300 <= response.status < 400 else ""
+            self._note_failure(f"code: {response.status}", request, info, redirect)
+            raise FileException("download-error")
+        if not response.body:
+            self._note_failure("empty-content", request, info, ": the body is empty")
+            raise FileException("empty-content")
+        status = "cached" if "cached" in response.flags else "downloaded"
+
+        def describe(checksum: str) -> FileInfo:
+            path = self._path_of(response, request, info, item)
+            return self._stored(request, info, path, checksum, status)
+
+        def explain(failure: Failure) -> NoReturn:
+            error = failure.value
+            if isinstance(error, FileException):
+                self._note_failure("error", request, info, f": {error}")
+                raise error
+            self._note_failure("unknown-error", request, info, f": {error}", failure)
+            raise FileException(str(error)) from error
+
+        stored = self._attempt(self.file_downloaded, response, request, info, item=item)
+        return self._access.answer(
+            "media_downloaded", stored.addCallback(describe).addErrback(explain)
+        )
+
+    def file_downloaded(
+        self, response: Response, request: Request, info: Any, *, item: Any = None
+    ) -> Any:
+        """Write the file to the store, and give its checksum."""
+        path, content = self._path_of(response, request, info, item), BytesIO(response.body)
+        written = self._access.persist(path, content, info)
+        written.addCallback(lambda _: self._access.compute(md5sum, BytesIO(response.body)))
+        return self._access.answer("file_downloaded", written)
+
+    def media_failed(self, failure: Failure, request: Request, info: Any) -> NoReturn:
+        error = failure.value
+        kind = "filtered" if isinstance(error, IgnoreRequest) else "unknown-error"
+        self._note_failure(kind, request, info, f": {error}")
+        raise FileException(str(error)) from error
+
+    def item_completed(self, results: list[Any], item: Any, info: Any) -> Any:
+        return self._with_results(item, self.files_result_field, results)
+
+    def inc_stats(self, *arguments: Any) -> None:
+        """Count a stored file. Takes `(status)` or `(spider, status)`."""
+        self._count("file_count")
+        self._count(f"file_status_count/{arguments[-1]}")
+
+    def _start(self, spider: Spider | None) -> None:
+        super()._start(spider)
+        if self.crawler and isinstance(self.store, S3FilesStore):
+            # A subclass may start uploads of its own and not wait for them.
+            self.crawler.signals.connect(self.store.drain, signals.spider_closed)
+
+    def _field(self, name: str) -> Any:
+        """An item field's name, from the settings, a class attribute or its DEFAULT_ twin."""
+        default = getattr(self, name, getattr(self, f"DEFAULT_{name}"))
+        return self._settings.get(self._key_for_pipe(name), default)
+
+    def _get_store(self, uri: str) -> Any:
+        scheme = uri.partition("://")[0].lower() if "://" in uri else ""
+        if scheme not in self.STORE_SCHEMES:
+            known = ", ".join(f"{name}://" for name in self.STORE_SCHEMES if name)
+            raise SetupError(f"{self._PREFIX}_STORE takes a folder or {known}, not {scheme}://")
+        store_class = self.STORE_SCHEMES[scheme]
+        if isinstance(store_class, type) and issubclass(store_class, S3FilesStore):
+            store_class = store_class.configured(self._settings, f"{self._PREFIX}_STORE_S3_ACL")
+        try:
+            return store_class(uri)
+        except OSError as error:
+            raise SetupError(f"{self._PREFIX}_STORE: {error}") from error
+
+    def _requests_for(self, item: Any, field: str, info: Any) -> list[Request]:
+        urls = ItemAdapter(item).get(field, [])
+        if not isinstance(urls, Iterable) or isinstance(urls, str | bytes | Mapping):
+            raise TypeError(f"{field} must be a list of URLs, got {type(urls).__name__}")
+        requests = []
+        for url in urls:
+            try:
+                requests.append(Request(url, callback=NO_CALLBACK))
+            except (TypeError, ValueError) as error:  # One bad link must not cost the item.
+                self._count("file_failed_count")
+                logger.warning("Skipping an entry of %s: %s", field, error)
+        return requests
+
+    def _with_results(self, item: Any, field: str, results: list[Any]) -> Any:
+        with suppress(KeyError):  # An item with fixed fields need not have this one.
+            ItemAdapter(item)[field] = [result for succeeded, result in results if succeeded]
+        return item
+
+    def _receive(self, response: Response, request: Request, info: Any, item: Any) -> Deferred[Any]:
+        return super()._receive(response, request, info, item).addBoth(self._access.after_uploads)
+
+    def _path_of(self, response: Response, request: Request, info: Any, item: Any) -> Any:
+        return call_offering(self.file_path, request, response=response, info=info, item=item)
+
+    def _stored(
+        self, request: Request, info: Any, path: str, checksum: str | None, status: str
+    ) -> FileInfo:
+        spider = getattr(info, "spider", None)
+        wants_spider = len(inspect.signature(self.inc_stats).parameters) > 1
+        self.inc_stats(*((spider, status) if wants_spider else (status,)))
+        logger.debug("File (%s): %s is %s", status, request, path, extra={"spider": spider})
+        return {"url": request.url, "path": path, "checksum": checksum, "status": status}
+
+    def _note_failure(
+        self, kind: str, request: Request, info: Any, detail: str, bug: Failure | None = None
+    ) -> None:
+        self._count("file_failed_count")
+        logger.log(
+            logging.ERROR if bug else logging.DEBUG if kind == "filtered" else logging.WARNING,
+            "File (%s): Error downloading file from %s%s",
+            *(kind, request, detail),
+            exc_info=failure_to_exc_info(bug),
+            extra={"spider": getattr(info, "spider", None)},
+        )
+
+    def _count(self, stat: str) -> None:
+        if self.crawler is not None:
+            self.crawler.stats.inc_value(stat)
+
+
+def _extension(request: Request) -> str:
+    """Only an extension of a known media type, as a URL may end in anything."""
+    path = request.url_parts.target.partition("?")[0]
+    guessed = mimetypes.guess_type(request.url)[0] or mimetypes.guess_type(path)[0]
+    for suffix in (PurePosixPath(path).suffix, PurePosixPath(request.url).suffix):
+        if suffix in mimetypes.types_map:
+            return suffix
+    return (guessed and mimetypes.guess_extension(guessed)) or ""

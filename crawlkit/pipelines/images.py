@@ -1,0 +1,177 @@
+"""Download the images that items list, as JPEG files with thumbnails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from io import BytesIO
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred, execute
+
+from crawlkit.exceptions import NotConfigured
+from crawlkit.pipelines.files import FilesPipeline, url_digest
+from crawlkit.pipelines.media import FileException, call_offering
+from crawlkit.pipelines.storeaccess import overrides
+from crawlkit.utils.defer import gather
+from crawlkit.utils.misc import MissingDependency, md5sum, require
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request, Response
+    from crawlkit.pipelines.stores import StorePath
+
+_EXIF_ORIENTATION = 0x0112
+
+
+class ImageException(FileException):
+    """An image is unreadable or too small."""
+
+
+class ImagesPipeline(FilesPipeline):
+    """Store each URL in an item's `image_urls`, and list the results in its `images`."""
+
+    MEDIA_NAME = "image"
+    MIN_WIDTH = 0
+    MIN_HEIGHT = 0
+    #: The box that each thumbnail must fit, by its name.
+    THUMBS: dict[str, tuple[int, int]] = {}
+    DEFAULT_IMAGES_URLS_FIELD = "image_urls"
+    DEFAULT_IMAGES_RESULT_FIELD = "images"
+
+    _PREFIX = "IMAGES"
+
+    def __init__(
+        self,
+        store_uri: StorePath | None,
+        download_func: Callable[..., Any] | None = None,
+        settings: Any = None,
+        *,
+        crawler: Crawler | None = None,
+    ) -> None:
+        try:
+            self._Image = require("PIL.Image", "ImagesPipeline")
+            self._ImageOps = require("PIL.ImageOps", "ImagesPipeline")
+        except MissingDependency as error:
+            raise NotConfigured(f"ImagesPipeline requires installing Pillow. {error}") from error
+        super().__init__(store_uri, download_func, settings, crawler=crawler)
+        settings, key = self._settings, self._key_for_pipe
+        self.images_urls_field = self._field("IMAGES_URLS_FIELD")
+        self.images_result_field = self._field("IMAGES_RESULT_FIELD")
+        self.min_width = settings.getint(key("IMAGES_MIN_WIDTH"), self.MIN_WIDTH)
+        self.min_height = settings.getint(key("IMAGES_MIN_HEIGHT"), self.MIN_HEIGHT)
+        self.thumbs = settings.getdict(key("IMAGES_THUMBS"), self.THUMBS)
+
+    def get_media_requests(self, item: Any, info: Any) -> Any:
+        return self._requests_for(item, self.images_urls_field, info)
+
+    def item_completed(self, results: list[Any], item: Any, info: Any) -> Any:
+        return self._with_results(item, self.images_result_field, results)
+
+    def file_path(
+        self,
+        request: Request,
+        response: Response | None = None,
+        info: Any = None,
+        *,
+        item: Any = None,
+    ) -> str:
+        return f"full/{url_digest(request)}.jpg"
+
+    def thumb_path(
+        self,
+        request: Request,
+        thumb_id: str,
+        response: Response | None = None,
+        info: Any = None,
+        *,
+        item: Any = None,
+    ) -> str:
+        """Where in the store the thumbnail named `thumb_id` goes."""
+        return f"thumbs/{thumb_id}/{url_digest(request)}.jpg"
+
+    def file_downloaded(
+        self, response: Response, request: Request, info: Any, *, item: Any = None
+    ) -> Any:
+        stored = self._attempt(self.image_downloaded, response, request, info, item=item)
+        return self._access.answer("file_downloaded", stored)
+
+    def image_downloaded(
+        self, response: Response, request: Request, info: Any, *, item: Any = None
+    ) -> Any:
+        """Write the image and its thumbnails to the store, and give the image's checksum."""
+
+        def persist(path: str, image: Image, buf: BytesIO) -> Deferred[Any]:
+            size = {"width": image.size[0], "height": image.size[1]}
+            headers = {"Content-Type": "image/jpeg"}
+            return self._access.persist(path, buf, info, meta=size, headers=headers)
+
+        def persist_all(versions: list[tuple[str, Image, BytesIO]]) -> Deferred[str | None]:
+            checksum = md5sum(BytesIO(versions[0][2].getvalue())) if versions else None
+            return gather(persist(*version) for version in versions).addCallback(lambda _: checksum)
+
+        versions = call_offering(self.get_images, response, request, info, item=item)
+        # A subclass's code may not be safe in a thread.
+        theirs = overrides(self, "get_images") or overrides(self, "convert_image")
+        made = execute(list, versions) if theirs else self._access.compute(list, versions)
+        return self._access.answer("image_downloaded", made.addCallback(persist_all))
+
+    def get_images(
+        self, response: Response, request: Request, info: Any, *, item: Any = None
+    ) -> Iterator[tuple[str, Image, BytesIO]]:
+        """The path, image and JPEG bytes of the full image and then of each thumbnail."""
+        sizes = [(self._path_of(response, request, info, item), None)]
+        for name, size in self.thumbs.items():
+            offered = {"response": response, "info": info, "item": item}
+            sizes.append((call_offering(self.thumb_path, request, name, **offered), size))
+        return self._render(response.body, sizes)
+
+    def convert_image(
+        self,
+        image: Image,
+        size: tuple[int, int] | None = None,
+        response_body: BytesIO | None = None,
+    ) -> tuple[Image, BytesIO]:
+        """`image` as an RGB JPEG that fits `size`. One that already is keeps its own bytes."""
+        if image.format == "JPEG" and image.mode == "RGB" and not size and response_body:
+            return image, response_body
+        if image.mode == "RGB":
+            flat = image.copy() if size else image
+        else:
+            translucent = image.convert("RGBA")
+            flat = self._Image.new("RGB", image.size, "white")
+            flat.paste(translucent, mask=translucent)
+        if size:
+            flat.thumbnail(size, self._Image.Resampling.LANCZOS)
+        jpeg = BytesIO()
+        flat.save(jpeg, "JPEG")
+        return flat, jpeg
+
+    def _render(self, body: bytes, sizes: list[Any]) -> Iterator[tuple[str, Image, BytesIO]]:
+        image = self._open_upright(body)
+        if image.width < self.min_width or image.height < self.min_height:
+            raise ImageException(
+                f"Image too small ({image.width}x{image.height} < "
+                f"{self.min_width}x{self.min_height}); see IMAGES_MIN_WIDTH and IMAGES_MIN_HEIGHT"
+            )
+        buf = BytesIO(body)
+        for path, size in sizes:
+            arguments = (image, tuple(size)) if size else (image,)
+            made, made_buf = call_offering(self.convert_image, *arguments, response_body=buf)
+            yield path, made, made_buf
+            if size is None:  # Thumbnails are made from the converted image.
+                image, buf = made, made_buf
+
+    def _open_upright(self, body: bytes) -> Image:
+        try:
+            image: Image = self._Image.open(BytesIO(body))
+        except self._Image.UnidentifiedImageError:
+            raise ImageException("The body is not an image that Pillow can read") from None
+        except self._Image.DecompressionBombError as error:
+            raise ImageException(str(error)) from None
+        if image.format == "EPS":  # Pillow would have Ghostscript run it.
+            raise ImageException("The body is a PostScript program, which is not run")
+        if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
+            image = self._ImageOps.exif_transpose(image)
+        return image

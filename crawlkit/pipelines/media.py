@@ -1,0 +1,256 @@
+"""The base of pipelines that download the files which an item refers to."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from copy import copy
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
+from twisted.python.failure import Failure
+
+from crawlkit.http.request import NO_CALLBACK
+from crawlkit.settings import BaseSettings, Settings
+from crawlkit.utils.datatypes import SequenceExclude
+from crawlkit.utils.defer import as_deferred
+from crawlkit.utils.log import failure_to_exc_info
+from crawlkit.utils.misc import arg_to_iter
+from crawlkit.utils.request import fingerprint
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.core.spider import Spider
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request, Response
+
+logger = logging.getLogger(__name__)
+
+#: How many outcomes a pipeline keeps. For an older one it asks its store again.
+REMEMBERED_DOWNLOADS = 100_000
+
+
+class FileInfo(TypedDict):
+    """What an item gets for each file that was stored."""
+
+    url: str
+    path: str
+    checksum: str | None
+    status: str
+
+
+class FileException(Exception):
+    """A file was not stored, for the reason in the message."""
+
+
+FileInfoOrError = tuple[bool, "FileInfo | Failure"]
+
+
+@lru_cache(maxsize=256)
+def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
+    parameters = inspect.signature(function).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return None if takes_any else frozenset(parameters)
+
+
+def call_offering(method: Callable[..., Any], *args: Any, **offered: Any) -> Any:
+    """Call `method` with those of `offered` that it takes: older overrides know fewer."""
+    taken = _keywords(getattr(method, "__func__", method))
+    return method(*args, **{k: v for k, v in offered.items() if taken is None or k in taken})
+
+
+class MediaPipeline:
+    """Holds each item until its media requests are done. Each URL is downloaded once."""
+
+    LOG_FAILED_RESULTS = True
+
+    class SpiderInfo:
+        """The downloads of one crawl, by request fingerprint. Hooks get it as `info`."""
+
+        def __init__(self, spider: Spider) -> None:
+            self.spider = spider
+            self.downloading: set[bytes] = set()
+            self.downloaded: OrderedDict[bytes, Any] = OrderedDict()
+            self.waiting: dict[bytes, list[Deferred[Any]]] = {}
+
+    # An older subclass is built from settings alone, and meets the crawler with the spider.
+    crawler: Any = None
+    spiderinfo: Any = None
+    download_func: Callable[..., Any] | None = None
+
+    def __init__(
+        self,
+        download_func: Callable[..., Any] | None = None,
+        settings: Any = None,
+        *,
+        crawler: Crawler | None = None,
+    ) -> None:
+        self.download_func = download_func
+        self.crawler = crawler or self.crawler
+        if settings is None and self.crawler is not None:
+            settings = self.crawler.settings
+        self._settings = settings if isinstance(settings, BaseSettings) else Settings(settings)
+        self.allow_redirects = self._settings.getbool(self._key_for_pipe("MEDIA_ALLOW_REDIRECTS"))
+        self._handle_statuses(self.allow_redirects)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        pipeline: Self = call_offering(cls, settings=crawler.settings, crawler=crawler)
+        pipeline.crawler = crawler
+        return pipeline
+
+    def open_spider(self, spider: Spider | None = None) -> None:
+        self._start(spider)
+
+    def _start(self, spider: Spider | None) -> None:
+        self.spiderinfo = self.SpiderInfo(spider or self.crawler.spider)
+        self.crawler = self.crawler or getattr(spider, "crawler", None)
+
+    def process_item(self, item: Any, spider: Spider | None = None) -> Deferred[Any]:
+        if self.spiderinfo is None:  # A subclass's open_spider did not call this one.
+            self._start(spider)
+        info = self.spiderinfo
+        requests = list(arg_to_iter(self.get_media_requests(item, info)))
+        outcomes = [self._process_request(request, info, item) for request in requests]
+        return DeferredList(outcomes, consumeErrors=True).addCallback(
+            lambda results: self._attempt(self.item_completed, results, item, info)
+        )
+
+    # Hooks for subclasses
+
+    def get_media_requests(self, item: Any, info: SpiderInfo) -> Any:
+        """The requests for the media of `item`."""
+
+    def media_to_download(self, request: Request, info: SpiderInfo, *, item: Any = None) -> Any:
+        """A result that makes the download needless, or None to go ahead."""
+
+    def media_downloaded(
+        self, response: Response, request: Request, info: SpiderInfo, *, item: Any = None
+    ) -> Any:
+        """The result of a download that got a response."""
+        return response
+
+    def media_failed(self, failure: Failure, request: Request, info: SpiderInfo) -> Any:
+        """The result of a download that got none."""
+        return failure
+
+    def item_completed(self, results: list[Any], item: Any, info: SpiderInfo) -> Any:
+        """The item to pass on. `results` has (True, result) or (False, Failure) by request."""
+        for succeeded, outcome in results:
+            if self.LOG_FAILED_RESULTS and not succeeded:
+                logger.error(
+                    "%s could not get the media of %s",
+                    type(self).__name__,
+                    item,
+                    exc_info=failure_to_exc_info(outcome),
+                    extra={"spider": info.spider},
+                )
+        return item
+
+    def file_path(
+        self,
+        request: Request,
+        response: Response | None = None,
+        info: Any = None,
+        *,
+        item: Any = None,
+    ) -> str:
+        """Where in the store the media of `request` goes."""
+        raise NotImplementedError(f"{type(self).__name__} must define file_path()")
+
+    # Settings
+
+    def _key_for_pipe(
+        self, key: str, base_class_name: str | None = None, settings: BaseSettings | None = None
+    ) -> str:
+        """`MYPIPELINE_<key>` if there is such a setting for this class, else `key`."""
+        own = f"{type(self).__name__.upper()}_{key}"
+        is_subclass = type(self).__name__ != base_class_name
+        return own if is_subclass and (settings or self._settings).get(own) is not None else key
+
+    def _handle_statuses(self, allow_redirects: bool) -> None:
+        self.handle_httpstatus_list = SequenceExclude(range(300, 400)) if allow_redirects else None
+
+    # One request
+
+    @property
+    def _reactor(self) -> Any:
+        return getattr(self.crawler, "reactor", None)
+
+    def _attempt(self, hook: Callable[..., Any], *args: Any, **offered: Any) -> Deferred[Any]:
+        """The outcome of a hook, however it is written."""
+        return maybeDeferred(
+            lambda: as_deferred(call_offering(hook, *args, **offered), self._reactor)
+        )
+
+    def _process_request(self, request: Request, info: SpiderInfo, item: Any) -> Deferred[Any]:
+        identify = self.crawler.request_fingerprinter.fingerprint if self.crawler else fingerprint
+        key = identify(request)
+        outcome: Deferred[Any] = Deferred()
+        if request.callback not in (None, NO_CALLBACK):
+            outcome.addCallback(request.callback)
+        if request.errback is not None:
+            outcome.addErrback(request.errback)
+        request.callback, request.errback = NO_CALLBACK, None
+
+        if key in info.downloaded:
+            outcome.callback(_own_copy(info.downloaded[key]))
+            return outcome
+        info.waiting.setdefault(key, []).append(outcome)
+        if key not in info.downloading:
+            info.downloading.add(key)
+            known = self._attempt(self.media_to_download, request, info, item=item)
+            known.addCallback(
+                lambda result: self._download(request, info, item) if result is None else result
+            ).addBoth(self._cache_result_and_execute_waiters, key, info)
+        return outcome
+
+    def _modify_media_request(self, request: Request) -> None:
+        if self.handle_httpstatus_list:
+            request.meta["handle_httpstatus_list"] = self.handle_httpstatus_list
+        else:
+            request.meta["handle_httpstatus_all"] = True
+
+    def _download(self, request: Request, info: SpiderInfo, item: Any) -> Deferred[Any]:
+        if self.download_func is not None:
+            download = self._attempt(self.download_func, request, info.spider)
+        else:
+            engine = self.crawler.engine
+            self._modify_media_request(request)
+            # An item does not say which page it came from, so assume the least trusted.
+            request.led_from = engine.scraper.led_from or request.led_from
+            download = self._attempt(engine.download_async, request)
+        return download.addCallbacks(
+            lambda response: self._receive(response, request, info, item),
+            lambda failure: self._attempt(self.media_failed, failure, request, info),
+        )
+
+    def _receive(
+        self, response: Response, request: Request, info: SpiderInfo, item: Any
+    ) -> Deferred[Any]:
+        return self._attempt(self.media_downloaded, response, request, info, item=item)
+
+    def _cache_result_and_execute_waiters(self, result: Any, fp: bytes, info: SpiderInfo) -> None:
+        info.downloading.discard(fp)
+        info.downloaded[fp] = _without_frames(result) if isinstance(result, Failure) else result
+        if len(info.downloaded) > REMEMBERED_DOWNLOADS:
+            info.downloaded.popitem(last=False)
+        for waiter in info.waiting.pop(fp):
+            waiter.callback(_own_copy(result))
+
+
+def _own_copy(result: Any) -> Any:
+    """Items that share a file must not share the dict that describes it."""
+    return copy(result) if isinstance(result, dict) else result
+
+
+def _without_frames(failure: Failure) -> Failure:
+    """A traceback's frames would keep the response body in memory."""
+    error = failure.value
+    assert error is not None
+    error.__cause__ = error.__context__ = None
+    return Failure(error.with_traceback(None))

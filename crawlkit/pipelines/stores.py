@@ -1,0 +1,189 @@
+"""Where the files and images pipelines put what they download."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from io import BytesIO
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, Protocol, TypedDict
+from uuid import uuid4
+
+from twisted.internet.defer import Deferred, DeferredSemaphore
+
+from crawlkit.exceptions import SetupError
+from crawlkit.pipelines.media import FileException
+from crawlkit.settings import BaseSettings
+from crawlkit.utils.boto import s3_client
+from crawlkit.utils.defer import gather, in_thread
+from crawlkit.utils.reactor import global_reactor
+
+StorePath = str | os.PathLike[str]
+
+# These say that a name is unusable, not that the store is.
+_BAD_NAME_ERRORS = (errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EINVAL)
+
+
+class StatInfo(TypedDict, total=False):
+    """What a store knows of a file; empty if it has no such file."""
+
+    checksum: str
+    last_modified: float
+
+
+class FilesStoreProtocol(Protocol):
+    """A store is built from its URI. Either method may return a Deferred or a coroutine."""
+
+    def persist_file(
+        self, path: str, buf: BytesIO, info: Any, meta: Any = None, headers: Any = None
+    ) -> Any: ...
+
+    def stat_file(self, path: str, info: Any) -> Any: ...
+
+
+def name_in_store(path: StorePath) -> str:
+    """`path` as a name below a store's root, where a leading slash means that root."""
+    name = os.fspath(path).lstrip("/")
+    climbs = ".." in PureWindowsPath(name).parts  # Either kind of slash, on every system.
+    if climbs or Path(name).anchor or "\0" in name or not PurePosixPath(name).name:
+        raise FileException(f"{os.fspath(path)!r} is not the name of a file inside the store")
+    return name
+
+
+class FSFilesStore:
+    """A folder on this machine."""
+
+    def __init__(self, basedir: StorePath) -> None:
+        self.basedir = os.fspath(basedir).removeprefix("file://")
+        self._mkdir(Path(self.basedir))
+
+    def persist_file(
+        self, path: StorePath, buf: BytesIO, info: Any, meta: Any = None, headers: Any = None
+    ) -> None:
+        """Write the file whole or not at all, since a later crawl trusts whatever it finds."""
+        target = Path(self._get_filesystem_path(path))
+        draft = target.with_name(f".{uuid4().hex}.part")
+        try:
+            self._mkdir(target.parent, info)
+            try:
+                draft.write_bytes(buf.getvalue())
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            if error.errno in _BAD_NAME_ERRORS:
+                raise FileException(f"{path!r} cannot name a file: {error.strerror}") from error
+            raise
+
+    def stat_file(self, path: StorePath, info: Any) -> StatInfo:
+        target = self._get_filesystem_path(path)
+        if not os.path.isfile(target):
+            return {}
+        digest = hashlib.md5(usedforsecurity=False)
+        with open(target, "rb") as file:
+            while block := file.read(1024 * 1024):
+                digest.update(block)
+        return {"checksum": digest.hexdigest(), "last_modified": os.path.getmtime(target)}
+
+    def _get_filesystem_path(self, path: StorePath) -> Path:
+        return Path(self.basedir, name_in_store(path))
+
+    def _mkdir(self, dirname: Path, domain: Any = None) -> None:
+        os.makedirs(dirname, exist_ok=True)
+
+
+class S3FilesStore:
+    """A bucket, or a folder in one: `s3://bucket/folder/`."""
+
+    AWS_ACCESS_KEY_ID: str | None = None
+    AWS_SECRET_ACCESS_KEY: str | None = None
+    AWS_SESSION_TOKEN: str | None = None
+    AWS_ENDPOINT_URL: str | None = None
+    AWS_REGION_NAME: str | None = None
+    AWS_USE_SSL: bool | None = None
+    AWS_VERIFY: bool | str | None = None
+    AWS_MAX_POOL_CONNECTIONS: int | None = None
+
+    POLICY = "private"
+    HEADERS = {"Cache-Control": "max-age=172800"}
+
+    def __init__(self, uri: str) -> None:
+        self.bucket, _, folder = uri.partition("://")[2].partition("/")
+        if not self.bucket or "@" in self.bucket:
+            raise SetupError(
+                "An S3 store is written s3://bucket/folder/, with its keys in "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        self.prefix = f"{folder.removesuffix('/')}/" if folder else ""
+        options: Any = {name: getattr(self, name) for name in dir(self) if name.startswith("AWS_")}
+        self.s3_client = s3_client(options)
+        self._calls = DeferredSemaphore(self.s3_client.meta.config.max_pool_connections)
+
+    @classmethod
+    def configured(cls, settings: BaseSettings, acl_setting: str) -> type:
+        """A subclass that carries one crawl's settings, so that crawls share no keys."""
+        values = {name: settings[name] for name in dir(cls) if name.startswith("AWS_")}
+        values["POLICY"] = settings[acl_setting]
+        return type(cls.__name__, (cls,), {n: v for n, v in values.items() if v is not None})
+
+    def persist_file(
+        self,
+        path: StorePath,
+        buf: BytesIO,
+        info: Any,
+        meta: Mapping[str, Any] | None = None,
+        headers: Mapping[str, Any] | None = None,
+    ) -> Deferred[Any]:
+        options = self._headers_to_botocore_kwargs({**self.HEADERS, **(headers or {})})
+        options["Metadata"] = {name: str(value) for name, value in (meta or {}).items()}
+        if self.POLICY:
+            options.setdefault("ACL", self.POLICY)
+        return self._call(self.s3_client.put_object, path, info, Body=buf.getvalue(), **options)
+
+    def stat_file(self, path: StorePath, info: Any) -> Deferred[StatInfo]:
+        def look_up(**key: str) -> StatInfo:
+            try:
+                found = self.s3_client.head_object(**key)
+            except self.s3_client.exceptions.ClientError as error:
+                # Without the right to list a bucket, a missing object is a 403.
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] in (403, 404):
+                    return {}
+                raise
+            modified = found["LastModified"].timestamp()
+            return {"checksum": found["ETag"].strip('"'), "last_modified": modified}
+
+        return self._call(look_up, path, info)
+
+    def drain(self) -> Deferred[Any]:
+        """Wait for every call made so far, and close the connections."""
+
+        def close(tokens: list[DeferredSemaphore]) -> None:
+            self.s3_client.close()
+            for token in tokens:
+                token.release()
+
+        return gather(self._calls.acquire() for _ in range(self._calls.limit)).addCallback(close)
+
+    def _call(
+        self, operation: Callable[..., Any], path: StorePath, info: Any, **options: Any
+    ) -> Deferred[Any]:
+        key = self.prefix + name_in_store(path)
+        crawler = getattr(getattr(info, "spider", None), "crawler", None)
+        return self._calls.run(
+            in_thread,
+            crawler.reactor if crawler else global_reactor(),
+            lambda: operation(Bucket=self.bucket, Key=key, **options),
+        )
+
+    def _headers_to_botocore_kwargs(self, headers: Mapping[str, Any]) -> dict[str, Any]:
+        upload = self.s3_client.meta.service_model.operation_model("PutObject").input_shape
+        arguments = {
+            member.serialization["name"].lower(): argument
+            for argument, member in upload.members.items()
+            if member.serialization.get("location") == "header"
+        }
+        if unknown := [name for name in headers if name.lower() not in arguments]:
+            raise TypeError(f"An S3 upload cannot take the headers {unknown}")
+        return {arguments[name.lower()]: value for name, value in headers.items()}
