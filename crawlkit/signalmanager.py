@@ -75,7 +75,10 @@ class Channel:
         for _, result in results:
             if result is not None and isinstance(result, Deferred):
                 return gatherResults(
-                    [pair[1] if isinstance(pair[1], Deferred) else succeed(pair) for pair in results]
+                    [
+                        pair[1] if isinstance(pair[1], Deferred) else succeed(pair)
+                        for pair in results
+                    ]
                 )
         return results
 

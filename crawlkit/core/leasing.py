@@ -45,7 +45,7 @@ class LeasingScheduler(ABC):
 
     @abstractmethod
     def slot_freed(self, key: str) -> None:
-        """A slot for which `has_room` last said no may now have room."""
+        """A request has left the slot, or stopped waiting in it, so it may have room."""
 
     @abstractmethod
     def lease(self, request: Request) -> Lease | None:

@@ -13,6 +13,7 @@ BOT_NAME = "crawlkit"
 COMMANDS_MODULE = ""
 DEFAULT_ITEM_CLASS = "crawlkit.item.Item"
 EDITOR = "vi"
+EXIT_ON_FAILURE = True
 NEWSPIDER_MODULE = ""
 SPIDER_CONTRACTS: dict[Any, Any] = {}
 SPIDER_CONTRACTS_BASE = {
@@ -54,6 +55,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.httpcompression.HttpCompressionMiddleware": 590,
     "crawlkit.downloadermiddlewares.redirect.RedirectMiddleware": 600,
     "crawlkit.downloadermiddlewares.cookies.CookiesMiddleware": 700,
+    "crawlkit.downloadermiddlewares.proxyrotation.ProxyRotationMiddleware": 740,
     "crawlkit.downloadermiddlewares.httpproxy.HttpProxyMiddleware": 750,
     "crawlkit.downloadermiddlewares.stats.DownloaderStats": 850,
     "crawlkit.downloadermiddlewares.httpcache.HttpCacheMiddleware": 900,
@@ -99,17 +101,21 @@ DOWNLOAD_DELAY = 0
 DOWNLOAD_DELAY_JITTER = 0.5
 DOWNLOAD_SLOTS: dict[str, Any] = {}
 RANDOMIZE_DOWNLOAD_DELAY = True
+RANDOM_SEED = None
 SCRAPER_SLOT_MAX_ACTIVE_SIZE = 5_000_000
-SHUTDOWN_TIMEOUT = 5.0
+SHUTDOWN_TIMEOUT = 2.0
 
 # Scheduling and jobs
 
 DUPEFILTER_CLASS = "crawlkit.dupefilters.RFPDupeFilter"
 DUPEFILTER_DEBUG = False
 FRONTIER_LEASE = 30.0
+FRONTIER_MAX_CRASHES = 4
 FRONTIER_URL = None
+FRONTIER_WORKER = None
 JOBDIR = None
 REQUEST_FINGERPRINTER_CLASS = "crawlkit.utils.request.RequestFingerprinter"
+REQUEST_FINGERPRINTER_IMPLEMENTATION = "2.7"
 SCHEDULER = "crawlkit.core.scheduler.Scheduler"
 SCHEDULER_DEBUG = False
 SCHEDULER_DISK_QUEUE = "crawlkit.squeues.PickleLifoDiskQueue"
@@ -122,10 +128,13 @@ SCHEDULER_START_MEMORY_QUEUE = "crawlkit.squeues.FifoMemoryQueue"
 
 DNSCACHE_ENABLED = True
 DNSCACHE_SIZE = 10_000
+DNS_RESOLVER = "crawlkit.resolver.CachingThreadedResolver"
 DNS_TIMEOUT = 60
+DOWNLOADER_CLIENTCONTEXTFACTORY = None
 DOWNLOADER_CLIENT_TLS_CIPHERS = "DEFAULT"
 DOWNLOADER_CLIENT_TLS_METHOD = "TLS"
 DOWNLOADER_CLIENT_TLS_VERBOSE_LOGGING = False
+DOWNLOAD_AGENT = None
 DOWNLOAD_ALLOW_PRIVATE_ADDRESSES = False
 DOWNLOAD_ALLOW_REMOTE_TO_FILE = False
 DOWNLOAD_BIND_ADDRESS = None
@@ -144,6 +153,7 @@ DOWNLOAD_TLS_MAX_VERSION = None
 DOWNLOAD_TLS_MIN_VERSION = None
 DOWNLOAD_VERIFY_CERTIFICATES = True
 DOWNLOAD_WARNSIZE = 32 * 1024 * 1024
+TWISTED_DNS_RESOLVER = "crawlkit.resolver.CachingThreadedResolver"
 
 # Downloader middlewares
 
@@ -152,6 +162,7 @@ AJAXCRAWL_MAXSIZE = 32 * 1024
 COMPRESSION_ENABLED = True
 COOKIES_DEBUG = False
 COOKIES_ENABLED = True
+COOKIES_MERGE_HEADER = True
 DEFAULT_REQUEST_HEADERS = {
     "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
     "Accept-Language": "en",
@@ -166,9 +177,31 @@ METAREFRESH_ENABLED = True
 METAREFRESH_IGNORE_TAGS = ["noscript"]
 METAREFRESH_MAXDELAY = 100
 PROXIES: list[str] = []
+PROXY_BACKOFF = 30
+PROXY_BACKOFF_MAX = 1800
+PROXY_FAILURE_HTTP_CODES = [407, 502, 504]
+PROXY_MAX_SWITCHES = 5
+REDIRECT_CREDENTIAL_HEADERS = [
+    "auth",
+    "credential",
+    "csrf",
+    "jwt",
+    "key",
+    "passw",
+    "secret",
+    "session",
+    "signature",
+    "token",
+    "xsrf",
+]
+REDIRECT_CROSS_ORIGIN_BODY = False
 REDIRECT_ENABLED = True
 REDIRECT_MAX_TIMES = 20
 REDIRECT_PRIORITY_ADJUST = 2
+RETRY_AFTER_MAX = 300
+RETRY_BACKOFF = 0.5
+RETRY_BACKOFF_HTTP_CODES = [429, 503]
+RETRY_BACKOFF_MAX = 60
 RETRY_ENABLED = True
 RETRY_EXCEPTIONS = [
     "crawlkit.exceptions.CannotResolveHostError",
@@ -187,6 +220,7 @@ RETRY_GIVE_UP_LOG_LEVEL = "ERROR"
 RETRY_HTTP_CODES = [500, 502, 503, 504, 522, 524, 408, 429]
 RETRY_PRIORITY_ADJUST = -1
 RETRY_TIMES = 2
+ROBOTSTXT_MAX_CRAWL_DELAY = 60
 ROBOTSTXT_OBEY = False
 ROBOTSTXT_PARSER = "crawlkit.robotstxt.ProtegoRobotParser"
 ROBOTSTXT_USER_AGENT = None
@@ -216,6 +250,7 @@ DEPTH_PRIORITY = 0
 DEPTH_STATS_VERBOSE = False
 HTTPERROR_ALLOWED_CODES: list[int] = []
 HTTPERROR_ALLOW_ALL = False
+META_COPY_WARN_SKIP_KEYS: list[str] = []
 REFERER_ENABLED = True
 REFERRER_POLICIES: dict[str, Any] = {}
 REFERRER_POLICY = "crawlkit.spidermiddlewares.referer.DefaultReferrerPolicy"
@@ -237,6 +272,7 @@ FEED_EXPORTERS_BASE = {
 }
 FEED_EXPORT_BATCH_ITEM_COUNT = 0
 FEED_EXPORT_ENCODING = "utf-8"
+FEED_EXPORT_ESCAPE_FORMULAS = True
 FEED_EXPORT_FIELDS = None
 FEED_EXPORT_INDENT = 0
 FEED_FORMAT = "jsonlines"
@@ -267,6 +303,7 @@ FILES_STORE = None
 FILES_STORE_S3_ACL = "private"
 IMAGES_STORE = None
 IMAGES_STORE_S3_ACL = "private"
+MEDIA_ALLOW_REDIRECTS = False
 
 # Limits on a crawl
 

@@ -63,12 +63,23 @@ def logformatter_adapter(logkws: Mapping[str, Any]) -> tuple[Any, ...]:
     )
 
 
-def log_entry(
-    source: logging.Logger, entry: Mapping[str, Any] | None, failure: Any = None, **extra: Any
+def log_event(
+    source: logging.Logger,
+    crawler: Any,
+    event: str,
+    arguments: tuple[Any, ...],
+    failure: Failure | None = None,
+    **extra: Any,
 ) -> None:
-    """Log what a log formatter's method returned, unless that is None."""
-    if entry is not None:
-        source.log(*logformatter_adapter(entry), exc_info=failure_to_exc_info(failure), extra=extra)
+    """Log what the log formatter's method `event` gives. A faulty formatter loses nothing."""
+    extra["spider"] = crawler.spider
+    try:
+        entry = getattr(crawler.logformatter, event)(*arguments)
+        if entry is not None:
+            exc_info = failure_to_exc_info(failure)
+            source.log(*logformatter_adapter(entry), exc_info=exc_info, extra=extra)
+    except Exception:
+        source.exception("LOG_FORMATTER failed in %s(%r)", event, arguments[0], extra=extra)
 
 
 class Pretty:

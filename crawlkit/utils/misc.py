@@ -49,7 +49,15 @@ def load_setting(path: Any, setting: str) -> Any:
     try:
         return load_object(path)
     except (ImportError, NameError, TypeError, ValueError) as error:
-        raise SetupError(f"{setting}: cannot load {path!r}: {error}") from error
+        raise SetupError(f"{setting}: cannot load {path!r}: {error}{_place(error)}") from error
+
+
+def _place(error: Exception) -> str:
+    """Where an import failed, if that was inside the module being imported."""
+    from traceback import extract_tb
+
+    lines = [frame for frame in extract_tb(error.__traceback__) if frame.name == "<module>"]
+    return f" ({lines[-1].filename}, line {lines[-1].lineno})" if lines else ""
 
 
 def require(module: str, purpose: str) -> Any:

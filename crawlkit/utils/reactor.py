@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import Any
 
 from crawlkit.exceptions import SetupError
-from crawlkit.utils.misc import class_path, load_object
+from crawlkit.settings import BaseSettings
+from crawlkit.utils.misc import class_path, load_object, load_setting
 
 ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
 
@@ -60,17 +61,37 @@ def install_reactor(reactor_path: str, event_loop_path: str | None = None) -> No
         home.install()
 
 
-def verify_reactor(reactor: Any, reactor_path: str) -> None:
+def choose_reactor(settings: BaseSettings, install_default: bool) -> Any:
+    """The installed reactor. With none, TWISTED_REACTOR's, whose default only a process gets."""
+    path = settings["TWISTED_REACTOR"]
+    if path and (install_default or _is_explicit(settings, "TWISTED_REACTOR")):
+        load_setting(path, "TWISTED_REACTOR")
+        install_reactor(path, settings["ASYNCIO_EVENT_LOOP"])
+    return global_reactor()
+
+
+def verify_requested_reactor(settings: BaseSettings) -> None:
+    """Refuse an installed reactor that the user's own settings rule out."""
+    if not is_reactor_installed():
+        return
+    if settings["TWISTED_REACTOR"] and _is_explicit(settings, "TWISTED_REACTOR"):
+        verify_installed_reactor(settings["TWISTED_REACTOR"])
+    if settings["ASYNCIO_EVENT_LOOP"] and is_asyncio_reactor_installed():
+        verify_installed_asyncio_event_loop(settings["ASYNCIO_EVENT_LOOP"])
+
+
+def _is_explicit(settings: BaseSettings, name: str) -> bool:
+    return bool(settings.getpriority(name))
+
+
+def verify_installed_reactor(reactor_path: str) -> None:
+    reactor = global_reactor()
     if not isinstance(reactor, load_object(reactor_path)):
         raise SetupError(
             f"The installed reactor ({class_path(type(reactor))}) does not match the requested "
             f"one ({reactor_path}). Remove TWISTED_REACTOR, or install that reactor before "
             "anything imports twisted.internet.reactor."
         )
-
-
-def verify_installed_reactor(reactor_path: str) -> None:
-    verify_reactor(global_reactor(), reactor_path)
 
 
 def verify_installed_asyncio_event_loop(loop_path: str) -> None:

@@ -1,0 +1,257 @@
+"""Take requests through the downloader chain and their slot to a download handler."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred, fail, succeed
+from twisted.python.failure import Failure
+
+from crawlkit import signals
+from crawlkit.core.downloader.handlers import DownloadHandlers
+from crawlkit.core.downloader.middleware import Download, DownloaderMiddlewareManager
+from crawlkit.core.downloader.pacing import Pacer
+from crawlkit.core.downloader.slot import Fetch, Slot
+from crawlkit.core.hooks import Hook, HookWrapper
+from crawlkit.exceptions import SetupError
+from crawlkit.http import Request, Response
+from crawlkit.net.resolver import Resolver
+from crawlkit.resolver import build_resolver
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+
+__all__ = ["Downloader", "Slot"]
+
+#: Seconds for which an idle slot keeps its state, such as a delay that AutoThrottle found.
+SLOT_MEMORY = 60
+
+
+class Downloader:
+    """A request takes up room in its slot for as long as it is in the downloader."""
+
+    DOWNLOAD_SLOT = "download_slot"
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.crawler = crawler
+        self.settings = settings = crawler.settings
+        self.slots: dict[str, Slot] = {}
+        #: Hosts that the spider itself named, which may be at private addresses.
+        self.named_hosts: set[str] = set()
+        #: Called with a slot's key whenever it may have gained room.
+        self.on_room: Callable[[str], None] = lambda key: None
+
+        self.total_concurrency = settings.getint("CONCURRENT_REQUESTS") or math.inf
+        self.ip_concurrency = settings.getint("CONCURRENT_REQUESTS_PER_IP")
+        self.domain_concurrency = getattr(
+            crawler.spider, "max_concurrent_requests", None
+        ) or settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")
+        #: The delay that new slots start with.
+        self.delay = float(
+            getattr(crawler.spider, "download_delay", settings.getfloat("DOWNLOAD_DELAY")) or 0
+        )
+        self.randomize_delay = settings.getbool("RANDOMIZE_DOWNLOAD_DELAY")
+        self.per_slot_settings = settings.getdict("DOWNLOAD_SLOTS")
+        self._check_limits()
+        self._jitter = settings.getfloat("DOWNLOAD_DELAY_JITTER")
+        self._uniform = random.Random(settings["RANDOM_SEED"]).uniform
+        self._min_delays: dict[str, float] = {}
+        self._fetches: set[Fetch] = set()
+        self._sweep_at = 0.0
+        self._clock = crawler.reactor
+        self._pacer = Pacer(self._clock, self.total_concurrency, lambda s: self.on_room(s.key))
+        self._reached = crawler.signals.channel(signals.request_reached_downloader)
+        self._left = crawler.signals.channel(signals.request_left_downloader)
+        self._downloaded = crawler.signals.channel(signals.response_downloaded)
+        self._trace_requested = crawler.signals.channel(signals.trace_requested)
+
+        self.handlers = DownloadHandlers(crawler)
+        self._handle = Hook(self.handlers, "download", self.handlers.download_request)
+        self.middleware = DownloaderMiddlewareManager.from_crawler(crawler)
+
+    def _check_limits(self) -> None:
+        limits = {
+            "CONCURRENT_REQUESTS": self.total_concurrency,
+            "CONCURRENT_REQUESTS_PER_DOMAIN": self.ip_concurrency or self.domain_concurrency,
+            **{
+                f"The concurrency of {key!r} in DOWNLOAD_SLOTS": int(own.get("concurrency", 1))
+                for key, own in self.per_slot_settings.items()
+            },
+        }
+        for name, limit in limits.items():
+            if limit < 1:
+                raise SetupError(f"{name} is {limit}, so no request could ever be sent")
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        return build_resolver(self.crawler)
+
+    @property
+    def active(self) -> set[Request]:
+        return {fetch.request for fetch in self._fetches}
+
+    def is_idle(self) -> bool:
+        return not self._fetches
+
+    def spare_capacity(self) -> float:
+        return self.total_concurrency - len(self._fetches) + self._pacer.parked
+
+    def needs_backout(self) -> bool:
+        return len(self._fetches) - self._pacer.parked >= self.total_concurrency
+
+    def wrap_hooks(self, wrap: HookWrapper) -> None:
+        self.middleware.wrap_hooks(wrap)
+        self._handle.call = wrap(self._handle)
+
+    # Slots
+
+    def get_slot_key(self, request: Request) -> str:
+        key: str | None = request.meta.get(self.DOWNLOAD_SLOT)
+        return request.url_parts.host if key is None else key
+
+    def _get_slot_key(self, request: Request, spider: Any = None) -> str:
+        return self.get_slot_key(request)
+
+    def slot_for(self, request: Request) -> Slot:
+        key = self.get_slot_key(request)
+        return self.slots.get(key) or self._open_slot(key)
+
+    def slot_limits(self, key: str) -> tuple[int, float]:
+        """The concurrency and the delay that hold for a slot now."""
+        slot = self.slots.get(key) or self._new_slot(key)
+        return slot.concurrency, max(slot.delay, slot.min_delay)
+
+    def has_room(self, key: str) -> bool:
+        slot = self.slots.get(key)
+        return slot is None or (len(slot.admitted) < slot.concurrency and not slot.queue)
+
+    def load(self, key: str) -> int:
+        """How many requests take up room in a slot."""
+        slot = self.slots.get(key)
+        return len(slot.admitted) if slot else 0
+
+    def hold(self, request: Request, seconds: float) -> None:
+        """Let nothing leave the slot of `request` for so long."""
+        slot = self.slot_for(request)
+        slot.held_until = max(slot.held_until, self._clock.seconds() + seconds)
+
+    def set_min_delay(self, request: Request, seconds: float) -> None:
+        """Keep departures from the slot of `request` at least so far apart, from now on."""
+        slot = self.slot_for(request)
+        slot.min_delay = self._min_delays[slot.key] = seconds
+
+    def _new_slot(self, key: str) -> Slot:
+        own = self.per_slot_settings.get(key, {})
+        jitter = self._jitter if own.get("randomize_delay", self.randomize_delay) else 0
+        slot = Slot(
+            key,
+            int(own.get("concurrency", self.ip_concurrency or self.domain_concurrency)),
+            float(own.get("delay", self.delay)),
+            float(own.get("jitter", jitter)),
+            self._uniform,
+        )
+        slot.min_delay = self._min_delays.get(key, 0.0)
+        return slot
+
+    def _open_slot(self, key: str) -> Slot:
+        now = self._clock.seconds()
+        if now >= self._sweep_at:
+            self._sweep_at = now + SLOT_MEMORY
+            for old in list(self.slots.values()):
+                if old.is_idle() and max(old.lastseen, old.next_departure()) < now - SLOT_MEMORY:
+                    del self.slots[old.key]
+        slot = self.slots[key] = self._new_slot(key)
+        return slot
+
+    def _give_back_room(self, fetch: Fetch) -> None:
+        slot, fetch.admitted_by = fetch.admitted_by, None
+        if slot is not None:
+            slot.admitted.discard(fetch)
+            self.on_room(slot.key)
+
+    # A request's way through
+
+    def fetch(self, request: Request, spider: Any = None) -> Deferred[Any]:
+        """A Deferred of the Response, or of a Request that a middleware wants made instead."""
+        spider = spider or self.crawler.spider
+        if request.meta.get("trace"):
+            self._trace_requested.send(request=request, spider=spider)
+        slot = self.slot_for(request)
+        fetch = Fetch(request, slot)
+        slot.admitted.add(fetch)
+        self._fetches.add(fetch)
+        download = partial(self._route, fetch, self._handle.call)
+        fetch.outcome = self.middleware.run(download, request, spider)
+        return fetch.outcome.addBoth(self._finish, fetch)
+
+    def through_slot(self, request: Request, download: Download) -> Deferred[Any]:
+        """For a middleware that downloads by itself: call `download` within the slot's limits."""
+        fetch = next(fetch for fetch in self._fetches if fetch.request is request)
+        return self._route(fetch, download, request, self.crawler.spider)
+
+    def _route(self, fetch: Fetch, download: Download, request: Request, spider: Any) -> Any:
+        slot = self.slot_for(request)
+        if slot is not fetch.admitted_by:  # A middleware chose another slot.
+            self._give_back_room(fetch)
+        host = request.url_parts.host
+        if not (self.ip_concurrency and host and slot.key == host) or request.meta.get("proxy"):
+            return self._transfer(slot, fetch, download, spider)
+
+        def slot_of(addresses: list[str]) -> Slot:
+            return self.slots.get(addresses[0]) or self._open_slot(addresses[0])
+
+        # The handler will meet the same failure to resolve, and report it.
+        found = succeed(host).addCallback(self.resolver.resolve)
+        found.addCallbacks(slot_of, lambda failure: slot)
+        return found.addCallback(self._transfer, fetch, download, spider)
+
+    def _transfer(self, slot: Slot, fetch: Fetch, download: Download, spider: Any) -> Deferred[Any]:
+        request = fetch.request
+        request.meta[self.DOWNLOAD_SLOT] = slot.key
+        if self._reached.receivers:
+            self._reached.send(request=request, spider=spider)
+        transfer: Any = self._pacer.enter(fetch, slot)
+        if transfer is not None:
+            transfer.addCallback(lambda _: download(request, spider))
+        else:
+            try:
+                transfer = download(request, spider)
+            except Exception:
+                transfer = fail()
+        outcome = transfer if isinstance(transfer, Deferred) else succeed(transfer)
+        return outcome.addBoth(self._transferred, fetch, slot, spider)
+
+    def _transferred(self, result: Any, fetch: Fetch, slot: Slot, spider: Any) -> Any:
+        request = fetch.request
+        if isinstance(result, Response):
+            if self._downloaded.receivers:
+                self._downloaded.send(response=result, request=request, spider=spider)
+        elif not isinstance(result, Failure | Request):
+            result = Failure(self._handle.invalid(result, "a Response"))
+        if self._left.receivers:
+            self._left.send(request=request, spider=spider)
+        self._pacer.leave(fetch, slot)
+        return result
+
+    def _finish(self, result: Any, fetch: Fetch) -> Any:
+        self._fetches.remove(fetch)
+        self._give_back_room(fetch)
+        return result
+
+    def waiting(self) -> set[Request]:
+        """The requests that wait for their turn, and so have not been sent."""
+        return {fetch.request for fetch in self._fetches if fetch.turn is not None}
+
+    def cancel(self, requests: set[Request]) -> None:
+        # The unsent go first, or they would leave as the others made room.
+        for fetch in sorted(self._fetches, key=lambda fetch: fetch.turn is None):
+            if fetch.request in requests:
+                fetch.outcome.cancel()
+
+    def close(self) -> Deferred[Any]:
+        self.cancel(self.active)
+        return self.handlers.close()

@@ -1,0 +1,128 @@
+"""The downloader chain: requests go up it, responses and exceptions come down."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from twisted.internet.defer import Deferred, fail, succeed
+from twisted.python.failure import Failure
+
+from crawlkit.core.hooks import Hook
+from crawlkit.exceptions import InvalidOutput
+from crawlkit.http import Request, Response
+from crawlkit.middleware import MiddlewareManager
+from crawlkit.utils.binding import spider_optional
+from crawlkit.utils.defer import maybe_deferred_to_future
+
+Download = Callable[[Request, Any], Any]
+
+
+class DownloaderMiddlewareManager(MiddlewareManager):
+    """Each stage is a plain loop until a hook must wait, and then resumes as a callback."""
+
+    component_name = "downloader middleware"
+    setting = "DOWNLOADER_MIDDLEWARES"
+    ascending = ("process_request",)
+    descending = ("process_response", "process_exception")
+
+    def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
+        super().__init__(*middlewares, crawler=crawler)
+        self._request_hooks = self.hooks["process_request"]
+        self._response_hooks = self.hooks["process_response"]
+        self._exception_hooks = self.hooks["process_exception"]
+        self._response_exceptions = bool(
+            crawler and crawler.settings.getbool("DOWNLOADER_RESPONSE_EXCEPTIONS")
+        )
+
+    def download(
+        self, download_func: Callable[..., Any], request: Request, spider: Any = None
+    ) -> Deferred[Any]:
+        """Send `request` through the chain. Gives a Response, or a Request to make instead."""
+        download = spider_optional(download_func, 1)
+        return self.run(lambda *a: self.as_deferred(download(*a)), request, self._spider(spider))
+
+    async def download_async(self, download_func: Callable[..., Any], request: Request) -> Any:
+        return await maybe_deferred_to_future(self.download(download_func, request))
+
+    def run(self, download: Download, request: Request, spider: Any) -> Deferred[Any]:
+        """`download`, for a function that takes the spider and gives a value or a Deferred."""
+        try:
+            result = self._ascend(self._request_hooks, download, request, spider)
+        except Exception:
+            result = fail()
+        outcome = result if isinstance(result, Deferred) else succeed(result)
+        arguments = (self._response_hooks, request, spider)
+        if self._response_exceptions:
+            outcome.addCallback(self._descend, *arguments)
+            return outcome.addErrback(self._recover, request, spider)
+        return outcome.addCallbacks(
+            self._descend, self._recover, callbackArgs=arguments, errbackArgs=(request, spider)
+        )
+
+    def _ascend(self, hooks: list[Hook], download: Download, request: Request, spider: Any) -> Any:
+        for hook in hooks:
+            result = hook.call(request, spider)
+            if result is not None:
+                arguments = (hook, _after(hook, hooks), download, request, spider)
+                return self._then(result, self._request_hook_done, *arguments)
+        return download(request, spider)
+
+    def _request_hook_done(
+        self, result: Any, hook: Hook, rest: list[Hook], download: Download, *context: Any
+    ) -> Any:
+        if result is None:
+            return self._ascend(rest, download, *context)
+        if isinstance(result, Request):
+            if result.url_parts.origin != context[0].url_parts.origin:
+                result.led_from = None  # The middleware chose this host, and no page did.
+        elif not isinstance(result, Response):
+            raise hook.invalid(result, "None, a Response or a Request")
+        return result
+
+    def _descend(self, response: Any, hooks: list[Hook], request: Request, spider: Any) -> Any:
+        if isinstance(response, Request):
+            return response
+        for hook in hooks:
+            result = hook.call(request, response, spider)
+            if result is not response:
+                arguments = (hook, _after(hook, hooks), request, spider)
+                return self._then(result, self._response_hook_done, *arguments)
+        return response
+
+    def _response_hook_done(self, result: Any, hook: Hook, *rest: Any) -> Any:
+        if not isinstance(result, Response | Request):
+            raise hook.invalid(result, "a Response or a Request")
+        return self._descend(result, *rest)
+
+    def _recover(self, failure: Failure, request: Request, spider: Any) -> Any:
+        if isinstance(failure.value, InvalidOutput):
+            return failure  # A middleware that retries on anything would hide the mistake.
+        return self._offer(self._exception_hooks, failure, request, spider)
+
+    def _offer(self, hooks: list[Hook], failure: Failure, request: Request, spider: Any) -> Any:
+        for hook in hooks:
+            result = hook.call(request, failure.value, spider)
+            if result is not None:
+                arguments = (hook, _after(hook, hooks), failure, request, spider)
+                return self._then(result, self._exception_hook_done, *arguments)
+        return failure
+
+    def _exception_hook_done(
+        self, result: Any, hook: Hook, rest: list[Hook], failure: Failure, *context: Any
+    ) -> Any:
+        if result is None:
+            return self._offer(rest, failure, *context)
+        if not isinstance(result, Response | Request):
+            raise hook.invalid(result, "None, a Response or a Request")
+        return self._descend(result, self._response_hooks, *context)
+
+    def _then(self, result: Any, step: Callable[..., Any], *arguments: Any) -> Any:
+        result = self.as_deferred(result)
+        if isinstance(result, Deferred):
+            return result.addCallback(step, *arguments)
+        return step(result, *arguments)
+
+
+def _after(hook: Hook, hooks: list[Hook]) -> list[Hook]:
+    return hooks[hooks.index(hook) + 1 :]

@@ -1,0 +1,184 @@
+"""Read a spider's output a slice of time at a go, and hand each request and item on."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from crawlkit.core.leasing import Lease
+from crawlkit.core.streams import is_async, is_item
+from crawlkit.http import Request
+from crawlkit.utils.defer import as_deferred
+
+if TYPE_CHECKING:
+    from crawlkit.core.scraper import Scraper
+
+logger = logging.getLogger(__name__)
+
+#: Seconds for which the engine may keep the reactor before it lets others run.
+TIME_SLICE = 0.008
+
+
+class Drain:
+    """The output of one callback, errback or start. It is done when its items are, too."""
+
+    #: What the output came from: a Response, a Failure, or None for the start.
+    source: Any = None
+    led_from: str | None = None
+    failure: Failure | None = None
+    stopped = False
+    unfinished = False
+    _iterator: Iterator[Any] | None = None
+    _waiting_on: Deferred[Any] | None = None
+    _gate: Deferred[None] | None = None
+    _items_pending = 0
+    _paused = False
+    _exhausted = False
+
+    def __init__(self, scraper: Scraper, lease: Lease | None) -> None:
+        self.scraper = scraper
+        self.lease = lease
+        self.streams: deque[Any] = deque()
+
+    def report(self, failure: Failure) -> None:
+        """Deal with an exception that came out of a stream."""
+        raise NotImplementedError
+
+    def done(self) -> None:
+        raise NotImplementedError
+
+    def must_pause(self) -> bool:
+        return self.stopped or self._items_pending >= self.scraper.concurrent_items
+
+    def resume(self) -> None:
+        """Go on, if the reason for a pause has passed."""
+        if self._paused and (self.stopped or not self.must_pause()):
+            self._paused = False
+            self.scraper.make_ready(self)
+
+    def stop(self) -> None:
+        """Read no more, and leave the lease unfinished."""
+        self.stopped = True
+        if self._waiting_on is not None and self._gate is None:
+            self._waiting_on.cancel()
+        self.resume()
+
+    def advance(self, deadline: float) -> None:
+        """Read until the output ends, has to wait or runs into `deadline`."""
+        if self._gate is not None:
+            gate, self._gate = self._gate, None
+            gate.callback(None)
+            return
+        now, take = self.scraper.now, self.take
+        while not self.stopped and (self._iterator is not None or self.streams):
+            try:
+                if self._iterator is None:
+                    stream = self.streams.popleft()
+                    if isinstance(stream, Deferred) or is_async(stream):
+                        self._wait_for(stream)
+                        return
+                    self._iterator = iter(stream)
+                for output in self._iterator:
+                    take(output)
+                    if self.must_pause() or now() > deadline:
+                        self._pause()
+                        return
+            except Exception:
+                self.report(Failure())
+            self._iterator = None
+        self._abandon_streams()
+        self._exhausted = True
+        if not self._items_pending:
+            self.done()
+
+    def _abandon_streams(self) -> None:
+        self._iterator = None
+        while self.streams:
+            stream = self.streams.pop()
+            if isinstance(stream, Deferred):
+                stream.addErrback(lambda failure: None).cancel()
+
+    def _pause(self) -> None:
+        self._paused = True
+        self.resume()
+
+    def _wait_for(self, stream: Any) -> None:
+        if not isinstance(stream, Deferred):
+            stream = as_deferred(self._read_async(stream), self.scraper.reactor)
+        self._waiting_on = stream
+        stream.addBoth(self._waited)
+
+    def _waited(self, result: Any) -> None:
+        self._waiting_on = None
+        if not isinstance(result, Failure):
+            self.streams.appendleft(result)
+        elif not self.stopped:
+            self.report(result)
+        self.scraper.make_ready(self)
+
+    async def _read_async(self, stream: Any) -> tuple[()]:
+        now = self.scraper.now
+        deadline = now() + TIME_SLICE
+        async for output in stream:
+            self.take(output)
+            if self.must_pause() or now() > deadline:
+                gate = self._gate = Deferred()
+                self._pause()
+                await gate
+                deadline = now() + TIME_SLICE
+            if self.stopped:
+                break
+        return ()
+
+    def take(self, output: Any) -> None:
+        if isinstance(output, Request):
+            if self.led_from is not None and output.led_from != "public":
+                output.led_from = self.led_from
+            try:
+                self.scraper.schedule(output, self.lease)
+            except Exception:
+                self._could_not_store(Failure(), output)
+        elif type(output) is dict or (output is not None and is_item(output)):
+            pending = self.scraper.items.process(output, self.source, self.lease and self._keep)
+            if pending is not None:
+                self._items_pending += 1
+                pending.addBoth(self._item_done)
+        elif output is not None:
+            self.scraper.stats.inc_value("spider_output_invalid_count")
+            logger.error(
+                "Spider must return request, item, or None, got %r in %s",
+                type(output).__name__,
+                getattr(self.source, "request", "the start requests"),
+                extra={"spider": self.scraper.spider},
+            )
+
+    def _keep(self, item: Any) -> None:
+        try:
+            if self.lease is not None:
+                self.lease.keep(item)
+        except Exception:
+            self._could_not_store(Failure(), "an item")
+
+    def _could_not_store(self, failure: Failure, what: Any) -> None:
+        self.unfinished = True
+        self.scraper.crawler.report_failure(f"Could not queue or store {what}", failure)
+
+    def _item_done(self, result: Any) -> Any:
+        self._items_pending -= 1
+        if self._exhausted and not self._items_pending:
+            self.done()
+        else:
+            self.resume()
+        return result
+
+    def finish_lease(self) -> None:
+        if self.lease is not None and not (self.stopped or self.unfinished):
+            try:
+                self.lease.finish(self.failure)
+            except Exception:
+                self._could_not_store(Failure(), "a finished request")

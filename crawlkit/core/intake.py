@@ -1,0 +1,91 @@
+"""Take start requests only as fast as the crawl can use them."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from typing import Any
+
+from twisted.internet.defer import succeed
+from twisted.python.failure import Failure
+
+from crawlkit.core.drain import Drain
+from crawlkit.core.leasing import Lease
+from crawlkit.core.scraper import Scraper
+from crawlkit.core.spider import Spider
+from crawlkit.core.start import start_method, start_stream
+from crawlkit.exceptions import CloseSpider
+from crawlkit.http import Request
+
+# While every host named so far is busy, the start is read ahead in search of an idle one. A
+# generator may be endless, or may stop when a callback tells it to, so that has a limit.
+ONE_HOST_LOOKAHEAD = 256
+MANY_HOSTS_LOOKAHEAD = 20_000
+#: The most that is read before the engine next dispatches.
+MAX_BATCH = 256
+
+
+class Intake(Drain):
+    """The spider's start. It reads as many values as the engine has asked for, then pauses."""
+
+    def __init__(
+        self, scraper: Scraper, lease: Lease | None, named_hosts: set[str], first: Any = None
+    ) -> None:
+        super().__init__(scraper, lease)
+        self.finished = False
+        #: Start requests that were queued and have not yet come out of the scheduler.
+        self.backlog = 0
+        self._credit = 0
+        self._paused = True
+        self._named_hosts = named_hosts
+        self._hosts_seen: set[str] = set()
+        spider = scraper.spider
+        self._is_list = getattr(start_method(spider), "__func__", None) is Spider.start_requests
+        self._first = first
+        self._begun = False
+
+    def ask_for(self, count: float, scheduler: Any) -> None:
+        """The scheduler has nothing to send, and the downloader has room for `count`."""
+        if not self._paused or self._credit:
+            return
+        several = self._is_list or len(self._hosts_seen) > 1
+        lookahead = MANY_HOSTS_LOOKAHEAD if several else ONE_HOST_LOOKAHEAD
+        if self.backlog >= lookahead:
+            # Duplicates never come out, nor does what other workers took.
+            queued = len(scheduler) if isinstance(scheduler, Sized) else 0
+            self.backlog = min(self.backlog, queued)
+        if self.backlog < lookahead:
+            self._credit = int(min(count, MAX_BATCH))
+            self.resume()
+
+    def must_pause(self) -> bool:
+        return not self._credit or super().must_pause()
+
+    def advance(self, deadline: float) -> None:
+        if not (self._begun or self.stopped):
+            self._begun = True
+            stages, spider = self.scraper.spidermw.start_stages, self.scraper.spider
+            self.streams.append(succeed(stages).addCallback(start_stream, spider, self._first))
+        super().advance(deadline)
+
+    def take(self, output: Any) -> None:
+        self._credit -= 1
+        if isinstance(output, Request):
+            self.backlog += 1
+            host = output.url_parts.host
+            if host not in self._hosts_seen:
+                self._hosts_seen.add(host)
+                self._named_hosts.add(host)
+        super().take(output)
+
+    def report(self, failure: Failure) -> None:
+        scraper = self.scraper
+        if isinstance(failure.value, CloseSpider):
+            scraper.handle_spider_error(failure, None, None)
+            return
+        self.failure = failure
+        scraper.crawler.report_failure("Error while obtaining start requests", failure)
+
+    def done(self) -> None:
+        self.finish_lease()
+        self.finished = True
+        self.scraper.wake()

@@ -1,0 +1,205 @@
+"""Build one crawl from a spider class and settings."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from twisted.internet.defer import Deferred, succeed
+from twisted.python.failure import Failure
+
+from crawlkit.addons import AddonManager
+from crawlkit.core.engine import ExecutionEngine
+from crawlkit.core.spider import Spider
+from crawlkit.exceptions import SetupError
+from crawlkit.extension import ExtensionManager
+from crawlkit.logformatter import LogFormatter
+from crawlkit.settings import BaseSettings, Settings
+from crawlkit.signalmanager import SignalManager
+from crawlkit.statscollectors import StatsCollector
+from crawlkit.utils.defer import Event, maybe_deferred_to_future
+from crawlkit.utils.log import (
+    failure_to_exc_info,
+    get_scrapy_root_handler,
+    install_scrapy_root_handler,
+)
+from crawlkit.utils.misc import build_from_crawler, load_setting
+from crawlkit.utils.reactor import choose_reactor, verify_requested_reactor
+
+logger = logging.getLogger("crawlkit.crawler")
+
+T = TypeVar("T")
+
+MAX_FAILURES_KEPT = 100
+
+
+def as_settings(settings: Any) -> Settings:
+    """Settings as they are, or made from a dict or None."""
+    return settings if isinstance(settings, Settings) else Settings(settings)
+
+
+class Crawler:
+    """One run of one spider. `reactor` defaults to the global one."""
+
+    def __init__(
+        self,
+        spidercls: type[Spider],
+        settings: Any = None,
+        init_reactor: bool = False,
+        *,
+        reactor: Any = None,
+    ) -> None:
+        if not isinstance(spidercls, type):
+            raise ValueError(f"The spidercls argument must be a class, not {spidercls!r}")
+        self.spidercls = spidercls
+        self.settings: BaseSettings = as_settings(settings).copy()
+        spidercls.update_settings(self.settings)
+        self.signals = SignalManager(self)
+        self.addons = AddonManager(self)
+        # None until the crawl has got that far.
+        self.spider: Spider = None  # type: ignore[assignment]
+        self.engine: ExecutionEngine = None  # type: ignore[assignment]
+        self.extensions: ExtensionManager = None  # type: ignore[assignment]
+        self.crawling = False
+        #: What went so wrong that the process should exit with an error.
+        self.failures: list[str] = []
+        self.finished = Event()
+        self._started = False
+        self._owns_process = init_reactor
+        self._given_reactor = reactor
+        self._follow_log_settings()
+
+    @cached_property
+    def reactor(self) -> Any:
+        if self._given_reactor is not None:
+            return self._given_reactor
+        return choose_reactor(self.settings, install_default=self._owns_process)
+
+    # Built on first use, since older spiders reach for them before the settings are final.
+
+    @cached_property
+    def stats(self) -> StatsCollector:
+        stats: StatsCollector = load_setting(self.settings["STATS_CLASS"], "STATS_CLASS")(self)
+        return stats
+
+    @cached_property
+    def logformatter(self) -> LogFormatter:
+        formatter: LogFormatter = self._build("LOG_FORMATTER")
+        return formatter
+
+    @cached_property
+    def request_fingerprinter(self) -> Any:
+        return self._build("REQUEST_FINGERPRINTER_CLASS")
+
+    def _build(self, setting: str) -> Any:
+        return build_from_crawler(load_setting(self.settings[setting], setting), self)
+
+    def has_own_logformatter(self) -> bool:
+        """A user's formatter may raise a line's level, so it is asked even when DEBUG is off."""
+        return type(self.logformatter) is not LogFormatter
+
+    def _follow_log_settings(self) -> None:
+        """A spider may have log settings of its own, but only our own handler follows them."""
+        if get_scrapy_root_handler() is not None and self._given_reactor is None:
+            install_scrapy_root_handler(self.settings)
+
+    def _apply_settings(self) -> None:
+        """Let add-ons have their say, build the extensions, and freeze the settings."""
+        if self.extensions is not None:
+            return
+        self.addons.load_settings(self.settings)
+        self._follow_log_settings()
+        if self._given_reactor is None:
+            verify_requested_reactor(self.settings)
+        self.extensions = ExtensionManager.from_crawler(self)
+        self.settings.freeze()
+
+    def _create_spider(self, *args: Any, **kwargs: Any) -> Spider:
+        return self.spidercls.from_crawler(self, *args, **kwargs)
+
+    def _create_engine(self) -> ExecutionEngine:
+        return ExecutionEngine(self)
+
+    def crawl(self, /, *args: Any, **kwargs: Any) -> Deferred[None]:
+        """Run a spider made with these arguments. Fails only if the crawl cannot start."""
+        if self._started:
+            raise RuntimeError("A Crawler runs once; make a new one for each crawl")
+        self._started = self.crawling = True
+        outcome: Deferred[None] = Deferred(lambda _: self.stop())
+        Deferred.fromCoroutine(self._crawl(args, kwargs)).chainDeferred(outcome)
+        return outcome
+
+    async def _crawl(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            self._assemble(args, kwargs)
+            await self.engine.open_spider(self.spider)
+            await self.engine.start()
+        finally:
+            self.crawling = False
+            self.finished.fire()
+
+    def _assemble(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            self.reactor  # noqa: B018 - chosen before the spider can import another
+            self.spider = self._create_spider(*args, **kwargs)
+            self._apply_settings()
+            self.engine = self._create_engine()
+        except Exception:
+            self.report_failure("The crawl could not start", Failure())
+            raise
+
+    def stop(self) -> Deferred[None]:
+        """Finish the work in hand and close. The Deferred fires when the crawl is over."""
+        if not self.crawling or self.engine is None:
+            return succeed(None)
+        self.engine.stop()
+        return self.finished.wait()
+
+    async def crawl_async(self, /, *args: Any, **kwargs: Any) -> None:
+        await maybe_deferred_to_future(self.crawl(*args, **kwargs))
+
+    async def stop_async(self) -> None:
+        await maybe_deferred_to_future(self.stop())
+
+    def report_failure(self, message: str, failure: Failure | None = None) -> None:
+        """Log an error that makes the process exit with an error when it ends."""
+        if failure is not None:
+            message = f"{message}: {failure.getErrorMessage() or type(failure.value).__name__}"
+            if isinstance(failure.value, SetupError):
+                failure = None  # Its message says it all.
+        if len(self.failures) < MAX_FAILURES_KEPT:
+            self.failures.append(message)
+        exc_info = failure_to_exc_info(failure)
+        logger.error("%s", message, exc_info=exc_info, extra={"spider": self.spider})
+
+    def abort(self, reason: str, message: str, failure: Failure | None = None) -> None:
+        """`report_failure`, and stop the crawl with `reason` as its finish reason."""
+        self.report_failure(message, failure)
+        if self.engine is not None and self.engine.spider is not None:
+            self.engine.stop(reason)
+
+    def get_addon(self, cls: type[T]) -> T | None:
+        return _first(self.addons.addons, cls)
+
+    def get_extension(self, cls: type[T]) -> T | None:
+        return _first(self._built("extensions").middlewares, cls)
+
+    def get_downloader_middleware(self, cls: type[T]) -> T | None:
+        return _first(self._built("engine").downloader.middleware.middlewares, cls)
+
+    def get_spider_middleware(self, cls: type[T]) -> T | None:
+        return _first(self._built("engine").scraper.spidermw.middlewares, cls)
+
+    def get_item_pipeline(self, cls: type[T]) -> T | None:
+        return _first(self._built("engine").scraper.itemproc.middlewares, cls)
+
+    def _built(self, part: str) -> Any:
+        if getattr(self, part) is None:
+            raise RuntimeError(f"There is no crawler.{part} yet; ask from spider_opened on")
+        return getattr(self, part)
+
+
+def _first(components: Iterable[Any], cls: type[T]) -> T | None:
+    return next((component for component in components if isinstance(component, cls)), None)

@@ -1,0 +1,129 @@
+"""Run crawls as the whole program: own the reactor, the log and Ctrl-C."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import threading
+from contextlib import suppress
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.error import ReactorNotRunning
+from twisted.python.failure import Failure
+
+from crawlkit.core.spider import Spider
+from crawlkit.crawler.base import Crawler
+from crawlkit.crawler.runner import AsyncCrawlerRunner, CrawlerRunner, CrawlerRunnerBase
+from crawlkit.utils.log import configure_logging, log_scrapy_info
+from crawlkit.utils.ossignal import install_shutdown_handlers
+from crawlkit.utils.reactor import ASYNCIO_REACTOR, choose_reactor, install_reactor
+
+logger = logging.getLogger("crawlkit.crawler")
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+class CrawlerProcessBase(CrawlerRunnerBase):
+    def __init__(self, settings: Any = None, install_root_handler: bool | None = None) -> None:
+        super().__init__(settings)
+        configure_logging(self.settings, install_root_handler)
+        log_scrapy_info(self.settings)
+        self._failed_starts: list[Deferred[None]] = []
+        self._exit_status = 0
+        self._signals_seen = 0
+        self._last_resort = threading.Timer(1, os._exit, [INTERRUPTED])
+
+    def _create_crawler(self, spidercls: type[Spider] | str) -> Crawler:
+        return Crawler(self._spider_class(spidercls), self.settings, init_reactor=True)
+
+    def _crawl(self, crawler: Crawler, /, *args: Any, **kwargs: Any) -> Deferred[None]:
+        crawl = super()._crawl(crawler, *args, **kwargs)
+
+        def ran(_: None) -> None:
+            if crawler.failures:
+                self._exit_status = 1
+
+        def did_not_start(failure: Failure) -> Failure:
+            self._failed_starts.append(crawl)
+            return failure
+
+        return crawl.addCallbacks(ran, did_not_start)
+
+    def start(self, stop_after_crawl: bool = True, install_signal_handlers: bool = True) -> None:
+        """Run the reactor until the crawls are over.
+
+        Raises SystemExit if one of them failed, unless EXIT_ON_FAILURE is off or the caller's
+        errback dealt with it.
+        """
+        reactor = self._reactor = choose_reactor(self.settings, install_default=True)
+        if stop_after_crawl and self._active:
+            reactor.callWhenRunning(self._stop_when_done)
+        if install_signal_handlers:
+            reactor.callWhenRunning(install_shutdown_handlers, self._signalled)
+        if self._active or not stop_after_crawl:
+            reactor.suggestThreadPoolSize(self.settings.getint("REACTOR_THREADPOOL_MAXSIZE"))
+            reactor.addSystemEventTrigger("before", "shutdown", self._stop)
+            self._run(install_signal_handlers)
+        self._exit_if_failed()
+
+    def _run(self, install_signal_handlers: bool) -> None:
+        before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            self._reactor.run(installSignalHandlers=install_signal_handlers)
+        finally:
+            self._last_resort.cancel()
+            if install_signal_handlers:
+                for number, handler in before.items():
+                    signal.signal(number, handler)
+
+    def _stop_when_done(self) -> None:
+        # A turn later, so that a callback on one crawl can start the next.
+        def check(_: Any = None) -> None:
+            if self._active:
+                self._stop_when_done()
+            else:
+                self._stop_reactor()
+
+        self._join().addCallback(lambda _: self._reactor.callLater(0, check))
+
+    def _stop_reactor(self, _: Any = None) -> None:
+        with suppress(ReactorNotRunning):
+            self._reactor.stop()
+
+    def _signalled(self, number: int, frame: Any) -> None:
+        name = signal.Signals(number).name
+        self._signals_seen += 1
+        if self._signals_seen == 1:
+            message = f"Received {name}, shutting down gracefully. Send again to force"
+            self._reactor.callFromThread(logger.info, message)
+            self._reactor.callFromThread(self._stop_reactor)
+        elif self._signals_seen == 2:
+            self._reactor.callFromThread(logger.info, f"Received {name} twice, stopping at once")
+            self._reactor.callFromThread(self._reactor.crash)
+            self._last_resort.start()  # A callback may be blocking the reactor.
+
+    def _exit_if_failed(self) -> None:
+        if self._signals_seen > 1:
+            raise SystemExit(INTERRUPTED)
+        for crawl in self._failed_starts:
+            crawl.addErrback(lambda _: setattr(self, "_exit_status", 1))
+        if self._exit_status and self.settings.getbool("EXIT_ON_FAILURE"):
+            raise SystemExit(self._exit_status)
+
+
+class CrawlerProcess(CrawlerProcessBase, CrawlerRunner):
+    """`crawl` returns a Deferred, and `start` runs the reactor."""
+
+
+class AsyncCrawlerProcess(CrawlerProcessBase, AsyncCrawlerRunner):
+    """`crawl` returns an asyncio task, and `start` runs the asyncio reactor."""
+
+    def __init__(self, settings: Any = None, install_root_handler: bool | None = None) -> None:
+        super().__init__(settings, install_root_handler)
+        install_reactor(ASYNCIO_REACTOR, self.settings["ASYNCIO_EVENT_LOOP"])
+
+    def _exit_if_failed(self) -> None:
+        self._exit_status = int(self.failed)
+        super()._exit_if_failed()

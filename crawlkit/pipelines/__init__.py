@@ -1,0 +1,85 @@
+"""The chain of item pipelines."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from twisted.internet.defer import Deferred, maybeDeferred
+
+from crawlkit.core.hooks import Hook
+from crawlkit.middleware import MiddlewareManager
+from crawlkit.utils.defer import gather, maybe_deferred_to_future
+
+logger = logging.getLogger(__name__)
+
+
+class ItemPipelineManager(MiddlewareManager):
+    """Passes each item through `process_item` in ascending order."""
+
+    component_name = "item pipeline"
+    setting = "ITEM_PIPELINES"
+    ascending = ("open_spider", "process_item")
+    descending = ("close_spider",)
+
+    def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
+        super().__init__(*middlewares, crawler=crawler)
+        self._steps = self.hooks["process_item"]
+        self._warned: set[Hook] = set()
+        self._never_opened: list[Any] = []
+
+    def pass_item(self, item: Any, spider: Any, start: int = 0) -> Any:
+        """The processed item, or a Deferred of it if a pipeline has to wait. May raise."""
+        for index in range(start, len(self._steps)):
+            result = self._steps[index].call(item, spider)
+            if result is not item:
+                result = self.as_deferred(result)
+                if isinstance(result, Deferred):
+                    return result.addCallback(self._resume, spider, index)
+                item = self._noting_none(result, index)
+        return item
+
+    def _resume(self, item: Any, spider: Any, index: int) -> Any:
+        return self.pass_item(self._noting_none(item, index), spider, index + 1)
+
+    def _noting_none(self, item: Any, index: int) -> Any:
+        """None goes on in the item's place, as many a last pipeline relies on."""
+        hook = self._steps[index]
+        if item is None and hook not in self._warned:
+            self._warned.add(hook)
+            logger.warning(
+                "%s returned None, so later pipelines and the feeds get no item. "
+                "It must return the item or raise DropItem.",
+                hook.label,
+            )
+        return item
+
+    def process_item(self, item: Any, spider: Any = None) -> Deferred[Any]:
+        return maybeDeferred(self.pass_item, item, self._spider(spider))
+
+    def open_spider(self, spider: Any = None) -> Deferred[Any]:
+        def note(failure: Any, hook: Hook) -> Any:
+            self._never_opened.append(hook.owner)
+            return failure
+
+        hooks = self.hooks["open_spider"]
+        return gather(self._call(hook, spider).addErrback(note, hook) for hook in hooks)
+
+    def close_spider(self, spider: Any = None) -> Deferred[Any]:
+        return gather(
+            self._call(hook, spider)
+            for hook in self.hooks["close_spider"]
+            if all(hook.owner is not failed for failed in self._never_opened)
+        )
+
+    def _call(self, hook: Hook, spider: Any) -> Deferred[Any]:
+        return maybeDeferred(lambda: self.as_deferred(hook.call(self._spider(spider))))
+
+    async def process_item_async(self, item: Any) -> Any:
+        return await maybe_deferred_to_future(ItemPipelineManager.process_item(self, item))
+
+    async def open_spider_async(self) -> None:
+        await maybe_deferred_to_future(ItemPipelineManager.open_spider(self))
+
+    async def close_spider_async(self) -> None:
+        await maybe_deferred_to_future(ItemPipelineManager.close_spider(self))
