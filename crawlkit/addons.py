@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.utils.conf import build_component_list
-from crawlkit.utils.misc import build_from_crawler, load_object
+from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -27,7 +27,7 @@ class AddonManager:
         """Build each add-on and let it change `settings`."""
         for key in build_component_list(settings.getdict("ADDONS")):
             try:
-                addon = build_from_crawler(load_object(key), self.crawler)
+                addon = build_from_crawler(load_setting(key, "ADDONS"), self.crawler)
                 if hasattr(addon, "update_settings"):
                     addon.update_settings(settings)
             except NotConfigured as reason:
@@ -42,6 +42,6 @@ class AddonManager:
     def load_pre_crawler_settings(cls, settings: BaseSettings) -> None:
         """Let add-ons change the settings that are read before there is a crawler."""
         for key in build_component_list(settings.getdict("ADDONS")):
-            update = getattr(load_object(key), "update_pre_crawler_settings", None)
+            update = getattr(load_setting(key, "ADDONS"), "update_pre_crawler_settings", None)
             if update is not None:
                 update(settings)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import builtins
 import traceback
 import warnings
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Protocol
 
-from crawlkit.utils.misc import load_object, walk_modules
+from crawlkit.utils.misc import load_setting
 from crawlkit.utils.spider import iter_spider_classes
 
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ class SpiderLoaderProtocol(Protocol):
 
 def get_spider_loader(settings: BaseSettings) -> SpiderLoaderProtocol:
     """Build the loader that SPIDER_LOADER_CLASS names."""
-    loader_class: type[SpiderLoaderProtocol] = load_object(settings["SPIDER_LOADER_CLASS"])
+    loader_class: type[SpiderLoaderProtocol] = load_setting(
+        settings["SPIDER_LOADER_CLASS"], "SPIDER_LOADER_CLASS"
+    )
     return loader_class.from_settings(settings.frozencopy())
 
 
@@ -66,14 +70,17 @@ class SpiderLoader:
 
     def _spiders_in(self, path: str) -> builtins.list[type[Spider]]:
         try:
-            modules = walk_modules(path)
+            module = import_module(path)
         except (ImportError, SyntaxError):
             if not self.warn_only:
                 raise
             message = f"Could not load spiders from module {path!r}:\n{traceback.format_exc()}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return []
-        return [spider for module in modules for spider in iter_spider_classes(module)]
+        spiders = [*iter_spider_classes(module)]
+        for child in iter_modules(getattr(module, "__path__", []), f"{path}."):
+            spiders += self._spiders_in(child.name)
+        return spiders
 
 
 class DummySpiderLoader(SpiderLoader):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any
 
 from crawlkit import Request, Spider
 from crawlkit.commands._parser import did_you_mean
@@ -43,10 +42,7 @@ def starting_with(
     return type(spider_class.__name__, (spider_class,), members)
 
 
-def leave_project_data_alone(settings: BaseSettings, keep_feeds: bool = False) -> None:
+def leave_project_data_alone(settings: BaseSettings) -> None:
     """Keep a command that only looks at pages out of the project's job and feeds."""
-    off: dict[str, Any] = {"JOBDIR": None, "FRONTIER_URL": None, "LOG_STDOUT": False}
-    if not keep_feeds:
-        off.update(FEEDS={}, FEED_URI=None)
-    # Above a spider's custom_settings, below -s.
-    settings.setdict(off, priority=35)
+    off = dict.fromkeys(["FEEDS", "FEED_URI", "FRONTIER_URL", "JOBDIR", "LOG_STDOUT"])
+    settings.setdict(off, priority=35)  # Above a spider's custom_settings, below -s.

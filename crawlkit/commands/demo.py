@@ -13,6 +13,7 @@ from crawlkit.settings import Settings
 from crawlkit.utils.reactor import global_reactor, install_reactor
 
 SERVE_PORT = 8000
+SETTINGS = {"HTTPPROXY_ENABLED": False, "LOG_LEVEL": "INFO"}
 
 
 class Command(BaseRunSpiderCommand):
@@ -37,7 +38,7 @@ class Command(BaseRunSpiderCommand):
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
         # The project around the working directory has no say in the demo.
-        self.settings = Settings({"LOG_LEVEL": "INFO", "STATS_DUMP": False})
+        self.settings = Settings(SETTINGS)
         if not opts.output and not opts.overwrite_output:
             opts.output = ["-:jsonlines"]
         super().process_options(args, opts)
@@ -51,9 +52,8 @@ class Command(BaseRunSpiderCommand):
         from crawlkit.demo.spider import TeaSpider
 
         process = CrawlerProcess(self.settings)
-        crawler = process.create_crawler(TeaSpider)
         install_reactor(self.settings["TWISTED_REACTOR"])
-        process.crawl(crawler, **{"start_urls": [_serve(opts.port or 0)], **opts.spargs})
+        process.crawl(TeaSpider, **{"start_urls": [_serve(opts.port or 0)], **opts.spargs})
         process.start()
 
 

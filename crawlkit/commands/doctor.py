@@ -49,8 +49,6 @@ class Command(ScrapyCommand):
             print(f"{os.path.relpath(finding.file)}:{finding.line}: {verdict}: {finding.problem}")
             print(f"    {finding.remedy}")
         broken = sum(finding.breaks for finding in findings)
-        print(
-            f"Files read: {len(files)}. Will break: {broken}. Will differ: {len(findings) - broken}."
-        )
+        print(f"Files: {len(files)}. Will break: {broken}. Will differ: {len(findings) - broken}.")
         print(f"\n{EVERY_PROJECT}")
         self.exitcode = int(broken > 0)

@@ -31,8 +31,8 @@ class Command(ScrapyCommand):
         )
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
-        super().process_options(args, opts)
         leave_project_data_alone(self.settings)
+        super().process_options(args, opts)
 
     def run(self, args: list[str], opts: Namespace) -> None:
         url = only_argument(args, "URL")

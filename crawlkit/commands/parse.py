@@ -44,8 +44,8 @@ class Command(BaseRunSpiderCommand):
         add("-v", "--verbose", action="store_true", help="print each level, not only the last")
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
-        super().process_options(args, opts)
         leave_project_data_alone(self.settings)
+        super().process_options(args, opts)
         if not opts.pipelines:
             self.settings.set("ITEM_PIPELINES", {}, "cmdline")
 

@@ -41,8 +41,8 @@ class Command(ScrapyCommand):
         parser.add_argument("-c", dest="code", help="print the value of this expression and exit")
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
-        super().process_options(args, opts)
         leave_project_data_alone(self.settings)
+        super().process_options(args, opts)
 
     def update_vars(self, vars: dict[str, Any]) -> None:
         """Override this to add names to the console."""

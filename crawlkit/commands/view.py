@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from crawlkit.commands import fetch
 from crawlkit.exceptions import SetupError
-from crawlkit.http import Response, TextResponse
+from crawlkit.http import Response
 from crawlkit.utils.response import open_in_browser
 
 
@@ -17,7 +17,10 @@ class Command(fetch.Command):
     def _print_response(self, response: Response, opts: Namespace) -> None:
         if opts.headers:
             super()._print_response(response, opts)
-        elif isinstance(response, TextResponse):
-            open_in_browser(response)
-        else:
-            raise SetupError(f"{response} is not text. `crawlkit fetch URL > FILE` saves it.")
+            return
+        try:
+            opened = open_in_browser(response)
+        except TypeError:  # A kind of file with no known suffix.
+            opened = False
+        if not opened:
+            raise SetupError(f"No browser opened {response}. `crawlkit fetch URL > FILE` saves it.")

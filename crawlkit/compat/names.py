@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+_HTTP11 = "crawlkit.core.downloader.handlers.http11"
+
 # A row whose right side has a colon is one object. Any other is a module, with its submodules.
 OLD_NAMES = {
     "command": "crawlkit.commands",
@@ -26,6 +28,9 @@ OLD_NAMES = {
     "contrib.spiderstate": "crawlkit.extensions.spiderstate",
     "contrib.statsmailer": "crawlkit.extensions.statsmailer",
     "contrib.throttle": "crawlkit.extensions.throttle",
+    "core.downloader.handlers.http.HTTP10DownloadHandler": f"{_HTTP11}:HTTP11DownloadHandler",
+    "core.downloader.handlers.http.HttpDownloadHandler": f"{_HTTP11}:HTTP11DownloadHandler",
+    "core.downloader.handlers.http10": "crawlkit.core.downloader.handlers.http",
     "dupefilter": "crawlkit.dupefilters",
     "exceptions._InvalidOutput": "crawlkit.exceptions:InvalidOutput",
     "http.JSONRequest": "crawlkit.http:JsonRequest",

@@ -123,10 +123,8 @@ class BaseSettings(MutableMapping[Any, Any]):
 
     def getwithbase(self, name: str) -> BaseSettings:
         """Return the dict `name` laid over the dict `name_BASE`."""
-        if not isinstance(name, str):
-            raise ValueError(f"Base setting key must be a string, got {name!r}")
         merged = BaseSettings()
-        for layer in (f"{name}_BASE", name):
+        for layer in _layers(name):
             value = self[layer]
             merged.update(value if isinstance(value, BaseSettings) else self.getdict(layer))
         return merged
@@ -135,7 +133,7 @@ class BaseSettings(MutableMapping[Any, Any]):
         """Like `getwithbase`, with one key for each component and none for a disabled one."""
         entries = {
             parsing.to_component(key): (key, order)
-            for layer in (f"{name}_BASE", name)
+            for layer in _layers(name)
             for key, order in self.getdict(layer).items()
         }
         return BaseSettings({key: order for key, order in entries.values() if order is not None})
@@ -277,6 +275,12 @@ class BaseSettings(MutableMapping[Any, Any]):
     def _assert_mutability(self) -> None:
         if self.frozen:
             raise TypeError("Trying to modify an immutable Settings object")
+
+
+def _layers(name: str) -> tuple[str, str]:
+    if not isinstance(name, str):
+        raise ValueError(f"Base setting key must be a string, got {name!r}")
+    return f"{name}_BASE", name
 
 
 def _as_mapping(name: Any, value: Any) -> dict[Any, Any]:

@@ -83,8 +83,13 @@ def init_env(project: str = "default", set_syspath: bool = True) -> None:
     module = get_config().get("settings", project, fallback=None)
     if module:
         os.environ[ENVVAR] = module
+    if set_syspath:
+        add_project_to_path()
+
+
+def add_project_to_path() -> None:
     root = os.path.dirname(closest_scrapy_cfg())
-    if set_syspath and root and root not in sys.path:
+    if root and root not in sys.path:
         sys.path.append(root)
 
 

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.settings import Settings
-from crawlkit.utils.conf import CONFIG_FILE, ENVVAR, closest_scrapy_cfg, get_config, init_env
+from crawlkit.utils.conf import (
+    CONFIG_FILE,
+    ENVVAR,
+    add_project_to_path,
+    closest_scrapy_cfg,
+    get_config,
+    init_env,
+)
 
 __all__ = [
     "ENVVAR",
@@ -38,7 +45,9 @@ def inside_project() -> bool:
 
 def get_project_settings() -> Settings:
     """Return the defaults with the project's settings module, if any, laid over them."""
-    if ENVVAR not in os.environ:
+    if ENVVAR in os.environ:
+        add_project_to_path()
+    else:
         init_env(os.environ.get("SCRAPY_PROJECT", "default"))
     settings = Settings()
     if module := os.environ.get(ENVVAR):

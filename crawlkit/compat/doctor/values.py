@@ -71,7 +71,7 @@ def _examine_setting(
             yield source.differs(node, f"{name} has no effect: {reason}.", "Remove it.")
             return
     if name not in _DEFAULTS:
-        for near in get_close_matches(name, _DEFAULTS, n=1, cutoff=0.93):
+        for near in get_close_matches(name, _DEFAULTS, n=1, cutoff=0.9):
             if abs(len(near) - len(name)) < 2:
                 yield source.differs(node, f"{name} is not a setting.", f"Did you mean {near}?")
     elif f"{name}_BASE" in _DEFAULTS or name == "ADDONS":

@@ -1,0 +1,110 @@
+import csv
+import json
+
+from crawlkit.demo.teas import TEAS
+from tests.commands.support import FolderTestCase
+
+ECHO = """
+    import scrapy
+    class Echo(scrapy.Spider):
+        name = "echo"
+        start_urls = ["data:,"]
+        def parse(self, response):
+            yield {"word": getattr(self, "word", None), "tea": self.settings["TEA"]}
+"""
+
+# As it would have been written for Scrapy 0.16.
+ANCIENT_SPIDERS = """
+    from scrapy import log, signals
+    from scrapy.conf import settings
+    from scrapy.contrib.linkextractors.sgml import SgmlLinkExtractor
+    from scrapy.contrib.spiders import CrawlSpider, Rule
+    from scrapy.selector import HtmlXPathSelector
+    from scrapy.xlib.pydispatch import dispatcher
+    class Teas(CrawlSpider):
+        name = "teas"
+        start_urls = [settings["START"]]
+        rules = [Rule(SgmlLinkExtractor(allow="/teas/assam"), callback="parse_tea")]
+        def parse_tea(self, response):
+            yield {"name": HtmlXPathSelector(response).select("//h1/text()").extract()[0]}
+    class Upper:
+        def __init__(self):
+            dispatcher.connect(self.closed, signals.spider_closed)
+        def closed(self, spider):
+            log.msg("Kettle off", level=log.WARNING)
+        def process_item(self, item, spider):
+            return {"name": item["name"].upper()}
+"""
+ANCIENT_SETTINGS = """
+    ITEM_PIPELINES = ["shop.spiders.Upper"]
+    DOWNLOADER_MIDDLEWARES = {
+        "scrapy.contrib.downloadermiddleware.useragent.UserAgentMiddleware": None,
+    }
+"""
+
+
+class CrawlTests(FolderTestCase):
+    def test_arguments_settings_and_feeds(self):
+        self.write_project("TEA = 'green'", ECHO)
+        self.crawlkit("crawl", "echo", "-a", "word=a=b", "-o", "out.jl")
+        self.crawlkit("crawl", "-s", "TEA=black", "echo", "-o", "out.jl")
+        items = list(map(json.loads, self.read("out.jl").splitlines()))
+        self.assertEqual(items, [{"word": "a=b", "tea": "green"}, {"word": None, "tea": "black"}])
+        self.crawlkit("crawl", "echo", "-O", "out.jl", "-t", "csv")
+        self.assertEqual(self.read("out.jl").split(), ["word,tea", ",green"])
+
+    def test_log_options(self):
+        self.write("echo.py", ECHO)
+        self.assertEqual(self.crawlkit("runspider", "echo.py", "--nolog").stderr, "")
+        self.crawlkit("runspider", "echo.py", "-L", "info", "--logfile", "log")
+        self.assertIn("INFO", self.read("log"))
+        self.assertNotIn("DEBUG:", self.read("log"))
+
+    def test_a_crawl_that_cannot_start_exits_non_zero(self):
+        self.write_project(spiders=ECHO)
+        self.assertIn("Did you mean echo?", self.refusal("crawl", "eco"))
+        broken = 'ITEM_PIPELINES={"shop.Gone": 1}'
+        self.assertIn("shop.Gone", self.refusal("crawl", "echo", "-s", broken))
+        self.assertIn("Unrecognized output", self.refusal("crawl", "echo", "-o", "a.txt", status=2))
+
+    def test_an_ancient_project(self):
+        self.write_project(ANCIENT_SETTINGS, ANCIENT_SPIDERS)
+        done = self.crawlkit("crawl", "teas", "-s", f"START={self.serve_demo()}", "-o", "-:json")
+        self.assertEqual(json.loads(done.stdout), [{"name": "ASSAM"}])
+        self.assertIn("WARNING: Kettle off", done.stderr)
+        self.assertNotIn("UserAgentMiddleware", done.stderr)
+
+    def test_pdb_opens_where_a_callback_failed(self):
+        self.write("echo.py", ECHO + "            secret = 6 * 7; raise ValueError\n")
+        done = self.crawlkit("runspider", "echo.py", "--pdb", stdin="p secret\nc\n")
+        self.assertIn("(Pdb) 42", done.stdout)
+
+
+class RunSpiderTests(FolderTestCase):
+    def test_a_file_named_like_a_module_beside_its_helper(self):
+        self.write("spiders/json.py", "    import helper\n" + ECHO)
+        self.write("spiders/helper.py")
+        done = self.crawlkit("runspider", "spiders/json.py", "-o", "-:json")
+        self.assertEqual(len(json.loads(done.stdout)), 1)
+
+    def test_mistakes(self):
+        self.write("empty.py")
+        self.assertIn("No spider found", self.refusal("runspider", "empty.py"))
+        self.assertIn("File not found", self.refusal("runspider", "gone.py", status=2))
+
+
+class DemoTests(FolderTestCase):
+    def test_it_prints_every_tea(self):
+        items = [json.loads(line) for line in self.crawlkit("demo").stdout.splitlines()]
+        found = [(item["name"], item["kind"], item["origin"], item["price"]) for item in items]
+        self.assertEqual(sorted(found), sorted(TEAS))
+
+    def test_it_writes_a_file_and_ignores_the_project_and_proxies(self):
+        self.write_project("CLOSESPIDER_PAGECOUNT = 1\nFEEDS = {'project.json': {}}")
+        self.crawlkit("demo", "-O", "teas.csv", http_proxy="http://127.0.0.1:1")
+        self.assertEqual(len(list(csv.DictReader(self.read("teas.csv").splitlines()))), len(TEAS))
+        self.assertFalse((self.folder / "project.json").exists())
+
+    def test_a_port_in_use(self):
+        port = self.serve_demo().rstrip("/").rpartition(":")[2]
+        self.assertIn("--port", self.refusal("demo", "--serve", "--port", port))
