@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from twisted.internet import error
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall
 from twisted.python.failure import Failure
@@ -67,13 +66,9 @@ class Dialing:
     def _explain(self) -> Exception:
         route = self._route
         where = f"the proxy {route.proxy}" if route.proxy else route.site
-        if any(isinstance(problem, error.ConnectionRefusedError) for problem in self._problems):
-            return errors.DownloadConnectionRefusedError(f"Connection was refused by {where}")
+        # The last addresses are often IPv6, whose failure on an IPv4 network says little.
         problem = self._problems[0]
-        message = f"Cannot connect to {where}: {problem}"
-        if isinstance(problem, error.TCPTimedOutError):
-            return errors.ConnectTimeoutError(message)
-        return errors.CannotConnectError(message)
+        return errors.cannot_connect(f"Cannot connect to {where}: {problem}", problem)
 
     def _give_up_the_rest(self) -> None:
         self._stop_timer()

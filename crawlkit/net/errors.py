@@ -35,6 +35,10 @@ class CannotConnectError(Explained, exceptions.DownloadFailedError, error.Connec
     osError = None
 
 
+class NoRouteError(CannotConnectError, error.NoRouteError):
+    """The network has no way to the host."""
+
+
 class DownloadConnectionRefusedError(
     Explained, exceptions.DownloadConnectionRefusedError, error.ConnectionRefusedError
 ):
@@ -67,6 +71,22 @@ class CertificateError(Exception):
 
 class TunnelError(Exception):
     """The proxy did not open a CONNECT tunnel."""
+
+
+# Twisted's errors for a connection that was never made, the most specific first.
+_TWINS: dict[type[Exception], type[Exception]] = {
+    error.DNSLookupError: CannotResolveHostError,
+    error.ConnectionRefusedError: DownloadConnectionRefusedError,
+    error.TimeoutError: DownloadTimeoutError,
+    error.TCPTimedOutError: ConnectTimeoutError,
+    error.NoRouteError: NoRouteError,
+}
+
+
+def cannot_connect(message: str, cause: BaseException | None) -> Exception:
+    """The error that stands for Twisted's `cause` in both eras."""
+    twins = (ours for theirs, ours in _TWINS.items() if isinstance(cause, theirs))
+    return next(twins, CannotConnectError)(message)
 
 
 # The rest derive from classes in twisted.web, which a crawl with no failures need not import.

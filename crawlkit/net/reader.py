@@ -256,7 +256,7 @@ class ReplyReader:
 
 @lru_cache(maxsize=256)
 def _parse_status_line(line: bytes) -> tuple[str, int]:
-    """Return the protocol and the status; like a browser, take 1.0 and 200 where they are absent."""
+    """The protocol and the status. Like a browser, take 1.0 and 200 where they are absent."""
     match = _STATUS_LINE.match(line)
     assert match, "a head starts with HTTP"
     return "HTTP/" + (match[1] or b"1.0").decode(), int(match[2] or 200)

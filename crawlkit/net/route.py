@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from crawlkit.exceptions import UnsupportedURLSchemeError
 from crawlkit.http.urls import DEFAULT_PORTS
 from crawlkit.net.errors import InvalidRequestError
 
@@ -67,7 +68,7 @@ def parse_proxy(url: str) -> tuple[Server, bytes | None]:
     except ValueError:  # Its message could quote a password.
         raise InvalidRequestError("The proxy's URL has an invalid host or port") from None
     if parts.scheme not in ("http", "https"):
-        raise InvalidRequestError(
+        raise UnsupportedURLSchemeError(
             f"Only http:// and https:// proxies are supported, not {parts.scheme}://"
         )
     server = locate(parts.scheme, parts.hostname, port)[0]

@@ -49,6 +49,11 @@ def trust_platform(context: SSL.Context) -> None:
     context.set_verify(SSL.VERIFY_PEER)
 
 
+def refuses_certificate(reason: BaseException) -> bool:
+    """Whether `reason` is how OpenSSL or Twisted reports a certificate that failed its check."""
+    return isinstance(reason, VerificationError) or "certificate verify failed" in str(reason)
+
+
 @implementer(IOpenSSLClientConnectionCreator)
 class ClientOptions:
     """Make a TLS connection to `hostname` from a context that many hosts may share."""
@@ -127,8 +132,7 @@ class Handshake:
 
     def connection_lost(self, reason: BaseException) -> None:
         problem = getattr(self._options, "problem", None)
-        # Options from a project's own context factory report in their library's terms.
-        if isinstance(reason, VerificationError) or "certificate verify failed" in str(reason):
+        if refuses_certificate(reason):
             problem = problem or str(reason)
         if problem:
             error: Exception = errors.CertificateError(

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from crawlkit.http.memo import memoize
 from crawlkit.net.errors import InvalidRequestError
 
-_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+is_token = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+").fullmatch
 _INVISIBLE = re.compile(r"[^!-~]+")
 _BREAKS_TO_SPACES = bytes.maketrans(b"\r\n\0", b"   ")
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
@@ -48,7 +48,7 @@ def write_request(
 
 @memoize
 def _method_prefix(method: str) -> bytes:
-    if not (method.isascii() and _TOKEN.fullmatch(method.encode())):
+    if not (method.isascii() and is_token(method.encode())):
         raise InvalidRequestError(f"{method!r} is not an HTTP method")
     return method.encode() + b" "
 
@@ -56,7 +56,7 @@ def _method_prefix(method: str) -> bytes:
 @memoize
 def _field_prefix(name: bytes) -> bytes | None:
     name = name.strip()
-    if not _TOKEN.fullmatch(name):
+    if not is_token(name):
         # Only up to the colon: a whole header line given as a name may hold a secret.
         shown = name[:1] + name[1:].partition(b":")[0]
         raise InvalidRequestError(

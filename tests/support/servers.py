@@ -187,7 +187,7 @@ class _Tracking(WrappingFactory):
 
 
 def serve_site(test, resource, tls=None):
-    """Serve a twisted.web resource on this process's reactor; return its URL, with no last slash."""
+    """Serve a twisted.web resource on this process's reactor; return its URL up to the port."""
     from twisted.internet import reactor
     from twisted.internet.ssl import PrivateCertificate
     from twisted.protocols.tls import TLSMemoryBIOFactory

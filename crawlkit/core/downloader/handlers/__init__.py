@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from twisted.internet.defer import Deferred, maybeDeferred
 
 from crawlkit.core.downloader.handlers.base import construct
-from crawlkit.exceptions import NotConfigured, UnsupportedURLSchemeError
+from crawlkit.exceptions import NotConfigured, NotSupported
 from crawlkit.utils.binding import bind_hook
 from crawlkit.utils.defer import as_deferred, gather, maybe_deferred_to_future
 from crawlkit.utils.misc import build_from_crawler, load_setting
@@ -33,7 +33,11 @@ class DownloadHandlers:
 
     def __init__(self, crawler: Any) -> None:
         self._crawler = crawler
-        paths = crawler.settings.getwithbase("DOWNLOAD_HANDLERS")
+        settings = crawler.settings
+        paths = dict(settings.getwithbase("DOWNLOAD_HANDLERS"))
+        if settings.get("DOWNLOAD_AGENT") is not None:
+            for scheme in {"http", "https"} - set(settings.getdict("DOWNLOAD_HANDLERS")):
+                paths[scheme] = f"{__name__}.agent.AgentDownloadHandler"
         self._schemes = {
             scheme: load_setting(path, "DOWNLOAD_HANDLERS")
             for scheme, path in paths.items()
@@ -76,7 +80,7 @@ class DownloadHandlers:
         handler = self._get_handler(scheme)
         if handler is None:
             why = self._notconfigured.get(scheme, "no handler available for that scheme")
-            raise UnsupportedURLSchemeError(f"Unsupported URL scheme {scheme!r}: {why}")
+            raise NotSupported(f"Unsupported URL scheme {scheme!r}: {why}")
         label = f"{type(handler).__name__}.download_request"
         return handler, bind_hook(getattr(handler, "download_request", None), ["request"], label)  # type: ignore[arg-type]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from twisted.internet.defer import Deferred, execute
+from w3lib.encoding import resolve_encoding
 from w3lib.url import parse_data_uri
 
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
@@ -23,5 +24,6 @@ def _decode(url: str) -> Response:
     uri = parse_data_uri(url)
     cls = responsetypes.from_mimetype(uri.media_type)
     if issubclass(cls, TextResponse):
-        return cls(url, body=uri.data, encoding=uri.media_type_parameters.get("charset"))
+        charset = uri.media_type_parameters.get("charset", "")
+        return cls(url, body=uri.data, encoding=charset if resolve_encoding(charset) else None)
     return cls(url, body=uri.data)
