@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,7 @@ class Selector(parsel.Selector):
     and to HTML for `text`.
     """
 
-    __slots__ = ("response",)
+    __slots__ = ("_response",)
     selectorlist_cls: Any = SelectorList
 
     def __init__(
@@ -58,7 +59,7 @@ class Selector(parsel.Selector):
         root: Any = _NO_ROOT,
         **kwargs: Any,
     ) -> None:
-        self.response = response
+        self._response: Any = response
         if isinstance(response, (str, bytes)):
             raise TypeError("Selector's first argument is a response; pass markup as text=...")
         if response is not None:
@@ -77,6 +78,28 @@ class Selector(parsel.Selector):
         if root is not _NO_ROOT:
             kwargs["root"] = root
         super().__init__(text, type, **kwargs)
+        if response is not None:
+            self._text = response.text
+
+    @classmethod
+    def kept_by(cls, response: TextResponse) -> Selector:
+        """Return a selector for `response` to store, which does not keep it alive in return.
+
+        Such a cycle would hold each page's tree, which Python cannot weigh, until a collection.
+        """
+        selector = cls(response)
+        selector._response = weakref.ref(response)
+        return selector
+
+    @property
+    def response(self) -> TextResponse | None:
+        """The response that this is the whole of, if any."""
+        held = self._response
+        return held() if isinstance(held, weakref.ref) else held  # type: ignore[no-any-return]
+
+    @response.setter
+    def response(self, response: TextResponse | None) -> None:
+        self._response = response
 
     def xpath(
         self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
@@ -107,17 +130,16 @@ class Selector(parsel.Selector):
             part.root = node
             part.type = kind
             part.namespaces = namespaces.copy()
-            part.response = part._text = None
+            part._response = part._text = None
             part._expr = xpath
             found.append(part)
         return found
 
     def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
         """Return what the JMESPath `query` finds in JSON, even JSON that was served as markup."""
-        source = self._text if self.response is None else self.response.text
-        if source and self.type in _MARKUP:
+        if self._text and self.type in _MARKUP:
             try:
-                data = json.loads(source)
+                data = json.loads(self._text)
             except ValueError:
                 pass
             else:
