@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from w3lib.encoding import html_to_unicode
+
 from crawlkit.utils.misc import require
 from crawlkit.utils.python import to_unicode
 
@@ -18,8 +20,8 @@ if TYPE_CHECKING:
 def decode_robotstxt(
     robotstxt_body: bytes, spider: Spider | None = None, to_native_str_type: bool = False
 ) -> str:
-    """Read the file as UTF-8 (RFC 9309), so that a stray byte spoils no rule but its own."""
-    return robotstxt_body.decode("utf-8-sig", "ignore")
+    """Read the file as UTF-8 (RFC 9309) or as its byte order mark says, dropping stray bytes."""
+    return html_to_unicode("charset=utf-8", robotstxt_body)[1].replace("\ufffd", "")
 
 
 class RobotParser(ABC):

@@ -50,7 +50,7 @@ class Jars(UserDict[Hashable, "CookieJar"]):
     def get(self, key: Hashable, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
-    def pop(self, key: Hashable, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Hashable, *default: Any) -> Any:
         return super().pop(key) if key in self else self.data.pop(key, *default)
 
     def _touch(self, key: Hashable) -> None:

@@ -32,6 +32,8 @@ WRITTEN = "_cookie_header"
 class CookiesMiddleware:
     """Send and store cookies. `jars[key]` is the jar of `meta["cookiejar"]`; None by default."""
 
+    _never_called = ("_format_cookie",)
+
     crawler: Crawler
     debug = False
     _merges_header = True
@@ -168,6 +170,8 @@ def _user_cookie(fields: Any, request: Request) -> Cookie | None:
         logger.warning("Skipping the cookie %r of %s: it has no %s", name, request, missing)
         return None
     url = request.url_parts
+    if domain == f"{url.host}.local":  # How `http.cookiejar` spells a host with no dot.
+        domain = None
     return make_cookie(
         name.strip().replace("=", "%3D"),
         value.strip().rstrip(";"),

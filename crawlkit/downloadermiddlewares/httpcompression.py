@@ -38,6 +38,8 @@ Unpacked = tuple[bytes, list[bytes], str | None]
 class HttpCompressionMiddleware:
     """Unpack gzip, deflate, brotli and zstd, stacked or not, within `DOWNLOAD_MAXSIZE`."""
 
+    _never_called = ("_decode", "_handle_encoding", "_split_encodings", "_warn_unknown_encoding")
+
     crawler: Crawler | None = None
     stats: StatsCollector | None = None
     _max_size = default_settings.DOWNLOAD_MAXSIZE
@@ -131,7 +133,10 @@ class HttpCompressionMiddleware:
         # The class and the charset were guessed from packed bytes, so both are found anew.
         cls = responsetypes.from_args(headers=headers, url=response.url, body=body)
         charset: dict[str, Any] = {"encoding": None} if issubclass(cls, TextResponse) else {}
-        return response.replace(cls=cls, body=body, headers=headers, flags=flags, **charset)
+        plain: Response = response.replace(
+            cls=cls, body=body, headers=headers, flags=flags, **charset
+        )
+        return plain
 
     def _needs_whole_body(self, request: Request, response: Response) -> bool:
         cut_on_purpose = response.status == 206 or "download_stopped" in response.flags

@@ -70,6 +70,8 @@ def _is_exempt(netloc: str, *no_proxy: str | None) -> bool:
 class HttpProxyMiddleware:
     """Use `meta["proxy"]`, or else the proxy that the environment names for the URL."""
 
+    _never_called = ("_set_proxy_and_creds",)
+
     def __init__(self, auth_encoding: str | None = "latin-1") -> None:
         self.auth_encoding = auth_encoding
         self.proxies: dict[str, tuple[bytes | None, str]] = {}

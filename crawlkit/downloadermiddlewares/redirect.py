@@ -39,6 +39,8 @@ REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 BODY_HEADERS = (b"Type", b"Length", b"Encoding", b"Language", b"Location")
 #: A meta refresh counts within this many bytes of the top of a page.
 REFRESH_WINDOW = 12 * 1024
+#: A page that stays up this many seconds before it reloads itself is meant to be read.
+READING_TIME = 10
 
 
 class BaseRedirectMiddleware:
@@ -256,14 +258,21 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
         delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
         if not url or delay is None or delay >= self._maxdelay or not _is_followable(url, response):
             return response
-        if canonical_url(url) == canonical_url(request.url) and not _is_gate(response, delay):
-            return response  # A page that reloads itself to stay fresh is the page.
+        if canonical_url(url) == canonical_url(request.url) and _keeps_fresh(response, delay):
+            return response
         return self._follow(self._as_get(request, response, url), request, spider, "meta refresh")
 
 
-def _is_gate(response: Response, delay: float) -> bool:
-    """Say whether a page reloads itself only to see its cookie come back."""
-    return delay <= 1 and b"Set-Cookie" in response.headers
+def _keeps_fresh(response: HtmlResponse, delay: float) -> bool:
+    """Say whether a page that refreshes to itself is for reading, rather than a waiting room."""
+    if delay >= READING_TIME:
+        return True
+    if delay <= 1 and b"Set-Cookie" in response.headers:
+        return False
+    contents = response.css("meta[http-equiv]").xpath(
+        "self::*[re:test(@http-equiv, 'refresh', 'i')]/@content"
+    )
+    return not contents.get("").strip("0123456789.;, ")  # It names no URL.
 
 
 def _may_refresh(body: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import time
 from collections.abc import Callable
@@ -11,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.exceptions import NotConfigured
-from crawlkit.settings import default_settings
-from crawlkit.utils.misc import load_object, spider_optional
+from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
+from crawlkit.utils.misc import load_setting, spider_optional
 from crawlkit.utils.python import global_object_name
 from crawlkit.utils.response import response_status_message
 
@@ -90,8 +89,8 @@ def _reason_name(reason: Reason) -> str:
 
 
 def load_exceptions(names: list[Any]) -> tuple[type[BaseException], ...]:
-    """The classes in a list such as `RETRY_EXCEPTIONS`, which may also hold their paths."""
-    return tuple(load_object(name) if isinstance(name, str) else name for name in names)
+    """The classes in the value of `RETRY_EXCEPTIONS`, which may also hold their paths."""
+    return tuple(load_setting(name, "RETRY_EXCEPTIONS") for name in names)
 
 
 def retry_after(response: Response) -> float | None:
@@ -119,21 +118,17 @@ def _http_date(value: bytes | None) -> float | None:
         return None
 
 
-class _DefaultExceptions:
+class _ConfiguredExceptions:
     """`EXCEPTIONS_TO_RETRY`, which older subclasses read, extend or replace."""
 
     def __get__(self, instance: Any, owner: type) -> tuple[type[BaseException], ...]:
-        configured = getattr(instance, "__dict__", {}).get("exceptions_to_retry")
-        return configured or load_exceptions(default_settings.RETRY_EXCEPTIONS)
-
-
-_DEFAULT_EXCEPTIONS = _DefaultExceptions()
+        return load_exceptions(getattr(instance, "_exception_names", RETRY_EXCEPTIONS))
 
 
 class RetryMiddleware:
     """Retry the statuses in `RETRY_HTTP_CODES` and the errors in `RETRY_EXCEPTIONS`."""
 
-    EXCEPTIONS_TO_RETRY: Any = _DEFAULT_EXCEPTIONS
+    EXCEPTIONS_TO_RETRY: Any = _ConfiguredExceptions()
 
     crawler: Crawler
     max_retry_times: int | None = None
@@ -147,15 +142,19 @@ class RetryMiddleware:
         self.priority_adjust = settings.getint("RETRY_PRIORITY_ADJUST")
         self.give_up_log_level = settings["RETRY_GIVE_UP_LOG_LEVEL"]
         self.retry_http_codes = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
-        self.exceptions_to_retry = load_exceptions(settings.getlist("RETRY_EXCEPTIONS"))
-        if inspect.getattr_static(self, "EXCEPTIONS_TO_RETRY") is not _DEFAULT_EXCEPTIONS:
-            self.exceptions_to_retry = tuple(self.EXCEPTIONS_TO_RETRY)
+        self._exception_names = settings.getlist("RETRY_EXCEPTIONS")
+        # A user's mistake should fail the start. The defaults can wait: some are slow to import.
+        load_exceptions([n for n in self._exception_names if n not in RETRY_EXCEPTIONS])
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         middleware = cls(crawler.settings)
         middleware.crawler = crawler
         return middleware
+
+    @cached_property
+    def exceptions_to_retry(self) -> tuple[type[BaseException], ...]:
+        return tuple(self.EXCEPTIONS_TO_RETRY)
 
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import CancelledError, Deferred, maybeDeferred, succeed
@@ -31,26 +32,34 @@ MAX_SIZE = 500 * 1024
 INLINE_SIZE = 32 * 1024
 REMEMBERED_SITES = 20_000
 #: How a request is to reach its site, which holds for the site's robots.txt as well.
-ROUTE_KEYS = ("proxy", "_auth_proxy", "_scheme_proxy", "_rotated_proxy", "bindaddress")
+ROUTE_KEYS = (
+    "proxy",
+    "_auth_proxy",
+    "_scheme_proxy",
+    "_rotated_proxy",
+    "bindaddress",
+    "download_verify_certificates",
+)
 
 
 class RobotsTxtMiddleware:
     """Hold a site's requests until its robots.txt is read, then refuse the forbidden ones."""
 
     DOWNLOAD_PRIORITY = 1000
+    _never_called = ("_logerror", "_robots_error")
 
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
         if not settings.getbool("ROBOTSTXT_OBEY"):
             raise NotConfigured("ROBOTSTXT_OBEY is off")
         self.crawler = crawler
-        self._default_useragent = settings["USER_AGENT"]
-        self._robotstxt_useragent = settings["ROBOTSTXT_USER_AGENT"]
+        self._default_useragent = settings.get("USER_AGENT")
+        self._robotstxt_useragent = settings.get("ROBOTSTXT_USER_AGENT")
         self._max_delay = settings.getfloat("ROBOTSTXT_MAX_CRAWL_DELAY")
-        self._parserimpl = load_object(settings["ROBOTSTXT_PARSER"])
+        self._parserimpl = load_object(settings.get("ROBOTSTXT_PARSER"))
         self._parserimpl.from_crawler(crawler, b"")  # A missing library should fail the start.
-        #: None stands for a site with no rules.
-        self._parsers: OrderedDict[str, RobotParser | None] = OrderedDict()
+        #: A site's rules, None if it has none, or the Deferred that overrides expect meanwhile.
+        self._parsers: OrderedDict[str, Any] = OrderedDict()
         self._waiting: dict[str, list[Deferred[RobotParser | None]]] = {}
         # Subclasses of both eras add callbacks to, or await, what the base methods return.
         self._extended = type(self) is not RobotsTxtMiddleware
@@ -99,18 +108,19 @@ class RobotsTxtMiddleware:
     ) -> RobotParser | Deferred[RobotParser | None] | None:
         """The rules of the request's site, or a Deferred of them while they are fetched."""
         site = request.url_parts.netloc
-        if site in self._parsers:
+        if site in self._parsers and site not in self._waiting:
             self._parsers.move_to_end(site)
-            return succeed(self._parsers[site]) if self._extended else self._parsers[site]
+            rules: RobotParser | None = self._parsers[site]
+            return succeed(rules) if self._extended else rules
         waiter: Deferred[RobotParser | None] = Deferred()
         if site in self._waiting:
             self._waiting[site].append(waiter)
         else:
             self._waiting[site] = [waiter]
-            self._fetch(site, request)
+            self._fetch(site, request, spider or self.crawler.spider)
         return waiter
 
-    def _fetch(self, site: str, cause: Request) -> None:
+    def _fetch(self, site: str, cause: Request, spider: Spider) -> None:
         route = {key: cause.meta[key] for key in ROUTE_KEYS if key in cause.meta}
         request = Request(
             f"{cause.url_parts.scheme}://{site}/robots.txt",
@@ -122,38 +132,49 @@ class RobotsTxtMiddleware:
         if "proxy" in route and (auth := cause.headers.get(b"Proxy-Authorization")):
             request.headers[b"Proxy-Authorization"] = auth
         self.crawler.stats.inc_value("robotstxt/request_count")
+        self._parsers[site] = Deferred()
         fetched = maybeDeferred(self.crawler.engine.download, request)
-        parsed = fetched.addCallback(self._read).addErrback(self._unreadable, request)
-        parsed.addCallback(self._release, site)
+        fetched.addCallback(self._call_parse_robots, site, cause, spider)
+        fetched.addErrback(self._unreadable, request)
+        fetched.addCallback(lambda _: self._release(site))
 
-    def _read(self, response: Response) -> Any:
+    def _call_parse_robots(
+        self, response: Response, site: str, cause: Request, spider: Spider
+    ) -> Any:
+        newer = "request" in inspect.signature(self._parse_robots).parameters
+        parsed = spider_optional(self._parse_robots, 2)(response, site, cause if newer else spider)
+        return as_deferred(parsed, self.crawler.reactor)
+
+    def _parse_robots(
+        self, response: Response, netloc: str, spider: object = None
+    ) -> Deferred[None]:
+        """Put the rules that `response` gives in `_parsers[netloc]`."""
         stats = self.crawler.stats
         stats.inc_value("robotstxt/response_count")
         stats.inc_value(f"robotstxt/response_status_count/{response.status}")
-        if not 200 <= response.status < 300:
-            return None
-        body = response.body
+        body = response.body if 200 <= response.status < 300 else b""
         if len(body) > MAX_SIZE:  # Half a rule would say something else, so cut between lines.
             body = body[: max(body.rfind(b"\n", 0, MAX_SIZE), body.rfind(b"\r", 0, MAX_SIZE), 0)]
-        if len(body) > INLINE_SIZE:
-            return in_thread(
-                self.crawler.reactor, self._parserimpl.from_crawler, self.crawler, body
-            )
-        return self._parserimpl.from_crawler(self.crawler, body)
+        parse = partial(self._parserimpl.from_crawler, self.crawler, body)
+        parsed = (
+            in_thread(self.crawler.reactor, parse) if len(body) > INLINE_SIZE else succeed(parse())
+        )
+        return parsed.addCallback(partial(self._parsers.__setitem__, netloc))
 
     def _unreadable(self, failure: Failure, request: Request) -> None:
         if isinstance(failure.value, IgnoreRequest | CancelledError):
             return
         self.crawler.stats.inc_value(f"robotstxt/exception_count/{failure.type}")
         logger.error(
-            "Error downloading %s, so the site has no rules: %s",
+            "Error downloading %s, so nothing there is forbidden: %s",
             request,
             failure.value,
             extra={"spider": self.crawler.spider},
         )
 
-    def _release(self, rules: RobotParser | None, site: str) -> None:
-        self._parsers[site] = rules
+    def _release(self, site: str) -> None:
+        rules = self._parsers.pop(site, None)
+        rules = self._parsers[site] = None if isinstance(rules, Deferred) else rules
         if len(self._parsers) > REMEMBERED_SITES:
             self._parsers.popitem(last=False)
         for waiter in self._waiting.pop(site):

@@ -106,16 +106,28 @@ def _deflate(data: bytes) -> Iterator[bytes]:
 def _brotli(data: bytes) -> Iterator[bytes]:
     import brotli
 
-    decoder = brotli.Decompressor()
+    decoder, position, step, drawn, delivered = brotli.Decompressor(), 0, INPUT_STEP, 0, 0
+    trouble_at = None
     while not decoder.is_finished():
-        try:
-            piece = decoder.process(data, output_buffer_limit=OUTPUT_STEP)
-        except brotli.error:
-            raise Damaged("is corrupt") from None
-        if not (data or piece or decoder.is_finished()):
+        if position >= len(data):
             raise Damaged("is cut short")
-        data = b""
-        yield piece
+        step = 1 if position == trouble_at else step
+        given = data[position : position + step]
+        try:
+            while piece := decoder.process(given, output_buffer_limit=OUTPUT_STEP):
+                given, drawn = b"", drawn + len(piece)
+                if drawn > delivered:
+                    yield piece[delivered - drawn :]
+                    delivered = drawn
+                if decoder.is_finished():
+                    break
+            position += step
+        except brotli.error:
+            if trouble_at is not None:
+                raise Damaged("is corrupt") from None
+            # The library also refuses bytes after the end, without saying where that is.
+            # So start again, and go through this step a byte at a time.
+            decoder, trouble_at, position, drawn = brotli.Decompressor(), position, 0, 0
 
 
 def _zstd(data: bytes) -> Iterator[bytes]:

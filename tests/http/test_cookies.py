@@ -1,0 +1,149 @@
+import http.cookiejar
+import random
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit.http import Request, Response
+from crawlkit.http.cookies import CookieJar, WrappedRequest, WrappedResponse, make_cookie
+from crawlkit.http.cookies.jar import MAX_COOKIES_PER_DOMAIN
+
+
+def receive(jar, url, *lines):
+    jar.extract_cookies(Response(url, headers={"Set-Cookie": lines}), Request(url))
+    return jar
+
+
+def header(jar, url):
+    request = Request(url)
+    jar.add_cookie_header(request)
+    return request.headers.get("Cookie")
+
+
+def comes_back(line, source="http://www.a.com/dir/page", target=None):
+    return header(receive(CookieJar(), source, line), target or source)
+
+
+class CookieJarTests(SynchronousTestCase):
+    def test_untidy_cookies_come_back_as_a_browser_sends_them(self):
+        for line, expected in {
+            b" a = b c ;; HttpOnly": b"a=b c",
+            b'a="b"; Version=1; Path="/"': b'a="b"',
+            b"a=\xff\xa0": b"a=\xff\xa0",
+            b"a=b=c; Max-Age=soon; Expires=never; Path=x; Domain=": b"a=b=c",
+            b"a=b; Max-Age=" + b"9" * 5000: b"a=b",
+            b"a=b; Expires=Fri, 01 Jan 99999999999 00:00:00 GMT": b"a=b",
+            b"word": b"word",
+            b"=": None,
+        }.items():
+            self.assertEqual(comes_back(line), expected)
+
+    def test_expiry(self):
+        for past in (
+            "Max-Age=0",
+            "max-age=-1; Expires=Fri, 01 Jan 2999 00:00:00 GMT",
+            "Expires=Thu, 01 Jan 1970 00:00:00 GMT",
+            "expires=Thu, 01-Jan-1970 00:00:01 GMT",
+            "Expires=Thursday, 01-Jan-70 00:00:01 GMT",
+            "Expires=Thu Jan  1 00:00:01 1970",
+            "Expires=Mon, 01 Jan 0001 00:00:00 GMT",
+        ):
+            jar = receive(CookieJar(), "http://a.com/", "a=1", f"a=2; {past}")
+            self.assertEqual((len(jar), jar._cookies), (0, {}), past)
+        self.assertEqual(
+            comes_back("a=1; Max-Age=9; Expires=Thu, 01 Jan 1970 00:00:00 GMT"), b"a=1"
+        )
+
+    def test_a_cookie_that_expires_in_the_jar_is_not_sent_and_is_swept(self):
+        jar = receive(CookieJar(check_expired_frequency=2), "http://a.com/", "a=1; Max-Age=9")
+        next(iter(jar)).expires -= 10
+        self.assertEqual((header(jar, "http://a.com/"), len(jar)), (None, 1))
+        self.assertEqual((header(jar, "http://b.com/"), len(jar)), (None, 0))
+
+    def test_no_cookie_spans_a_public_suffix(self):
+        for suffix in ("com", "co.uk", "github.io", "xn--55qx5d.cn"):
+            line = f"a=1; Domain={suffix}"
+            self.assertIsNone(comes_back(line, f"http://x.{suffix}/"), suffix)
+            self.assertIsNone(comes_back(line, f"http://{suffix}/", f"http://x.{suffix}/"), suffix)
+            self.assertEqual(comes_back(line, f"http://{suffix}/"), b"a=1")
+
+    def test_local_names_and_addresses(self):
+        for host in ("localhost", "my_host", "127.0.0.1", "[::1]"):
+            self.assertEqual(comes_back("a=1", f"http://{host}:81/", f"http://{host}/"), b"a=1")
+        self.assertEqual(comes_back("a=1; Domain=localhost", "http://localhost/"), b"a=1")
+        self.assertIsNone(comes_back("a=1; Domain=0.0.1", "http://127.0.0.1/"))
+
+    def test_a_site_can_neither_set_nor_delete_the_cookies_of_another(self):
+        jar = receive(CookieJar(), "http://a.com/", "a=1; Domain=a.com")
+        receive(jar, "http://b.com/", "a=; Domain=a.com; Max-Age=0", "b=2; Domain=a.com")
+        self.assertEqual(header(jar, "http://a.com/"), b"a=1")
+
+    def test_a_domain_holds_a_limited_number(self):
+        lines = [f"c{number}=1" for number in range(MAX_COOKIES_PER_DOMAIN + 2)]
+        jar = receive(CookieJar(), "http://a.com/", *lines)
+        self.assertEqual([f"{cookie.name}=1" for cookie in jar], lines[2:])
+
+    def test_setting_and_clearing_by_hand(self):
+        jar = CookieJar()
+        for name, domain, expires in [
+            ("a", "a.com", None),
+            ("b", "a.com", 2**40),
+            ("c", "c.com", 2**40),
+        ]:
+            jar.set_cookie(make_cookie(name, "1", domain, expires=expires))
+        jar.clear_session_cookies()
+        jar.clear("c.com")
+        self.assertEqual(header(jar, "http://a.com/x"), b"b=1")
+        self.assertRaises(KeyError, jar.clear, "c.com")
+        jar.clear()
+        self.assertEqual(len(jar), 0)
+
+    def test_a_policy_narrows_what_is_kept_and_sent(self):
+        jar = CookieJar(http.cookiejar.DefaultCookiePolicy(blocked_domains=["a.com"]))
+        for host in ("a.com", "b.com", "c.com"):
+            receive(jar, f"http://{host}/", "n=1")
+        jar.set_policy(http.cookiejar.DefaultCookiePolicy(blocked_domains=["b.com"]))
+        found = [header(jar, f"http://{host}/") for host in ("a.com", "b.com", "c.com")]
+        self.assertEqual(found, [None, None, b"n=1"])
+
+    def test_tidy_cookies_are_treated_as_the_standard_library_treats_them(self):
+        chance = random.Random(7)
+        hosts = ["a.com", "www.a.com", "x.www.a.com", "ba.com", "b.org"]
+        paths = ["/", "/p", "/p/", "/p/q", "/pq"]
+
+        def url():
+            return f"http{chance.choice(['', 's'])}://{chance.choice(hosts)}{chance.choice(paths)}"
+
+        for _ in range(30):
+            ours, standard = CookieJar(), http.cookiejar.CookieJar()
+            for value in range(25):
+                options = [f"Domain={chance.choice(hosts)}", f"Path={chance.choice(paths)}"]
+                chosen = chance.sample([*options, "Secure", "Max-Age=99"], chance.randint(0, 4))
+                line = "; ".join([f"{chance.choice('abc')}={value}", *chosen])
+                source, target = url(), Request(url())
+                receive(ours, source, line)
+                response = WrappedResponse(Response(source, headers={"Set-Cookie": line}))
+                standard.extract_cookies(response, WrappedRequest(Request(source)))
+                standard.add_cookie_header(WrappedRequest(target))
+                found = header(ours, target.url), target.headers.get("Cookie")
+                self.assertEqual(*(sorted((each or b"").split(b"; ")) for each in found))
+
+    def test_arbitrary_bytes_give_a_header_of_one_line_or_none(self):
+        chance = random.Random(3)
+        pieces = [
+            b"=",
+            b";",
+            b" ",
+            b"\r\n",
+            b"\xff",
+            b"a",
+            b"Expires=",
+            b"Domain=",
+            b"1",
+            b"-",
+            b":",
+            b"Jan",
+            b".",
+        ]
+        for _ in range(2000):
+            found = comes_back(b"".join(chance.choices(pieces, k=chance.randint(0, 16))))
+            self.assertLessEqual(len((found or b"").splitlines()), 1)
