@@ -128,18 +128,18 @@ class Scraper:
             return
         arguments = (_failure, request, response, self.spider)
         log_event(logger, self.crawler, "spider_error", arguments, _failure)
-        self.announce_error(_failure, response)
-
-    def announce_error(self, failure: Failure, response: Any) -> None:
         self.crawler.signals.send_catch_log(
-            signals.spider_error, failure=failure, response=response, spider=self.spider
+            signals.spider_error, failure=_failure, response=response, spider=self.spider
         )
         self.stats.inc_value("spider_exceptions/count")
-        self.stats.inc_value(f"spider_exceptions/{type(failure.value).__name__}")
+        self.stats.inc_value(f"spider_exceptions/{type(error).__name__}")
 
     def report_download_error(self, failure: Failure, request: Request) -> None:
         """A download failed, and no errback dealt with it."""
         error = failure.value
+        self.crawler.signals.send_catch_log(
+            signals.download_error, failure=failure, request=request, spider=self.spider
+        )
         if isinstance(error, IgnoreRequest):
             self.report_ignored(request, error)
         elif _is_expected(error):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Sequence
+import types
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence
 from typing import Any
 
 from crawlkit.core.hooks import Hook
@@ -59,24 +60,71 @@ def _call(hook: Hook, stream: Any, spider: Spider) -> Any:
     return result
 
 
-#: How many values an asynchronous start is read ahead for a hook that cannot wait.
-BATCH = 1000
-
-
 async def _through_plain_hook(hook: Hook, stream: Any, spider: Spider) -> AsyncIterator[Any]:
-    """A plain hook cannot wait, and the start may be endless, so it is called once a batch."""
-    values, ended = aiter(stream), False
-    while not ended:
-        batch: list[Any] = []
-        error: Exception | None = None
-        try:
-            while len(batch) < BATCH:
-                batch.append(await anext(values))
-        except StopAsyncIteration:
-            ended = True
-        except Exception as raised:
-            error = raised
-        async for value in as_async_generator(_call(hook, iter(batch), spider)):
+    """Feed a hook that cannot wait from a start that may wait, and may be endless.
+
+    One value is kept ready for it. Only if it wants more while the start is waiting does its
+    input end early, and then it is called again with the rest.
+    """
+    source = _Lookahead(stream)
+    await source.fill()
+    while True:
+        async for value in as_async_generator(_call(hook, source, spider)):
             yield value
-        if error is not None:
-            raise error
+            await source.fill()
+        if not source.ran_dry:
+            return
+        await source.fill()
+        source.ran_dry = False
+
+
+class _Lookahead(Iterator[Any]):
+    """An asynchronous iterable as a plain iterator, for as long as it does not have to wait."""
+
+    def __init__(self, stream: Any) -> None:
+        self.ran_dry = False
+        self._values = aiter(stream)
+        self._ready: list[Any] = []
+        self._error: Exception | None = None
+        self._fetching: Coroutine[Any, Any, None] | None = None
+        self._awaited: Any = None
+
+    async def _fetch(self) -> None:
+        try:
+            self._ready.append(await anext(self._values))
+        except StopAsyncIteration:
+            self._error = StopIteration()
+        except Exception as error:
+            self._error = error
+
+    def _try_to_fetch(self) -> None:
+        if not (self._ready or self._error or self._fetching):
+            self._fetching = self._fetch()
+            self._step(self._fetching.send, None)
+
+    def _step(self, resume: Callable[[Any], Any], argument: Any) -> None:
+        try:
+            self._awaited = resume(argument)
+        except StopIteration:
+            self._fetching = None
+
+    @types.coroutine
+    def fill(self) -> Generator[Any, Any, None]:
+        """Wait until the next value, or the end, is at hand."""
+        self._try_to_fetch()
+        while self._fetching is not None:
+            try:
+                result = yield self._awaited
+            except BaseException as error:
+                self._step(self._fetching.throw, error)
+            else:
+                self._step(self._fetching.send, result)
+
+    def __next__(self) -> Any:
+        if self.ran_dry:
+            raise StopIteration
+        self._try_to_fetch()
+        if self._ready:
+            return self._ready.pop()
+        self.ran_dry = self._error is None
+        raise self._error or StopIteration

@@ -114,6 +114,9 @@ class Crawler:
         if self._given_reactor is None:
             verify_requested_reactor(self.settings)
         self.extensions = ExtensionManager.from_crawler(self)
+        self._freeze_settings()
+
+    def _freeze_settings(self) -> None:
         self.settings.freeze()
 
     def _create_spider(self, *args: Any, **kwargs: Any) -> Spider:

@@ -70,6 +70,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.closespider.CloseSpider": 0,
     "crawlkit.extensions.feedexport.FeedExporter": 0,
     "crawlkit.extensions.logstats.LogStats": 0,
+    "crawlkit.extensions.recorder.Recorder": 0,
     "crawlkit.extensions.spiderstate.SpiderState": 0,
     "crawlkit.extensions.throttle.AutoThrottle": 0,
 }
@@ -338,6 +339,7 @@ LOG_STDOUT = False
 PERIODIC_LOG_DELTA = None
 PERIODIC_LOG_STATS = None
 PERIODIC_LOG_TIMING_ENABLED = False
+RECORD_FILE = None
 STATS_CLASS = "crawlkit.statscollectors.MemoryStatsCollector"
 STATS_DUMP = True
 

@@ -56,7 +56,7 @@ class Pacer:
             self.release(slot)
 
     def release(self, slot: Slot) -> None:
-        """Let go whatever in `slot` may leave now. Never re-entered, as downloads may be instant."""
+        """Let go what may leave `slot` now. It loops, as a download may end at once."""
         self._to_release[slot] = None
         if self._releasing:
             return

@@ -1,0 +1,106 @@
+"""Record every download to RECORD_FILE, for tests to replay.
+
+The file is JSON Lines: a line with the format's version, then one for each download. Requests
+are stored as fingerprints, so their headers and bodies stay out of it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import maybeDeferred
+from twisted.python.failure import Failure
+
+from crawlkit import exceptions, signals
+from crawlkit.core.hooks import Hook
+from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.http import Headers, Request, Response
+from crawlkit.http.urls import mask_url
+from crawlkit.net import errors
+from crawlkit.responsetypes import responsetypes
+from crawlkit.utils.request import fingerprint
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+
+FORMAT = {"crawlkit-recording": 1}
+
+
+class Recorder:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._path = Path(crawler.settings["RECORD_FILE"])
+        crawler.signals.connect(self._open, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Recorder:
+        if not crawler.settings["RECORD_FILE"]:
+            raise NotConfigured
+        return cls(crawler)
+
+    def _open(self) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._path.open("w", encoding="ascii")
+        except OSError as error:
+            raise SetupError(f"RECORD_FILE: cannot write {self._path}: {error.strerror}") from error
+        print(json.dumps(FORMAT), file=self._file)
+        self._crawler.engine.wrap_hooks(self._observe)
+        self._crawler.signals.connect(lambda: self._file.close(), signals.engine_stopped)
+
+    def _observe(self, hook: Hook) -> Callable[..., Any]:
+        call = hook.call
+        if hook.name != "download":
+            return call
+        return lambda request, spider: maybeDeferred(call, request, spider).addBoth(
+            self._write, request
+        )
+
+    def _write(self, outcome: Any, request: Request) -> Any:
+        entry: dict[str, Any] = {"url": mask_url(request.url), "key": fingerprint(request).hex()}
+        if isinstance(outcome, Failure):
+            entry["error"] = [cls.__name__ for cls in type(outcome.value).__mro__]
+            entry["message"] = outcome.getErrorMessage()
+        else:
+            entry["status"] = outcome.status
+            entry["headers"] = {
+                name.decode("latin-1"): [value.decode("latin-1") for value in values]
+                for name, values in outcome.headers.items()
+            }
+            entry["body"] = b64encode(outcome.body).decode()
+        try:
+            print(json.dumps(entry), file=self._file, flush=True)
+        except OSError:
+            self._crawler.abort("record_failed", f"Cannot write {self._path}", Failure())
+        return outcome
+
+
+def read_recording(path: str | os.PathLike[str]) -> Iterator[tuple[bytes, Response | Exception]]:
+    """Each download's fingerprint, with its response or error."""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        if file.readline().strip() != json.dumps(FORMAT):
+            raise ValueError(f"{path} is not a recording that this version of crawlkit can read")
+        for entry in map(json.loads, filter(str.strip, file)):
+            reply = _error(entry) if "error" in entry else _response(entry)
+            yield bytes.fromhex(entry["key"]), reply
+
+
+def _response(entry: dict[str, Any]) -> Response:
+    url, body = entry["url"], b64decode(entry["body"])
+    headers = Headers(entry["headers"], encoding="latin-1")
+    cls = responsetypes.from_args(headers=headers, url=url, body=body)
+    return cls(url, status=entry["status"], headers=headers, body=body)
+
+
+def _error(entry: dict[str, Any]) -> Exception:
+    """The nearest of crawlkit's own errors. Nothing named in the file is imported."""
+    known: dict[str, Any] = {**vars(exceptions), **vars(errors)}
+    known |= {"ResponseDataLossError": errors.data_loss, "DownloadFailedError": errors.no_reply}
+    names = [name for name in entry["error"] if name.endswith("Error") and name in known]
+    error: Exception = (known[names[0]] if names else errors.no_reply)(entry["message"])
+    return error

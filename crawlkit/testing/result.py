@@ -1,0 +1,108 @@
+"""What a crawl under test did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from twisted.python.failure import Failure
+
+from crawlkit import signals
+from crawlkit.core.hooks import Hook
+from crawlkit.crawler import Crawler
+from crawlkit.exceptions import IgnoreRequest
+from crawlkit.http import Request, Response
+
+
+class Call(NamedTuple):
+    """One call of a hook, of the download handler, or of a callback or errback."""
+
+    component: Any
+    hook: str
+    #: The URL of the request or response that it was about, if any.
+    url: str | None
+
+    def __str__(self) -> str:
+        if self.component is None:
+            return self.hook
+        return f"{type(self.component).__name__}.{self.hook}"
+
+
+class CrawlRecord:
+    """Filled in as the crawl runs."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.crawler = crawler
+        self.items: list[Any] = []
+        self.dropped_items: list[Any] = []
+        #: Every request that reached the site, in order, with the headers that it carried.
+        self.requests: list[Request] = []
+        #: Every response that came out of the downloader chain.
+        self.responses: list[Response] = []
+        #: Exceptions from callbacks and pipelines, and download failures with no errback.
+        self.errors: list[Failure] = []
+        #: Those of `errors` that tell of a fault in the code, and not of one in the web.
+        self.bugs: list[Failure] = []
+        self.calls: list[Call] = []
+        for receiver, signal in (
+            (lambda item: self.items.append(item), signals.item_scraped),
+            (lambda item: self.dropped_items.append(item), signals.item_dropped),
+            (lambda response: self.responses.append(response), signals.response_received),
+            (self._raised, signals.spider_error),
+            (self._raised, signals.item_error),
+            (self._download_failed, signals.download_error),
+        ):
+            crawler.signals.connect(receiver, signal)
+
+    @property
+    def spider(self) -> Any:
+        return self.crawler.spider
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        return self.crawler.stats.get_stats()
+
+    @property
+    def finish_reason(self) -> str | None:
+        return self.crawler.engine.finish_reason
+
+    @property
+    def urls(self) -> list[str]:
+        """The URLs of `requests`."""
+        return [request.url for request in self.requests]
+
+    def calls_of(self, *classes: type) -> list[str]:
+        """The calls on components of these classes, each as `"Class.hook"`."""
+        return [str(call) for call in self.calls if isinstance(call.component, classes)]
+
+    def _raised(self, failure: Failure) -> None:
+        self.errors.append(failure)
+        self.bugs.append(failure)
+
+    def _download_failed(self, failure: Failure) -> None:
+        self.errors.append(failure)
+        about_the_web = (IgnoreRequest, OSError)
+        module = type(failure.value).__module__
+        if isinstance(failure.value, AssertionError | TypeError) or not (
+            isinstance(failure.value, about_the_web) or module.startswith(("crawlkit.", "twisted."))
+        ):
+            self.bugs.append(failure)
+
+    def observe(self, hook: Hook) -> Callable[..., Any]:
+        """Wrap `hook` so that its calls are noted."""
+        call, component = hook.call, None if hook.name == "download" else hook.owner
+        in_spider = hook.name in ("callback", "errback")
+
+        def noting(*arguments: Any) -> Any:
+            subject = arguments[0]
+            url = subject.url if isinstance(subject, Request | Response) else None
+            if in_spider:
+                name = getattr(getattr(subject, hook.name), "__name__", "parse")
+                self.calls.append(Call(self.spider, name, url))
+            else:
+                self.calls.append(Call(component, hook.name, url))
+            if component is None:
+                self.requests.append(subject)
+            return call(*arguments)
+
+        return noting

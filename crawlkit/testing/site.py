@@ -1,0 +1,120 @@
+"""A web in memory: pages, faults, and the download handler that serves them."""
+
+from __future__ import annotations
+
+import json
+import mimetypes
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.task import deferLater
+
+from crawlkit.http import Headers, Request, Response
+from crawlkit.http.urls import canonical_url
+from crawlkit.net import errors
+from crawlkit.responsetypes import responsetypes
+
+
+@dataclass
+class Page:
+    """A reply. `body` is text, bytes, a file's path, or a dict to send as JSON."""
+
+    body: str | bytes | Path | Mapping[str, Any] = ""
+    status: int = 200
+    headers: Mapping[str, Any] = field(default_factory=dict)
+    #: Seconds of the test's clock before it arrives.
+    delay: float = 0
+
+    def response_to(self, request: Request) -> Response:
+        body, named = self.body, request.url_parts.target.partition("?")[0]
+        if isinstance(body, Mapping):
+            body, named = json.dumps(body), "reply.json"
+        elif isinstance(body, Path):
+            body, named = body.read_bytes(), body.name
+        kind = _TYPES.guess_type(named)
+        content_type = "application/gzip" if kind[1] else kind[0] or "text/html"
+        if isinstance(body, str):
+            body, content_type = body.encode(), f"{content_type}; charset=utf-8"
+        headers = Headers({"Content-Type": content_type})
+        headers.update(self.headers)
+        cls = responsetypes.from_args(headers=headers, url=request.url, body=body)
+        return cls(request.url, status=self.status, headers=headers, body=body)
+
+
+# Python's own table, which unlike the module's functions is the same on every machine.
+_TYPES = mimetypes.MimeTypes()
+
+
+class Timeout:
+    """No reply comes, and the download's time limit passes."""
+
+
+class Reset:
+    """The connection is cut before any reply."""
+
+
+class Refused:
+    """The connection is refused."""
+
+
+class Script:
+    """Replies by URL. A list is used up in order."""
+
+    def __init__(self, replies: Mapping[str, Any], repeat_last: bool) -> None:
+        self._replies = {canonical_url(Request(url).url): reply for url, reply in replies.items()}
+        self._repeat_last = repeat_last
+        self._visits: Counter[str] = Counter()
+
+    def __call__(self, request: Request) -> Any:
+        url = canonical_url(request.url)
+        run = self._replies.get(url)
+        run = run if isinstance(run, list) else [run]
+        turn = self._visits[url]
+        self._visits[url] += 1
+        if turn < len(run):
+            return run[turn]
+        return run[-1] if run and self._repeat_last else None
+
+
+class MemoryHandler:
+    """Asks each source in turn for a reply. With none, the page is not found."""
+
+    def __init__(self, crawler: Any, sources: list[Callable[[Request], Any]]) -> None:
+        self._crawler = crawler
+        self._sources = sources
+
+    def download_request(self, request: Request) -> Any:
+        for source in self._sources:
+            reply = source(request)
+            if callable(reply) and not isinstance(reply, type):
+                reply = reply(request)
+            if reply is not None:
+                return self._serve(reply() if isinstance(reply, type) else reply, request)
+        return self._serve(404, request)
+
+    def _serve(self, reply: Any, request: Request) -> Any:
+        if isinstance(reply, int):
+            reply = Page(status=reply)
+        elif isinstance(reply, str | bytes | Path | Mapping):
+            reply = Page(reply)
+        limit = request.meta.get("download_timeout") or self._crawler.settings["DOWNLOAD_TIMEOUT"]
+        if isinstance(reply, Timeout) or (isinstance(reply, Page) and reply.delay > float(limit)):
+            message = f"{request} took longer than {limit} seconds (DOWNLOAD_TIMEOUT)"
+            return self._later(float(limit), errors.DownloadTimeoutError(message), request)
+        if isinstance(reply, Reset):
+            raise errors.no_reply("The connection was reset")
+        if isinstance(reply, Refused):
+            raise errors.DownloadConnectionRefusedError("The connection was refused")
+        if isinstance(reply, BaseException):
+            raise reply
+        if not isinstance(reply, Page):
+            return reply
+        request.meta["download_latency"] = reply.delay
+        response = reply.response_to(request)
+        return self._later(reply.delay, response, request) if reply.delay else response
+
+    def _later(self, delay: float, reply: Any, request: Request) -> Any:
+        return deferLater(self._crawler.reactor, delay, self._serve, reply, request)
