@@ -8,4 +8,4 @@ class Tracked:
     `time.monotonic()` in `_born`.
     """
 
-    _born = 0.0
+    _born: float

@@ -52,7 +52,7 @@ class CaselessDict(dict[Any, Any]):
     def setdefault(self, key: Any, def_val: Any = None) -> Any:
         return dict.setdefault(self, self.normkey(key), self.normvalue(def_val))
 
-    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, *default: Any) -> Any:
         return dict.pop(self, self.normkey(key), *default)
 
     def update(self, seq: Pairs) -> None:  # type: ignore[override]
@@ -64,7 +64,7 @@ class CaselessDict(dict[Any, Any]):
         return self
 
     @classmethod
-    def fromkeys(cls, keys: Iterable[Any], value: Any = None) -> Self:  # type: ignore[override]
+    def fromkeys(cls, keys: Iterable[Any], value: Any = None) -> Self:
         return cls(dict.fromkeys(keys, value))
 
     def copy(self) -> Self:
@@ -103,7 +103,7 @@ class CaseInsensitiveDict(UserDict[Any, Any]):
     def __contains__(self, key: Any) -> bool:
         return self._normkey(key).lower() in self._spellings
 
-    def __ior__(self, other: Any) -> Self:  # type: ignore[override,misc]
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
         self.update(other)
         return self
 

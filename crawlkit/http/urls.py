@@ -14,22 +14,22 @@ from urllib.parse import urljoin, urlsplit
 
 from crawlkit.http.memo import memoize
 
-__all__ = ["UrlParts", "canonical_url", "join_url", "mask_url", "safe_url", "split_url"]
-
 DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21, "ws": 80, "wss": 443}
 
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _NAME = r"(?:(?!xn--)[a-z0-9][a-z0-9-]*\.)*(?!xn--)[a-z][a-z0-9-]*"
 _PORT = r"(?:[1-5]?[0-9]{4}|6[0-4][0-9]{3}|[0-9]{1,3})"
-_ORIGIN = rf"https?://(?:{_NAME}|{_OCTET}(?:\.{_OCTET}){{3}})(?::(?!0){_PORT})?"
+_PLAIN_ORIGIN = re.compile(rf"https?://(?:{_NAME}|{_OCTET}(?:\.{_OCTET}){{3}})(?::(?!0){_PORT})?")
+_ORIGIN = r"(https?://[^/]+)"
 _UNESCAPED = r"A-Za-z0-9\-._~!$&()*+,;=:@%"
+_UNRESERVED = r"[A-Za-z0-9\-._~]"
+_PAIR = rf"{_UNRESERVED}+={_UNRESERVED}*"
 
 _SAFE = re.compile(
     rf"{_ORIGIN}(?:/(?!\.|%2[eE])[{_UNESCAPED}]*)+(?:\?[{_UNESCAPED}/?]+)?(?:#[{_UNESCAPED}/?]+)?"
 )
-_PAIR = r"[\w.~-]+=[\w.~-]*"
 _NEARLY_CANONICAL = re.compile(
-    rf"({_ORIGIN}(?:/(?!\.)[\w.~-]*)+)(?:\?({_PAIR}(?:&{_PAIR})*))?(#[\w.~-]+)?", re.ASCII
+    rf"({_ORIGIN}(?:/(?!\.){_UNRESERVED}*)+)(?:\?({_PAIR}(?:&{_PAIR})*))?(#{_UNRESERVED}+)?"
 )
 _WEB_URL = re.compile(r"(https?://[\w.:-]+)(/[^\0- ?#]*(?:\?[^\0- #]+)?)(?:#.*)?", re.ASCII)
 
@@ -72,16 +72,26 @@ def split_url(url: str) -> UrlParts:
     return UrlParts(*_split_origin(url), target)
 
 
+@memoize
+def _is_plain_origin(origin: str) -> bool:
+    return _PLAIN_ORIGIN.fullmatch(origin) is not None
+
+
 def _escape(url: str, encoding: str) -> str:
     from w3lib.url import safe_url_string
 
     return safe_url_string(url, encoding)
 
 
+def is_safe_web_url(url: str) -> bool:
+    """Whether this is plainly an http or https URL that `safe_url` would leave alone."""
+    match = _SAFE.fullmatch(url)
+    return match is not None and _is_plain_origin(match[1])
+
+
 @memoize
-def safe_utf8_url(url: str) -> str:
-    """`safe_url` for the usual encoding."""
-    return url if _SAFE.fullmatch(url) else _escape(url, "utf-8")
+def _safe_utf8_url(url: str) -> str:
+    return url if is_safe_web_url(url) else _escape(url, "utf-8")
 
 
 @lru_cache(maxsize=64)
@@ -96,20 +106,20 @@ def safe_url(url: str, encoding: str = "utf-8") -> str:
     The query is written in `encoding`, or in UTF-8 if that cannot express it.
     """
     if encoding == "utf-8" or url.isascii():
-        return safe_utf8_url(url)
+        return _safe_utf8_url(url)
     try:
         return _escape(url, query_encoding(encoding))
     except UnicodeEncodeError:
-        return safe_utf8_url(url)
+        return _safe_utf8_url(url)
 
 
 def _canonicalize(url: str, keep_fragments: bool = False) -> str:
     match = _NEARLY_CANONICAL.fullmatch(url)
-    if match is None:
+    if match is None or not _is_plain_origin(match[2]):
         from w3lib.url import canonicalize_url
 
         return canonicalize_url(url, keep_fragments=keep_fragments)
-    canonical, query, fragment = match.groups()
+    canonical, _, query, fragment = match.groups()
     if query:
         if "&" in query:
             # A space sorts before any character of a name, so names decide before values do.
@@ -184,7 +194,10 @@ def join_url(base: str, ref: str) -> str:
     return anchor[1] + anchor[2].rsplit("/", keeps + 1)[0] + tail
 
 
-_PASSWORD = re.compile(r"\A((?:[^/?#@]*//)?[^/?#:]*:)[^/?#]+@")
+# A password with an unescaped "/", "?" or "#" makes the URL malformed, and is hidden all the same.
+_PASSWORD = re.compile(
+    r"\A(?!data:|mailto:)((?:[^/?#@]*//)?[^/?#:\[]*:)(?:[^/?#]+|(?![0-9]*[/?#]).+)@", re.DOTALL
+)
 
 
 def mask_url(url: str) -> str:

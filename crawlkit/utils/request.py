@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from crawlkit.http import Request
 from crawlkit.http.coerce import to_bytes
 from crawlkit.http.memo import memoize
-from crawlkit.http.urls import canonical_url
+from crawlkit.http.urls import canonical_url, mask_url
 from crawlkit.utils.misc import load_object
 
 if TYPE_CHECKING:
@@ -27,11 +27,24 @@ def _chosen_headers(request: Request, names: HeaderNames) -> list[tuple[bytes, l
     return [(name, request.headers.getlist(name)) for name in ordered if name in request.headers]
 
 
+def _headers_when_first_asked(request: Request, names: tuple[bytes | str, ...]) -> dict[str, Any]:
+    """Middlewares add headers on the way out, and a fingerprint must not change with them."""
+    current = {
+        name.hex(): [value.hex() for value in values]
+        for name, values in _chosen_headers(request, names)
+    }
+    snapshots: dict[object, dict[str, Any]] = vars(request).setdefault("_fingerprinted_headers", {})
+    return snapshots.setdefault(names, current)
+
+
+def _digest(document: str) -> bytes:
+    return sha1(document.encode(), usedforsecurity=False).digest()
+
+
 @memoize
 def _plain_get_fingerprint(url: str) -> bytes:
     quoted = json.dumps(canonical_url(url))
-    document = f'{{"body": "", "headers": {{}}, "method": "GET", "url": {quoted}}}'
-    return sha1(document.encode(), usedforsecurity=False).digest()
+    return _digest(f'{{"body": "", "headers": {{}}, "method": "GET", "url": {quoted}}}')
 
 
 def fingerprint(
@@ -46,16 +59,11 @@ def fingerprint(
         request._body or include_headers or keep_fragments or verbatim
     ):
         return _plain_get_fingerprint(request._url)
-    identity = {
-        "body": request.body.hex(),
-        "headers": {
-            name.hex(): [value.hex() for value in values]
-            for name, values in _chosen_headers(request, include_headers)
-        },
-        "method": request.method,
-        "url": request.url if verbatim else canonical_url(request.url, keep_fragments),
-    }
-    return sha1(json.dumps(identity, sort_keys=True).encode(), usedforsecurity=False).digest()
+    url = request.url if verbatim else canonical_url(request.url, keep_fragments)
+    identity = {"body": request.body.hex(), "headers": {}, "method": request.method, "url": url}
+    if include_headers:
+        identity["headers"] = _headers_when_first_asked(request, tuple(include_headers))
+    return _digest(json.dumps(identity, sort_keys=True))
 
 
 def request_fingerprint(
@@ -141,4 +149,4 @@ def request_authenticate(request: Request, username: str, password: str) -> None
 def referer_str(request: Request) -> str | None:
     """The Referer header, as text for the log."""
     referer = request.headers.get(b"Referer")
-    return None if referer is None else referer.decode(errors="replace")
+    return None if referer is None else mask_url(referer.decode(errors="replace"))

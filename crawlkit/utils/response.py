@@ -12,7 +12,7 @@ from crawlkit.http import HtmlResponse, Response, TextResponse
 from crawlkit.responsetypes import responsetypes
 from crawlkit.utils.misc import load_object
 
-_DOCTYPE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*<!doctype[^>]*>)?", re.IGNORECASE)
+_DOCTYPE = re.compile(r"(?:\s*<!doctype[^>]*>)?", re.IGNORECASE)
 
 
 def get_base_url(response: TextResponse) -> str:
@@ -55,6 +55,13 @@ def response_httprepr(response: Response) -> bytes:
     if headers := response.headers.to_string():
         lines.append(headers)
     return b"\r\n".join([*lines, b"", response.body])
+
+
+def _standalone_html(response: HtmlResponse) -> bytes:
+    """The page as a file that needs no URL or headers to find its links and its encoding."""
+    base = f'<base href="{escape(get_base_url(response))}">'
+    page = _DOCTYPE.sub(lambda doctype: doctype[0] + base, response.text, count=1)
+    return page.encode("ascii" if page.isascii() else "utf-8-sig")
 
 
 def open_in_browser(response: Response, _openfunc: Callable[[str], Any] | None = None) -> Any:

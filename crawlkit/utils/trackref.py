@@ -41,10 +41,10 @@ class _LiveRefs(Mapping[type, Births]):
     def oldest_first(self) -> dict[type, list[Tracked]]:
         # isinstance() would ask proxies and mocks, which can lie or raise.
         tracked = [each for each in gc.get_objects() if issubclass(type(each), Tracked)]
+        tracked = [each for each in tracked if getattr(each, "_born", 0.0) > self._since]
         by_class: dict[type, list[Tracked]] = {}
         for each in sorted(tracked, key=lambda each: each._born):
-            if each._born >= self._since:
-                by_class.setdefault(type(each), []).append(each)
+            by_class.setdefault(type(each), []).append(each)
         return by_class
 
     def __getitem__(self, cls: type) -> Births:

@@ -20,7 +20,7 @@ _FROM_W3LIB = {
     *("file_uri_to_path", "is_url", "parse_data_uri", "path_to_file_uri", "safe_download_url"),
     *("safe_url_string", "url_query_cleaner", "url_query_parameter"),
 }
-_FILE_PATH = re.compile(r"(?:\.|\.\.|~)?/.|[a-z]:\\|\\\\", re.IGNORECASE)
+_FILE_PATH = re.compile(r"(?:\.|\.\.|~)/.|/[^/]|[a-z]:\\|\\\\", re.IGNORECASE)
 
 
 def __getattr__(name: str) -> Any:

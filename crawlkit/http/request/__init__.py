@@ -11,7 +11,7 @@ from crawlkit.http.coerce import to_bytes, to_unicode
 from crawlkit.http.headers import Headers, HeadersLike
 from crawlkit.http.memo import memoize
 from crawlkit.http.message import Message
-from crawlkit.http.urls import mask_url, safe_url
+from crawlkit.http.urls import is_safe_web_url, mask_url, query_encoding, safe_url
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -51,6 +51,8 @@ def _require_scheme(url: str) -> str:
 
 
 def _checked_url(url: str, encoding: str = "utf-8") -> str:
+    if is_safe_web_url(url):
+        return url
     try:
         escaped = safe_url(url, encoding)
     except ValueError as error:
@@ -112,12 +114,13 @@ class Request(Message):
         self.errback = errback
         self.priority = priority
         self.dont_filter = dont_filter
-        self.method = "GET" if method == "GET" else to_unicode(method).upper()
+        self.method = "GET" if method == "GET" else to_unicode(method or "GET").upper()
         #: None if the program made this request, else the kind of page that led to it:
         #: "private" or "public". It decides whether files and private addresses are in reach.
         self.led_from: str | None = None
         self._encoding = encoding
         if encoding != "utf-8":
+            query_encoding(encoding)  # Refuses an unknown encoding here, not at some later use.
             self._header_encoding = encoding
         self._headers = Headers(headers, encoding) if headers else None
         self._cookies = cookies or None

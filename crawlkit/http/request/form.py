@@ -127,9 +127,11 @@ class FormRequest(Request):
 
         url = kwargs.pop("url", None)
         method = (kwargs.pop("method", None) or form.method).upper()
-        return cls(
+        request = cls(
             url=form.action if url is None else response.urljoin(url),
             method=method if method in cls.valid_form_methods else "GET",
             formdata=entries,
             **kwargs,
         )
+        request.led_from = response.leads_from
+        return request

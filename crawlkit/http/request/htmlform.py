@@ -17,6 +17,7 @@ Element = Any
 Entry = tuple[str, str]
 
 _CONTROLS = ("input", "button", "select", "textarea")
+_EVERY_CONTROL = "//*[self::input or self::button or self::select or self::textarea]"
 
 
 def _kind(control: Element) -> str:
@@ -98,7 +99,7 @@ class HtmlForm:
         inside, own_id = set(element.iter(*_CONTROLS)), element.get("id")
         self._controls = [
             control
-            for control in element.getroottree().iter(*_CONTROLS)
+            for control in element.xpath(_EVERY_CONTROL)
             if control in inside or (own_id and control.get("form") == own_id)
         ]
 

@@ -19,7 +19,8 @@ class JsonRequest(Request):
     ) -> None:
         # Sorted keys give equal data equal fingerprints.
         self._dumps_kwargs = {"sort_keys": True, **(dumps_kwargs or {})}
-        if self._move_data_to_body(kwargs):
+        method_is_positional = len(args) > 2
+        if self._move_data_to_body(kwargs) and not method_is_positional:
             kwargs.setdefault("method", "POST")
         super().__init__(*args, **kwargs)
         self.headers.setdefault("Content-Type", "application/json")

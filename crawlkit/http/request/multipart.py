@@ -35,7 +35,8 @@ def encode_multipart(fields: Sequence[tuple[str, bytes | Upload]]) -> tuple[byte
         content = to_bytes(value.content)
         digest.update(content)
         kind = value.content_type or guess_type(value.filename)[0] or "application/octet-stream"
-        parts.append((name, (value.filename, kind, FileBodyProducer(BytesIO(content), cooperator))))
+        producer = FileBodyProducer(BytesIO(content), cooperator)  # type: ignore[no-untyped-call]
+        parts.append((name, (value.filename, kind, producer)))
 
     boundary = digest.hexdigest()[:40].encode()
     body: Any = BytesIO()

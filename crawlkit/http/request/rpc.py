@@ -19,6 +19,6 @@ class XmlRpcRequest(Request):
 
             kwargs["body"] = dumps(**call, encoding=encoding)
         # Calls have effects, so two equal ones are not duplicates.
-        defaults = {"method": "POST", "dont_filter": True, "encoding": encoding or "utf-8"}
-        super().__init__(*args, **defaults | kwargs)
+        kwargs = {"method": "POST", "dont_filter": True, "encoding": encoding or "utf-8", **kwargs}
+        super().__init__(*args, **kwargs)
         self.headers.setdefault("Content-Type", "text/xml")

@@ -116,7 +116,7 @@ class Response(Message):
     @classmethod
     def from_dict(cls, d: dict[str, Any]) -> Self:
         """A response of this class from what `to_dict` gave."""
-        return cls(**{name: d[name] for name in cls.attributes if name in d})
+        return cls(**{name: value for name, value in d.items() if name != "_class"})
 
     @property
     def text(self) -> str:
@@ -166,7 +166,7 @@ class Response(Message):
         `url` is a string or a `Link`. A `TextResponse` also takes a selector of an `<a>` or
         `<link>` element or of an attribute, and `encoding` defaults to its own.
         """
-        return Request(
+        request = Request(
             self.urljoin(self._link_target(url)),
             callback,
             method,
@@ -181,6 +181,8 @@ class Response(Message):
             flags,
             cb_kwargs,
         )
+        request.led_from = self.leads_from
+        return request
 
     def follow_all(self, urls: Iterable[Any], *args: Any, **kwargs: Any) -> Iterator[Request]:
         """A request for each link. The other arguments are those of `follow`."""

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from frostwork import navigation
-from w3lib.encoding import html_encoding, html_to_unicode
+from frostwork.encoding import bom_encoding, codec_name, detect_encoding
+from w3lib.encoding import http_content_type_encoding, to_unicode
 
+from crawlkit.http.memo import memoize
 from crawlkit.http.request import Request
 from crawlkit.http.response import Response
 from crawlkit.http.urls import join_url
@@ -18,6 +20,11 @@ if TYPE_CHECKING:
 
 _NONE: Any = object()
 _HTML_WHITESPACE = " \t\n\r\f"
+
+
+@memoize
+def _charset(content_type: bytes) -> str | None:
+    return http_content_type_encoding(content_type.decode("latin-1"))
 
 
 def _selected_link(node: Any) -> str:
@@ -74,26 +81,28 @@ class TextResponse(Response):
         else:
             self._body = body.encode(self._encoding)
 
-    def _content_type(self) -> str:
-        if self._encoding:
-            return f"charset={self._encoding}"
-        return (self.headers.get(b"Content-Type") or b"").decode("latin-1")
-
     @property
     def encoding(self) -> str:
         """The encoding given to the constructor, or else the one that a browser would use."""
         if self._encoding:
             return self._encoding
         if self._cached_encoding is None:
-            self._cached_encoding = html_encoding(self._content_type(), self.body, url=self.url)
+            label = _charset(self.headers.get(b"Content-Type") or b"")
+            detected = detect_encoding(self.body, label, url=self.url)
+            self._cached_encoding = codec_name(detected) or detected
         return self._cached_encoding
 
     @property
     def text(self) -> str:
         """The body, decoded."""
         if self._cached_ubody is None:
-            self._cached_ubody = html_to_unicode(f"charset={self.encoding}", self.body)[1]
+            encoding, start = bom_encoding(self.body) or (self.encoding, 0)
+            self._cached_ubody = to_unicode(self.body[start:], encoding)
         return self._cached_ubody
+
+    def body_as_unicode(self) -> str:
+        """The old spelling of `text`."""
+        return self.text
 
     def json(self) -> Any:
         """The body, parsed as JSON. Every call returns the same object."""
@@ -147,7 +156,7 @@ class TextResponse(Response):
         return super()._link_target(link)
 
     def _link_encoding(self) -> str:
-        return self._cached_encoding or self.encoding
+        return self.encoding
 
     def follow_all(
         self,

@@ -1,0 +1,170 @@
+import email
+import email.policy
+from urllib.parse import parse_qsl
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit.http import FormRequest, HtmlResponse, Upload
+
+URL = "http://tea.example/shop/order?step=1"
+
+
+def submit(html, **options):
+    return FormRequest.from_response(HtmlResponse(URL, body=html, encoding="utf-8"), **options)
+
+
+def sent(controls, **options):
+    request = submit(f"<form method=post>{controls}</form>", **options)
+    return parse_qsl(request.body.decode(), keep_blank_values=True)
+
+
+def parts(request):
+    head = b"Content-Type: " + request.headers["Content-Type"] + b"\r\n\r\n"
+    return list(
+        email.message_from_bytes(head + request.body, policy=email.policy.HTTP).iter_parts()
+    )
+
+
+class FormRequestTests(SynchronousTestCase):
+    def test_post(self):
+        request = FormRequest(URL, formdata={"a": ["1", b"\xff"], "b&": "é =", "n": 2})
+        self.assertEqual((request.method, request.url), ("POST", URL))
+        self.assertEqual(request.body, b"a=1&a=%FF&b%26=%C3%A9+%3D&n=2")
+        self.assertEqual(request.headers["Content-Type"], b"application/x-www-form-urlencoded")
+
+    def test_get_replaces_the_query(self):
+        request = FormRequest(URL + "#top", method="GET", formdata=[("a", "1")])
+        self.assertEqual(request.url, "http://tea.example/shop/order?a=1#top")
+
+    def test_a_character_that_the_encoding_lacks(self):
+        request = FormRequest(URL, formdata={"a": "é茶"}, encoding="cp1252")
+        self.assertEqual(request.body, b"a=%E9%26%2333590%3B")
+
+    def test_bad_values_are_named(self):
+        error = self.assertRaises(TypeError, FormRequest, URL, formdata={"size": None})
+        self.assertIn("'size'", str(error))
+        self.assertRaises(ValueError, FormRequest, URL, formdata="a=1")
+
+
+class UploadTests(SynchronousTestCase):
+    def test_files_and_fields_arrive(self):
+        content = bytes(range(256)) * 1000
+        files = [Upload("leaf.png", content), Upload("é.x", "text", "text/x-tea")]
+        request = FormRequest(URL, formdata={"note": "é", "file": files})
+        note, image, text = parts(request.copy())
+        self.assertEqual(note.get_payload(decode=True), "é".encode())
+        self.assertEqual(
+            (image.get_filename(), image.get_content_type()), ("leaf.png", "image/png")
+        )
+        self.assertEqual(image.get_payload(decode=True), content)
+        self.assertEqual((text.get_filename(), text.get_content_type()), ("é.x", "text/x-tea"))
+
+    def test_equal_uploads_have_equal_bodies(self):
+        first, second = (FormRequest(URL, formdata={"f": Upload("a", b"1")}) for _ in range(2))
+        self.assertEqual(first.body, second.body)
+
+    def test_names_cannot_add_a_header(self):
+        [part] = parts(FormRequest(URL, formdata={"f\r\nX: 1": Upload('a"\r\nX: 1', b"1")}))
+        self.assertNotIn("X", part)
+
+    def test_multipart_without_a_file(self):
+        headers = {"Content-Type": "multipart/form-data"}
+        [part] = parts(FormRequest(URL, formdata={"a": "1"}, headers=headers))
+        self.assertEqual(part.get_payload(), "1")
+
+    def test_fills_a_file_input(self):
+        html = "<form method=post><input type=file name=f></form>"
+        [part] = parts(submit(html, formdata={"f": Upload("a.txt", b"1")}))
+        self.assertEqual(part.get_filename(), "a.txt")
+
+    def test_get_cannot_upload(self):
+        formdata = {"f": Upload("a", b"1")}
+        self.assertRaises(ValueError, FormRequest, URL, method="GET", formdata=formdata)
+
+
+class ControlTests(SynchronousTestCase):
+    def test_inputs(self):
+        controls = """
+            <input name=a value=1><input name=b><input value=nameless>
+            <input type=CHECKBOX name=c checked><input type=checkbox name=d>
+            <input type=radio name=e value=1><input type=radio name=e value=2 checked>
+            <input type=reset name=f><textarea name=g>x &amp; y</textarea>
+        """
+        expected = [("a", "1"), ("b", ""), ("c", "on"), ("e", "2"), ("g", "x & y")]
+        self.assertEqual(sent(controls), expected)
+
+    def test_selects(self):
+        controls = """
+            <select name=a><option disabled>0<option> 1 <option>2</select>
+            <select name=b><option>1<optgroup><option value=x selected>2</optgroup></select>
+            <select name=c multiple><option selected>1<option>2<option selected>3</select>
+            <select name=d multiple><option>1</select><select name=e></select>
+        """
+        self.assertEqual(sent(controls), [("a", "1"), ("b", "x"), ("c", "1"), ("c", "3")])
+
+    def test_a_control_elsewhere_can_name_its_form(self):
+        html = "<input form=f name=a value=1><form id=f method=post></form><input name=b>"
+        self.assertEqual(submit(html).body, b"a=1")
+
+    def test_formdata_replaces_adds_and_removes(self):
+        controls = "<input name=a value=1><input name=b value=2><input name=c value=3>"
+        formdata = {b"a": "x", "b": None, "d": "y"}
+        self.assertEqual(sent(controls, formdata=formdata), [("c", "3"), ("a", "x"), ("d", "y")])
+
+    def test_buttons(self):
+        controls = """
+            <button type=button name=no></button><input type=submit name=go value=1>
+            <input type=submit name=go value=2><button name=other value=3></button>
+        """
+        self.assertEqual(sent(controls), [("go", "1")])
+        self.assertEqual(sent(controls, dont_click=True), [])
+        self.assertEqual(sent(controls, clickdata={"nr": 1}), [("go", "2")])
+        self.assertEqual(sent(controls, clickdata={"name": "other"}), [("other", "3")])
+        for unclear in ({"name": "go"}, {"name": 'it\'s "missing"'}, {"nr": 9}):
+            self.assertRaises(ValueError, sent, controls, clickdata=unclear)
+
+
+class FormChoiceTests(SynchronousTestCase):
+    html = "<form action=a></form><form action=b name=n></form><form action=c id=i><p></p></form>"
+
+    def test_criteria(self):
+        for options, action in (
+            ({}, "a"),
+            ({"formname": "n"}, "b"),
+            ({"formid": "i"}, "c"),
+            ({"formnumber": 1}, "b"),
+            ({"formcss": "p"}, "c"),
+            ({"formxpath": "//form[@name]"}, "b"),
+            ({"url": "d"}, "d"),
+        ):
+            self.assertEqual(submit(self.html, **options).url, f"http://tea.example/shop/{action}")
+
+    def test_a_missing_name_is_logged(self):
+        with self.assertLogs("crawlkit.http", "WARNING") as logs:
+            self.assertEqual(submit(self.html, formname="login").url, "http://tea.example/shop/a")
+        self.assertIn("login", logs.output[0])
+
+    def test_no_such_form(self):
+        self.assertRaises(ValueError, submit, "<p>")
+        self.assertRaises(ValueError, submit, self.html, formcss="table")
+        self.assertRaises(IndexError, submit, self.html, formnumber=3)
+
+    def test_base_applies_only_to_an_action(self):
+        base = "<base href='http://other.example/'>"
+        self.assertEqual(submit(base + "<form action=' a '>").url, "http://other.example/a")
+        self.assertEqual(submit(base + "<form>").url, URL)
+
+    def test_unknown_method_is_get(self):
+        self.assertEqual(submit("<form method=dialog>").method, "GET")
+
+
+class PageEncodingTests(SynchronousTestCase):
+    def body(self, page):
+        return FormRequest.from_response(HtmlResponse(URL, body=page)).body
+
+    def test_values_go_back_in_the_encoding_that_the_server_expects(self):
+        page = "<meta charset=latin1><FORM METHOD=Post {}>\r\n<INPUT NAME=a VALUE=é>"
+        self.assertEqual(self.body(page.format("").encode("latin-1")), b"a=%E9")
+        self.assertEqual(self.body(page.format("").encode("utf-16")), b"a=%C3%A9")
+        accepting = page.format("accept-charset='odd, utf-8'")
+        self.assertEqual(self.body(accepting.encode("latin-1")), b"a=%C3%A9")

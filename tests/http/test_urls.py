@@ -1,0 +1,178 @@
+import random
+from urllib.parse import urljoin, urlsplit
+
+from twisted.trial.unittest import SynchronousTestCase
+from w3lib.url import canonicalize_url, safe_url_string
+
+from crawlkit.http import memo
+from crawlkit.http.urls import (
+    UrlParts,
+    canonical_url,
+    is_safe_web_url,
+    join_url,
+    mask_url,
+    safe_url,
+    split_url,
+)
+from tests.support import run_python
+
+ODD_HOSTS = (
+    *("A.com", "a_b.c", "a..b", "a.", "-a.b", "a.1", "0x7f.1", "a.0x1", "010.0.0.1", "1.2.3"),
+    *("1.2.3.256", "[::1]", "[0::1]:8", "bü.de", "xn--a.de", "xn--b-eha.de", "u:p@a", "", "a%41"),
+    *("a:", "a:0", "a:080", "a:65535", "a:65536", "a:x", "a?", "a#", "a\\b", "a" * 70),
+)
+PLAIN = ("a", "b", "Z9", "a-b", "x.html", "/", "/", "/")
+ODD = (
+    *"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~ \t\n\0\x7fé",
+    "..",
+    "../",
+    "./",
+    "%2e",
+    "%2F",
+    "%41",
+    "//",
+)
+
+
+def random_text(rng, most):
+    pieces = range(rng.randrange(most))
+    return "".join(rng.choice(ODD if rng.random() < 0.15 else PLAIN) for _ in pieces)
+
+
+def random_tail(rng):
+    tail = random_text(rng, 6)
+    if rng.random() < 0.5:
+        words = ("a", "a-", "a.b", "ab", "A", "1", "~", "", random_text(rng, 3))
+        pairs = (f"{rng.choice(words)}={rng.choice(words)}" for _ in range(rng.randrange(4)))
+        tail += "?" + "&".join(pairs)
+    return f"{tail}#{random_text(rng, 3)}" if rng.random() < 0.3 else tail
+
+
+def random_url(rng):
+    scheme = rng.choice(("http", "https") * 8 + ("HTTP", "ftp", "file", "x"))
+    host = rng.choice(ODD_HOSTS if rng.random() < 0.25 else ("a.com", "b:80", "127.0.0.1:8000"))
+    return f"{scheme}://{host}{'/' if rng.random() < 0.9 else ''}{random_tail(rng)}"
+
+
+def random_reference(rng):
+    if rng.random() < 0.2:
+        return random_url(rng)
+    starts = ("", "", "", "/", "/", "./", "../", "../../../", "//", "http:", "mailto:", "http")
+    return rng.choice(starts) + random_tail(rng)
+
+
+def outcome(function, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    except ValueError:
+        return ValueError
+
+
+class SameAsTheLibraryTests(SynchronousTestCase):
+    """Each fast path gives what the call that it replaces gives, errors included."""
+
+    rounds = 10_000
+
+    def urls(self, seed):
+        rng = random.Random(seed)
+        return [random_url(rng) for _ in range(self.rounds)]
+
+    def test_safe_url(self):
+        urls = self.urls(1)
+        self.assertGreater(sum(map(is_safe_web_url, urls)), self.rounds / 5)
+        for url in urls:
+            self.assertEqual(outcome(safe_url, url), outcome(safe_url_string, url), url)
+            self.assertEqual(
+                outcome(safe_url, url, "cp1252"), outcome(safe_url_string, url, "cp1252"), url
+            )
+
+    def test_canonical_url(self):
+        for url in self.urls(2):
+            for keep in (False, True):
+                expected = outcome(canonicalize_url, url, keep_fragments=keep)
+                self.assertEqual(outcome(canonical_url, url, keep), expected, url)
+
+    def test_join_url(self):
+        rng = random.Random(3)
+        for base in self.urls(4):
+            for reference in (random_reference(rng), random_reference(rng)):
+                expected = outcome(urljoin, base, reference)
+                self.assertEqual(outcome(join_url, base, reference), expected, (base, reference))
+
+    def test_split_url(self):
+        def plainly(url):
+            parts = urlsplit(url)
+            port = {"http": 80, "https": 443, "ftp": 21}.get(parts.scheme, 0)
+            path = parts.path or ("/" if parts.netloc else "")
+            return (
+                parts.scheme,
+                parts.hostname or "",
+                port if parts.port is None else parts.port,
+                f"{path}?{parts.query}" if parts.query else path,
+            )
+
+        def quickly(url):
+            parts = split_url(url)
+            return parts.scheme, parts.host, parts.port, parts.target
+
+        for url in self.urls(5):
+            self.assertEqual(outcome(quickly, url), outcome(plainly, url), url)
+
+
+class UrlTests(SynchronousTestCase):
+    def test_parts(self):
+        self.assertEqual(
+            split_url("https://ann:pw@[::1]:8443/a?b#c"),
+            UrlParts("https", "::1", 8443, "[::1]:8443", "https://[::1]:8443", "/a?b"),
+        )
+
+    def test_origin_ignores_case_and_default_port(self):
+        self.assertEqual(split_url("http://A.example:80").origin, "http://a.example")
+
+    def test_query_falls_back_to_utf8(self):
+        self.assertEqual(safe_url("http://a/?q=茶", "cp1252"), "http://a/?q=%E8%8C%B6")
+        self.assertEqual(safe_url("http://a/?q=é", "utf-16-le"), "http://a/?q=%C3%A9")
+
+    def test_passwords_are_masked(self):
+        for password in ("pw", "p@w", "p:w", "p/w", "p#w", "p?w", "123"):
+            self.assertEqual(mask_url(f"http://ann:{password}@a/b"), "http://ann:***@a/b")
+        self.assertEqual(mask_url("ann:pw@proxy:8080"), "ann:***@proxy:8080")
+
+    def test_other_at_signs_are_not_masked(self):
+        for url in (
+            *("http://ann@a/", "http://a/@ann", "http://a:80/@ann", "http://[::1]/@ann"),
+            *("http://a/x:y@z", "http://a?to=b:c@d", "data:,a@b", "mailto:a@b"),
+        ):
+            self.assertEqual(mask_url(url), url)
+
+    def test_clean_urls_need_no_heavy_import(self):
+        code = """
+            import sys
+            from crawlkit.http import HtmlResponse
+            from crawlkit.utils.request import fingerprint
+            fingerprint(HtmlResponse("http://a/b/", body=b"<p>").follow("../c?y=1&x=2"))
+            print({"w3lib.url", "lxml", "treq", "itemadapter"} & set(sys.modules))
+        """
+        self.assertEqual(run_python(code).stdout, "set()\n")
+
+
+class MemoTests(SynchronousTestCase):
+    def setUp(self):
+        self.calls = []
+        self.upper = memo.memoize(lambda text: self.calls.append(text) or text.upper())
+
+    def test_computes_once(self):
+        self.assertEqual([self.upper("a"), self.upper("a")], ["A", "A"])
+        self.assertEqual(self.calls, ["a"])
+
+    def test_long_keys_are_not_kept(self):
+        key = "a" * (memo.MAX_KEY_LENGTH + 1)
+        self.upper(key)
+        self.upper(key)
+        self.assertEqual(self.calls, [key, key])
+
+    def test_entries_are_bounded(self):
+        self.patch(memo, "MAX_ENTRIES", 2)
+        for key in "abca":
+            self.upper(key)
+        self.assertEqual(self.calls, list("abca"))
