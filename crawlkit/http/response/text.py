@@ -120,7 +120,7 @@ class TextResponse(Response):
         if self._cached_selector is None:
             from crawlkit.selector import Selector
 
-            self._cached_selector = Selector(self)
+            self._cached_selector = Selector.kept_by(self)
         return self._cached_selector
 
     def css(self, query: str) -> SelectorList:
