@@ -94,9 +94,7 @@ class LxmlLinkExtractor:
         links: list[Link] = []
         for region in regions if self.restrict_xpaths else [response.selector]:
             links += self._process_links(self._extract_links(region, *context))
-        if len(regions) > 1 and self.link_extractor.unique:
-            return list(dict.fromkeys(links))
-        return links
+        return self.link_extractor._process_links(links) if len(regions) > 1 else links
 
     def matches(self, url: str) -> bool:
         """Tell whether `url` passes the patterns and the domain filters."""

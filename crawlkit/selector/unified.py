@@ -95,7 +95,7 @@ class Selector(parsel.Selector):
     def response(self) -> TextResponse | None:
         """The response that this is the whole of, if any."""
         held = self._response
-        return held() if isinstance(held, weakref.ref) else held  # type: ignore[no-any-return]
+        return held() if isinstance(held, weakref.ref) else held
 
     @response.setter
     def response(self, response: TextResponse | None) -> None:

@@ -9,7 +9,7 @@ from crawlkit.exceptions import NotSupported
 from crawlkit.http import Response, TextResponse
 from crawlkit.selector import Selector
 from crawlkit.spiders._base import SelfParsingSpider
-from crawlkit.utils.iterators import csviter, xmliter_lxml
+from crawlkit.utils.iterators import csviter, xmliter, xmliter_lxml
 from crawlkit.utils.misc import arg_to_iter
 
 __all__ = ["CSVFeedSpider", "XMLFeedSpider"]
@@ -62,7 +62,11 @@ class XMLFeedSpider(_FeedSpider):
 
     def _iternodes(self, response: Response) -> Iterator[Selector]:
         prefix = self.itertag.rpartition(":")[0]
-        for node in xmliter_lxml(response, self.itertag, dict(self.namespaces).get(prefix), prefix):
+        if namespace := dict(self.namespaces).get(prefix):
+            nodes = xmliter_lxml(response, self.itertag, namespace, prefix)
+        else:
+            nodes = xmliter(response, self.itertag)
+        for node in nodes:
             self._register_namespaces(node)
             yield node
 

@@ -63,6 +63,7 @@ class FindingTests(SynchronousTestCase):
     def test_regions(self):
         body = f"<p>{anchors('/1')}</p><nav>{anchors('/2')}</nav><div>{anchors('/3')}</div>"
         self.assertEqual(urls(body, restrict_xpaths="//div", restrict_css="p, p a"), ["/3", "/1"])
+        self.assertEqual(urls(body + "<p><a href=/1>again</a>", restrict_css="p"), ["/1"])
         self.assertEqual(urls(body, restrict_css="table"), [])
         self.assertRaises(ValueError, urls, body, restrict_xpaths="//a/@href")
 

@@ -137,6 +137,13 @@ class SelectorTests(SynchronousTestCase):
         self.assertIs(weakref.ref(document)(), document)
         self.assertFalse(hasattr(document, "__dict__"))
 
+    def test_a_response_and_its_selector_are_freed_without_the_collector(self):
+        response = page(b"<p>")
+        self.assertIs(response.selector.response, response)
+        watched = weakref.ref(response.selector)
+        del response
+        self.assertIsNone(watched())
+
     def test_external_entities_are_not_resolved(self):
         body = f'<!DOCTYPE r [<!ENTITY e SYSTEM "file://{__file__}">]><r>&e;</r>'
         self.assertEqual(Selector(page(body, XmlResponse)).get(), "<r>&e;</r>")

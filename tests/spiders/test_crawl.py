@@ -1,4 +1,3 @@
-from crawlkit.utils.test import get_crawler
 from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 from twisted.trial.unittest import SynchronousTestCase
@@ -9,6 +8,8 @@ from crawlkit.http import HtmlResponse, TextResponse
 from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spidermiddlewares.httperror import HttpError
 from crawlkit.spiders import CrawlSpider, Rule
+from crawlkit.testing import run_crawl
+from crawlkit.utils.test import get_crawler
 
 SITE = "http://example.com"
 BODY = b'<a href="/a">A</a><a href="/b">B</a>'
@@ -79,7 +80,7 @@ class RuleTests(SynchronousTestCase):
 
     def test_links_and_requests_can_be_processed(self):
         for process in (
-            lambda request, response: request.replace(url=response.url + "/new"),
+            lambda request, response: request.replace(url=response.urljoin("new")),
             lambda request: request.replace(url=SITE + "/new"),
         ):
             rule = Rule(process_links="first", process_request=process)
@@ -133,3 +134,31 @@ class FailureTests(SynchronousTestCase):
                 self.assertEqual(self.fail_first_link(spider, error), [])
         self.assertEqual([record.levelname for record in log.records], ["WARNING", "INFO"])
         self.assertEqual(spider.crawler.stats.get_value("crawlspider/failure_count/OSError"), 1)
+
+
+class WholeCrawlTests(SynchronousTestCase):
+    def test_callbacks_of_every_kind_in_one_crawl(self):
+        class Mixed(CrawlSpider):
+            name = "mixed"
+            start_urls = [f"{SITE}/"]
+            rules = [
+                Rule(LinkExtractor(allow="/a"), "waits", follow=True),
+                Rule(LinkExtractor(allow="/b"), "hands_on"),
+                Rule(callback="plain"),
+            ]
+
+            async def waits(self, response):
+                return self.plain(response)
+
+            def hands_on(self, response):
+                return self.parse_with_rules(response, self.plain, {})
+
+            def plain(self, response):
+                return {"path": response.url.removeprefix(SITE)}
+
+        site = {"/": BODY.decode(), "/a": "<a href=/c>", "/b": "<a href=/d><a href=/gone>"}
+        site |= {"/c": "<a href=/too-far>", "/d": "<p>", "/gone": 404}
+        result = run_crawl(Mixed, {SITE + path: reply for path, reply in site.items()})
+        self.assertEqual(sorted(item["path"] for item in result.items), ["/a", "/b", "/c", "/d"])
+        self.assertEqual(len(result.urls), 6)
+        self.assertEqual(result.stats["crawlspider/failure_count/HttpError"], 1)

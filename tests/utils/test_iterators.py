@@ -13,8 +13,8 @@ URL = "http://example.com/feed"
 LOG = "crawlkit.utils.iterators"
 
 
-def texts(feed, name="item", *args):
-    return [node.xpath("string()").get() for node in xmliter_lxml(feed, name, *args)]
+def texts(feed, name="item"):
+    return [node.xpath("string()").get() for node in xmliter(feed, name)]
 
 
 class XmlTests(SynchronousTestCase):
@@ -26,7 +26,8 @@ class XmlTests(SynchronousTestCase):
         feed = '<r xmlns="urn:d" xmlns:g="urn:g"><item>1</item><g:item><g:id>2</g:id></g:item></r>'
         self.assertEqual(texts(feed), ["1"])
         self.assertEqual(texts(feed, "h:item"), [])
-        self.assertEqual(next(xmliter(feed, "g:item")).xpath("g:id/text()").get(), "2")
+        self.assertEqual(list(xmliter_lxml(feed, "item")), [])
+        self.assertEqual(next(xmliter_lxml(feed, "g:item")).xpath("g:id/text()").get(), "2")
         self.assertEqual(next(xmliter_lxml(feed, "item", "urn:g")).xpath("x:id/text()").get(), "2")
 
     def test_an_outer_node_keeps_the_nodes_inside_it(self):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html.entities import html5
 from typing import Any
 
@@ -96,40 +96,43 @@ def release(element: Any) -> None:
             del parent[0]
 
 
-def xmliter_lxml(
-    obj: Source, nodename: str, namespace: str | None = None, prefix: str = "x"
-) -> Iterator[Selector]:
-    """Yield each `nodename` element of a feed, as a document of its own.
-
-    With a `namespace`, the element is sought there, and `prefix` names it in queries. Without
-    one, `nodename` is the name as the feed writes it, such as "entry" or "g:item".
-    """
-    written_prefix, _, name = nodename.rpartition(":")
-
-    def is_wanted(element: Any) -> bool:
-        if namespace:
-            return bool(element.tag == f"{{{namespace}}}{name}")
-        return element.tag.rpartition("}")[2] == name and (element.prefix or "") == written_prefix
-
+def _nodes(obj: Source, is_wanted: Callable[[Any], bool], prefix: str) -> Iterator[Selector]:
     open_nodes = 0
     for event, element in xml_events(text_of(obj)):
-        if name not in element.tag or not is_wanted(element):
+        if not is_wanted(element):
             continue
         if event == "start":
             open_nodes += 1
             continue
         open_nodes -= 1
-        markup = etree.tostring(element, encoding="unicode", with_tail=False)
-        node = Selector(text=markup, type="xml")
-        if namespace or written_prefix:
-            node.register_namespace(
-                prefix if namespace else written_prefix, element.nsmap[element.prefix]
-            )
+        node = Selector(
+            text=etree.tostring(element, encoding="unicode", with_tail=False), type="xml"
+        )
+        if prefix:
+            node.register_namespace(prefix, element.nsmap[element.prefix])
         if not open_nodes:
             release(element)
         yield node
 
 
 def xmliter(obj: Source, nodename: str) -> Iterator[Selector]:
-    """The older name of `xmliter_lxml`."""
-    return xmliter_lxml(obj, nodename)
+    """Yield each element that the feed writes as `nodename`, such as "entry" or "g:item".
+
+    Each is a document of its own.
+    """
+    prefix, _, name = nodename.rpartition(":")
+
+    def is_wanted(element: Any) -> bool:
+        return element.tag.rpartition("}")[2] == name and (element.prefix or "") == prefix
+
+    return _nodes(obj, is_wanted, prefix)
+
+
+def xmliter_lxml(
+    obj: Source, nodename: str, namespace: str | None = None, prefix: str = "x"
+) -> Iterator[Selector]:
+    """Like `xmliter`, but a plain name is sought in `namespace`, which queries call `prefix`."""
+    if ":" in nodename and not namespace:
+        return xmliter(obj, nodename)
+    tag = f"{{{namespace}}}{nodename.rpartition(':')[2]}" if namespace else nodename
+    return _nodes(obj, lambda element: element.tag == tag, prefix if namespace else "")
