@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
 
+from crawlkit import signals
 from crawlkit.core.leasing import Lease, LeasingScheduler
 from crawlkit.frontier.base import Frontier, OneSlot, Order, Slots
 from crawlkit.frontier.memory import CustomQueueFrontier, MemoryFrontier
 from crawlkit.settings import Settings
 from crawlkit.statscollectors import DummyStatsCollector
+from crawlkit.utils.defer import as_deferred
 from crawlkit.utils.job import job_dir
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
     from crawlkit.core.spider import Spider
     from crawlkit.crawler import Crawler
+    from crawlkit.frontier.log import ItemLog
+    from crawlkit.frontier.seen import SeenSet
     from crawlkit.http import Request
 
 logger = logging.getLogger(__name__)
@@ -66,6 +70,9 @@ class Scheduler(BaseScheduler, LeasingScheduler):
     """A duplicate filter before a frontier: memory, `JOBDIR` (SQLite) or `FRONTIER_URL` (Redis)."""
 
     frontier: Frontier
+    #: The job's committed items; None if the crawl keeps no job.
+    item_log: ItemLog | None = None
+    _seen: SeenSet | None = None
     dqs = None  # Scrapy's second queue. Here one frontier, also named `mqs`, holds everything.
 
     def __init__(
@@ -107,8 +114,42 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         self.crawler = self.crawler or getattr(spider, "crawler", None)
         if self.stats is None:
             self.stats = self.crawler.stats if self.crawler else DummyStatsCollector(None)
+        if self.crawler and (self.dqdir or self.crawler.settings["FRONTIER_URL"]):
+            return Deferred.fromCoroutine(self._open_job())
         self.frontier = self._memory_frontier()
         return self.df.open()  # type: ignore[no-any-return]
+
+    async def _open_job(self) -> None:
+        from crawlkit.frontier.job import open_job_frontier
+
+        if not all(map(_is_stock, (self.pqclass, self.dqclass))):
+            logger.warning(
+                "A job's store orders requests itself, so the classes in SCHEDULER_PRIORITY_QUEUE "
+                "and SCHEDULER_DISK_QUEUE are not used"
+            )
+        # Breadth-first order is often asked for with the memory queue alone.
+        is_breadth_first = getattr(self.mqclass, "step", -1) > 0
+        queue_class = self.mqclass if is_breadth_first else self.dqclass
+        order = _order(self.pqclass, queue_class, self._start_class("SCHEDULER_START_DISK_QUEUE"))
+        self.frontier = job = await open_job_frontier(
+            self.crawler, self.spider, self._slots(), order, self.enqueue_request, self._drop_late
+        )
+        try:
+            if type(getattr(self.df, "fingerprints", None)) is set:
+                job.seen.update(self.df.fingerprints)
+                self.df.fingerprints, self.df.file = job.seen, None
+            if isinstance(opening := as_deferred(self.df.open(), self.crawler.reactor), Deferred):
+                await opening
+        except BaseException:
+            await job.leave()
+            raise
+        self._seen, self.item_log = job.seen, job.item_log
+
+    def _drop_late(self, request: Request) -> None:
+        self.df.log(request, self.spider)
+        self.crawler.signals.send_catch_log(
+            signals.request_dropped, request=request, spider=self.spider
+        )
 
     def close(self, reason: str) -> Deferred[None] | None:
         closing = self.frontier.close(reason)
@@ -117,6 +158,8 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         return closing.addCallback(lambda _: self.df.close(reason))
 
     def enqueue_request(self, request: Request) -> bool:
+        if self._seen is not None:
+            self._seen.start_request()
         if request.dont_filter or not self.df.request_seen(request):
             self.frontier.push(request)
             self.stats.inc_value("scheduler/enqueued")

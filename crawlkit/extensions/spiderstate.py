@@ -23,10 +23,12 @@ class SpiderState:
 
     def __init__(self, jobdir: str | None = None) -> None:
         self.jobdir = jobdir
+        self._crawler: Any = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> SpiderState:
         extension = cls(job_dir(crawler.settings))
+        extension._crawler = crawler
         if not extension.jobdir:
             raise NotConfigured
         crawler.signals.connect(extension.spider_opened, signals.spider_opened)
@@ -38,15 +40,20 @@ class SpiderState:
         return os.path.join(self.jobdir or "", "spider.state")
 
     def spider_opened(self, spider: Any) -> None:
-        try:
-            with open(self.statefn if self.jobdir else "", "rb") as file:
+        if self._job_keeps_state():
+            return
+        spider.state = {}
+        if self.jobdir and os.path.exists(self.statefn):
+            with open(self.statefn, "rb") as file:
                 spider.state = pickle.load(file)
-        except FileNotFoundError:
-            spider.state = {}
 
     def spider_closed(self, spider: Any) -> None:
-        if self.jobdir:
+        if self.jobdir and not self._job_keeps_state():
             draft = self.statefn + ".new"
             with open(draft, "wb", opener=open_private) as file:
                 pickle.dump(spider.state, file)
             os.replace(draft, self.statefn)
+
+    def _job_keeps_state(self) -> bool:
+        scheduler = getattr(getattr(self._crawler, "engine", None), "scheduler", None)
+        return getattr(scheduler, "item_log", None) is not None

@@ -24,10 +24,9 @@ class SlotQueues(Generic[T]):
         self.size = 0
         self._slots = slots
         self._by_load = by_load
-        # Each slot with a queue is in one of: _changed, _tickets, _full.
-        self._changed: set[str] = set()
+        self._changed: set[str] = set()  # Slots that need a new ticket.
         self._tickets: dict[str, _Ticket] = {}
-        self._full: set[str] = set()
+        self._full: set[str] = set()  # Slots that get none until they are freed.
         self._line: list[_Ticket] = []  # A heap that also holds outdated tickets.
 
     def push(self, key: str, priority: int, turn: int, value: T) -> None:
@@ -67,13 +66,14 @@ class SlotQueues(Generic[T]):
             self._full.discard(key)
             self._changed.add(key)
 
-    def drain(self) -> list[T]:
-        """Remove and return every value."""
-        values = [value for queue in self.queues.values() for _, _, value in queue]
-        for part in (self.queues, self._changed, self._tickets, self._full, self._line):
-            part.clear()
-        self.size = 0
-        return values
+    def remove(self, key: str) -> list[T]:
+        """Take out all the values of a slot."""
+        queue = self.queues.pop(key)
+        self._changed.discard(key)
+        self._tickets.pop(key, None)
+        self._full.discard(key)
+        self.size -= len(queue)
+        return [value for _, _, value in queue]
 
     def _renew_tickets(self) -> None:
         by_load = self._by_load and len(self.queues) > 1

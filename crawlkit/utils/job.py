@@ -23,6 +23,11 @@ def job_dir(settings: BaseSettings) -> str | None:
     return folder
 
 
+def writes_feeds(settings: BaseSettings) -> bool:
+    """False in all but the first of the processes that `--workers` starts."""
+    return str(settings["FRONTIER_WORKER"] or "0,").startswith("0,")
+
+
 def open_private(path: str, flags: int) -> int:
     """An `opener` for `open` that makes a file which only its owner can read."""
     return os.open(path, flags, 0o600)

@@ -1,0 +1,253 @@
+"""When a worker talks to its store, and what it makes of the reply.
+
+An exchange is made at once if the downloader would otherwise stand still, and else after a
+short interval. So a busy crawl commits in groups, and a slow one adds no latency.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from crawlkit.frontier.outbox import JobLease, Outbox, Output
+from crawlkit.frontier.seats import Seats
+from crawlkit.frontier.seen import SeenSet
+from crawlkit.frontier.session import Session
+from crawlkit.frontier.stock import Stock
+from crawlkit.frontier.store import Batch, Reply, Stored, Wish
+from crawlkit.frontier.values import Values
+from crawlkit.utils.defer import Event
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+
+#: Seconds for which output waits for company, and between looks at a shared store.
+INTERVAL = 0.05
+
+#: So much output is sent without waiting, and holds back the spider's start.
+GROUP = 256
+
+_FINISHED = "finished"
+
+
+class Recipient(Protocol):
+    """What hears the store's answers."""
+
+    seen: SeenSet
+
+    def refused(self, output: Output) -> None: ...
+
+    def offered_again(self, output: Output) -> None: ...
+
+    def leased(self, stored: Stored) -> None: ...
+
+
+class Courier:
+    """Carries the outbox to the store and leases back, one exchange at a time."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        session: Session,
+        outbox: Outbox,
+        stock: Stock,
+        seats: Seats | None,
+        values: Values,
+        recipient: Recipient,
+    ) -> None:
+        self.queued = self.last_id = 0
+        self.was_finished = False
+        self._crawler = crawler
+        self._reactor = crawler.reactor
+        self._session = session
+        self._outbox = outbox
+        self._stock = stock
+        self._seats = seats
+        self._values = values
+        self._recipient = recipient
+        self._elsewhere = 0  # Requests that are queued, or leased to other workers.
+        self._version = 0
+        self._unsent_values: dict[str, bytes] = {}
+        self._suspect = 0
+        self._starved = False
+        self._is_open = self._is_broken = False
+        self._is_carrying = False  # The exchange under way is more than a look.
+        self._under_way: Event | None = None
+        self._timer: Any = None
+        self._is_hurried = False
+
+    async def open(self) -> None:
+        while not await self._exchange():
+            pass
+        self._is_open = True
+
+    def next_lease(self) -> JobLease | None:
+        stock = self._stock
+        lease = None if stock.urgent else stock.pop()
+        self._starved = lease is None
+        if lease is None and self._is_worth_hurrying():
+            if self._outbox.running or not self._session.store.local:
+                self._plan(hurry=True)  # After whatever else this turn of the reactor brings.
+            else:
+                self._start()
+                lease = stock.pop()
+                self._starved = lease is None
+        return lease
+
+    def changed(self) -> None:
+        """There is more in the outbox."""
+        if self._timer is None or len(self._outbox.outputs) == GROUP:
+            self._plan(hurry=self.is_backed_up())
+
+    def is_backed_up(self) -> bool:
+        return len(self._outbox.outputs) >= GROUP
+
+    def has_pending(self) -> bool:
+        if not (self._outbox.running or self._stock.waiting.size):
+            if self._has_news() and self._session.store.local:
+                self._start()
+            self._plan(hurry=self._has_news() and self._values.is_due(self._reactor.seconds()))
+        in_hand = self._stock.waiting.size or self._is_carrying or self._has_news()
+        return bool(in_hand or self._elsewhere or self._is_broken)
+
+    async def finish(self, is_done: bool) -> None:
+        """Commit all that has ended, and lease no more."""
+        self._is_open, self._session.is_closing = False, True
+        self._cancel_timer()
+        if self._under_way:
+            await self._under_way.wait()
+        if is_done != self.was_finished:
+            self._unsent_values[_FINISHED] = b"yes" if is_done else b""
+        await self._flush()
+
+    async def leave(self) -> None:
+        try:
+            await self._flush()
+        finally:
+            await self._session.close(self._seats.linger() if self._seats else 0)
+
+    async def _flush(self) -> None:
+        if not self._is_broken:
+            await self._guarded_exchange()
+        while (self._has_news() or self._unsent_values) and not self._is_broken:
+            await self._guarded_exchange()
+
+    def _has_news(self) -> bool:
+        can_accuse = self._is_open and self._stock.suspects and not self._suspect
+        return bool(self._outbox.outputs or self._outbox.ended or can_accuse)
+
+    def _is_worth_hurrying(self) -> bool:
+        stock = self._stock
+        could_lease = stock.hungry and (self.queued or stock.incoming)
+        return bool(self._starved and (could_lease or stock.urgent))
+
+    def _plan(self, hurry: bool) -> None:
+        if not self._is_open or self._under_way:
+            return
+        if hurry and not self._is_hurried:
+            self._cancel_timer()
+            self._is_hurried = True
+            self._timer = self._reactor.callLater(0, self._start)
+        elif self._timer is None and (self._seats or self._has_news()):
+            self._timer = self._reactor.callLater(INTERVAL, self._tick)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None and self._timer.active():
+            self._timer.cancel()
+        self._timer, self._is_hurried = None, False
+
+    def _tick(self) -> None:
+        self._stock.hungry = True
+        self._start()
+
+    def _start(self) -> None:
+        if self._is_open and not self._under_way:
+            self._cancel_timer()
+            self._under_way = under_way = Event()
+            Deferred.fromCoroutine(self._run(under_way))
+
+    async def _run(self, under_way: Event) -> None:
+        before = self.queued, self._elsewhere
+        had_news = self._has_news()
+        await self._guarded_exchange()
+        self._under_way = None
+        self._plan(hurry=self.is_backed_up() or self._is_worth_hurrying())
+        has_changed = had_news or before != (self.queued, self._elsewhere)
+        if (has_changed or self._stock.waiting.size) and self._crawler.engine is not None:
+            self._crawler.engine.wake()
+        under_way.fire()
+
+    async def _guarded_exchange(self) -> None:
+        try:
+            await self._exchange()
+        except Exception:
+            self._is_open, self._is_broken = False, True
+            self._crawler.abort("job_error", "The job cannot go on", Failure())
+
+    async def _exchange(self) -> bool:
+        """False if the worker had lost its leases."""
+        batch = Batch(version=self._version)
+        # A request may be finished only together with the state that its callback left.
+        now = self._reactor.seconds()
+        is_due = self._values.is_due(now) or not self._is_open
+        if is_due:
+            self._unsent_values |= self._values.changes(now)
+        batch.values = self._unsent_values
+        if self._seats:
+            self._seats.answered(lease.slot for lease in self._outbox.ended)
+        self._outbox.fill(batch, with_ends=is_due)
+        self._stock.incoming = 0
+        suspect = self._ask(batch) if self._is_open else None
+        self._is_carrying = bool(batch.entries or batch.finished or batch.failed)
+        reply = await self._session.exchange(batch)
+        self._is_carrying = False
+        if reply is None:
+            self._outbox.disown()
+            self._stock.disown()
+            self._recipient.seen.clear_cache()
+            self._elsewhere, self._suspect = self._elsewhere + 1, 0  # Until the store says.
+            return False
+        self._unsent_values = {}
+        if suspect:
+            self._stock.put(suspect)
+        self._receive(reply, batch.wish)
+        return True
+
+    def _ask(self, batch: Batch) -> JobLease | None:
+        """Add what the worker wants to a batch. Return the suspect, if it is newly named."""
+        held, stock, suspect = self._outbox.held, self._stock, None
+        for lease in stock.surplus():
+            assert lease.stored is not None
+            batch.released.append(lease.stored.id)
+            del held[lease.stored.id]
+        if self._seats:
+            batch.seats = self._seats.claims(stock.at_hand())
+        if self._suspect not in held:
+            suspect = stock.suspects.popleft() if stock.suspects else None
+            self._suspect = suspect.stored.id if suspect and suspect.stored else 0
+        batch.suspect = self._suspect
+        batch.wish = stock.wish(self._starved)
+        if self._seats:
+            self._seats.limit(batch.wish)
+        return suspect
+
+    def _receive(self, reply: Reply, wish: Wish) -> None:
+        self.queued, self.last_id, self._version = reply.queued, reply.last_id, reply.version
+        if _FINISHED in reply.values:
+            self.was_finished = bool(reply.values[_FINISHED])
+        self._values.restore(reply.values)
+        refused, again = self._outbox.answered(reply.refused)
+        for output in refused:
+            self._recipient.refused(output)
+        for output in again:
+            self._recipient.offered_again(output)
+        for stored in reply.leased:
+            self._recipient.leased(stored)
+        self._elsewhere = reply.unfinished - len(self._outbox.held)
+        may_have_more = len(reply.leased) == wish.total > 0
+        if may_have_more or (not self._seats and reply.queued and not self._stock.waiting.size):
+            self._stock.hungry = True
+        if reply.leased:
+            self._starved = False

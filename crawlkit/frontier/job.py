@@ -1,0 +1,304 @@
+"""The frontier of a job: requests are leased from a store, and finished with their output."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from crawlkit import signals
+from crawlkit.exceptions import SetupError
+from crawlkit.frontier.base import Frontier, Order, Slots
+from crawlkit.frontier.codec import Codec, stored_url
+from crawlkit.frontier.courier import Courier
+from crawlkit.frontier.items import pack_item
+from crawlkit.frontier.log import ItemLog
+from crawlkit.frontier.opening import job_folder, off_reactor
+from crawlkit.frontier.outbox import JobLease, Outbox, Output, family_name
+from crawlkit.frontier.replay import Marker
+from crawlkit.frontier.seats import Seats
+from crawlkit.frontier.seen import SeenSet
+from crawlkit.frontier.session import Session
+from crawlkit.frontier.stock import Stock, rank_of
+from crawlkit.frontier.store import SUSPECT_AT, Stored
+from crawlkit.frontier.tagged import Unstorable
+from crawlkit.frontier.values import Values
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+    from crawlkit.http import Request
+
+logger = logging.getLogger(__name__)
+
+
+async def open_job_frontier(
+    crawler: Crawler,
+    spider: Any,
+    slots: Slots,
+    order: Order,
+    enqueue: Callable[[Request], bool],
+    on_duplicate: Callable[[Request], None],
+) -> JobFrontier:
+    """Join the job that the crawler's settings name, and restore the spider's state."""
+    session = await off_reactor(crawler.reactor, Session, crawler, spider.name)
+    try:
+        frontier = JobFrontier(crawler, spider, session, slots, order, enqueue, on_duplicate)
+        await frontier.open()
+    except BaseException:
+        await session.close(0)
+        raise
+    return frontier
+
+
+class JobFrontier(Frontier):
+    """Turns requests into a job's output, and what the job leases into requests.
+
+    `enqueue` is the scheduler's own method, so that a user's override sees every request.
+    `on_duplicate` hears of a request that the filter let through and the store refused.
+    """
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        spider: Any,
+        session: Session,
+        slots: Slots,
+        order: Order,
+        enqueue: Callable[[Request], bool],
+        on_duplicate: Callable[[Request], None],
+    ) -> None:
+        settings, store = crawler.settings, session.store
+        self._max_crashes = settings.getint("FRONTIER_MAX_CRASHES")
+        if self._max_crashes <= SUSPECT_AT:
+            raise SetupError(
+                f"FRONTIER_MAX_CRASHES must be at least {SUSPECT_AT + 1}: it takes so many "
+                "crashes to tell the request that causes them from those beside it"
+            )
+        self.seen = SeenSet(store, is_empty=not (session.is_shared or any(session.status)))
+        self.item_log = ItemLog(store, job_folder(settings), crawler.reactor)
+        self._crawler = crawler
+        self._stats = crawler.stats
+        self._session = session
+        self._slots = slots
+        self._order = order
+        self._enqueue = enqueue
+        self._on_duplicate = on_duplicate
+        self._kind = "disk" if store.local else "redis"
+        self._codec = Codec(spider, trusted=store.local)
+        self._outbox = Outbox(self, lambda: self._courier.changed())
+        self._stock = Stock(slots, order, settings, session.is_shared)
+        self._seats = Seats(slots, crawler) if session.is_shared else None
+        values = Values(spider, slots, self._codec)
+        self._courier = Courier(
+            crawler, session, self._outbox, self._stock, self._seats, values, self
+        )
+        self._parent: JobLease | None = None
+        self._handing_over = False
+        self._popped: dict[int, JobLease] = {}  # By the id of the request, until it is claimed.
+        self._has_engine = self._start_is_due = False
+        self._warned: set[str] = set()
+        self._number = 0
+
+    async def open(self) -> None:
+        """Restore the spider's state and cookies."""
+        await self._courier.open()
+        self._session.announce(self._courier.was_finished)
+
+    # Requests and items on their way in
+
+    def offer(self, lease: JobLease, request: Request, handing_over: bool) -> bool:
+        outer = self._parent, self._handing_over
+        self._parent, self._handing_over = lease, handing_over
+        try:
+            return self._enqueue(request) is not False
+        except Exception as error:
+            self._crawler.report_failure(f"Could not queue {request}", Failure())
+            lease.failure = f"A request could not be queued: {error!r}"
+            return False
+        finally:
+            self._parent, self._handing_over = outer
+
+    def push(self, request: Request) -> None:
+        parent, takes_over, self._handing_over = self._parent, self._handing_over, False
+        heir_of = parent if takes_over else None
+        self._number = max(self._number, self._courier.last_id) + 1
+        slot = self._slots.get_slot_key(request)
+        rank = rank_of(request.priority, self._order.turn(request, self._number))
+        data = self._encode(request, heir_of)
+        keys = self.seen.take_keys(stored=data is not None)
+        if data is None:
+            lease = self._unstored_lease(request, parent, heir_of, keys)
+            self._stats.inc_value("scheduler/enqueued/memory")
+            self._shelve(lease, slot, rank)
+            return
+        output = Output(parent, data, keys, request, str(slot), rank)
+        self._stats.inc_value(f"scheduler/enqueued/{self._kind}")
+        self._stock.notice(slot, request.priority)
+        if heir_of:
+            heir_of.successor = output
+        else:
+            self._outbox.add(output)
+
+    def _encode(self, request: Request, heir_of: JobLease | None) -> bytes | None:
+        if heir_of and not heir_of.stored:
+            return None  # Its items must keep the keys that those of the first try would have.
+        origin = heir_of.marker.identity if heir_of and heir_of.replayed else b""
+        try:
+            return self._codec.encode(request, origin)
+        except Unstorable as error:
+            self._stats.inc_value("scheduler/unserializable")
+            field = error.path or "class"
+            if field not in self._warned or self._crawler.settings.getbool("SCHEDULER_DEBUG"):
+                self._warned.add(field if len(self._warned) < 100 else "")
+                logger.log(
+                    logging.WARNING if self._session.store.local else logging.ERROR,
+                    "Cannot store %s: its %s %s. It runs in this process, and the request that "
+                    "led to it stays unfinished until then. SCHEDULER_DEBUG logs every such case.",
+                    *(request, field, error),
+                )
+            return None
+
+    def _unstored_lease(
+        self,
+        request: Request,
+        parent: JobLease | None,
+        heir_of: JobLease | None,
+        keys: tuple[bytes, ...],
+    ) -> JobLease:
+        marker: Marker[Output] | None = None
+        if heir_of:
+            marker = heir_of.marker
+        elif keys:
+            marker = Marker(b"".join(keys))
+        elif parent:
+            marker = parent.marker.branch(parent.marker.family(family_name(request)))
+        lease = JobLease(self._outbox, request, marker=marker)
+        # engine.crawl() does not say which callback called it, so it may be any.
+        lease.parents = (parent,) if parent else tuple(self._outbox.running)
+        for each in lease.parents:
+            each.holds += 1
+        return lease
+
+    def pack_item(self, item: Any) -> bytes | None:
+        try:
+            return pack_item(item, self._session.store.local)
+        except ValueError as error:
+            self._crawler.report_failure(str(error))
+            return None
+
+    # What the courier brings
+
+    def refused(self, output: Output) -> None:
+        """The store already had this output."""
+        if output.request is not None:
+            self._count_enqueued(-1)
+        if output.request is not None and not output.family:
+            self._on_duplicate(output.request)
+        else:
+            self._stats.inc_value("job/already_stored")
+
+    def offered_again(self, output: Output) -> None:
+        """An output that was refused turned out to be new after all."""
+        self._stats.inc_value("job/already_stored", -1)
+        if output.request is not None:
+            self._count_enqueued(1)
+
+    def _count_enqueued(self, change: int) -> None:
+        self._stats.inc_value("scheduler/enqueued", change)
+        self._stats.inc_value(f"scheduler/enqueued/{self._kind}", change)
+
+    def leased(self, stored: Stored) -> None:
+        """The store has leased this request to the worker."""
+        if stored.crashes >= self._max_crashes:
+            reason = f"{stored.crashes} workers died while they held it (FRONTIER_MAX_CRASHES)"
+            self._set_aside(stored, reason)
+            return
+        try:
+            request, origin = self._codec.decode(stored.data)
+            slot = self._slots.get_slot_key(request)
+        except Exception as error:
+            self._set_aside(stored, f"It cannot be rebuilt: {type(error).__name__}: {error}")
+            return
+        lease = self._outbox.held[stored.id] = JobLease(self._outbox, request, stored, origin)
+        self._shelve(lease, slot, stored.rank)
+
+    def _shelve(self, lease: JobLease, slot: str, rank: bytes) -> None:
+        lease.slot, lease.rank = slot, rank
+        self._stock.receive(lease)
+        if self._seats:
+            self._seats.enter(slot)
+
+    def _set_aside(self, stored: Stored, reason: str) -> None:
+        self._stats.inc_value("job/set_aside")
+        logger.error(
+            "Set aside %s. %s. `crawlkit job retry` queues it again.",
+            *(stored_url(stored.data), reason),
+        )
+        lease = self._outbox.held[stored.id] = JobLease(self._outbox, None, stored)
+        lease.failure = reason
+        lease.finish(None)
+
+    # Requests on their way out
+
+    def pop(self) -> Request | None:
+        if self._start_is_due:
+            # Callbacks may rely on what the spider's start sets up, so it goes first.
+            self._start_is_due = False
+            return None
+        lease = self._courier.next_lease()
+        if lease is None:
+            return None
+        self._stats.inc_value(f"scheduler/dequeued/{self._kind if lease.stored else 'memory'}")
+        request: Request = lease.request
+        if self._has_engine:
+            self._popped[id(request)] = lease
+        else:
+            lease.finish(None)
+        return request
+
+    def lease(self, request: Request) -> JobLease:
+        # A subclass of the scheduler may have swapped the request for another.
+        lease = self._popped.pop(id(request), None)
+        if lease is None:
+            lease = self._popped.popitem()[1] if self._popped else JobLease(self._outbox, request)
+        self._outbox.running.add(lease)
+        return lease
+
+    def start_lease(self) -> JobLease:
+        self._has_engine = self._start_is_due = True
+        return JobLease(self._outbox, marker=Marker(b"start"))
+
+    def slot_freed(self, key: str) -> None:
+        self._stock.waiting.slot_freed(key)
+        self._stock.hungry |= self._seats is not None
+
+    def has_pending(self) -> bool:
+        if not self._outbox.running:
+            while self._popped:  # A subclass of the scheduler has dropped these.
+                self._popped.popitem()[1].finish(None)
+        return self._courier.has_pending()
+
+    def needs_backout(self) -> bool:
+        return self._courier.is_backed_up()
+
+    def __len__(self) -> int:
+        return self._courier.queued + self._stock.waiting.size + self._stock.incoming
+
+    def close(self, reason: str) -> Deferred[None]:
+        return Deferred.fromCoroutine(self._close(reason))
+
+    async def _close(self, reason: str) -> None:
+        await self._courier.finish(is_done=reason == "finished")
+        await self._session.closing(reason)
+        if self._has_engine:
+            # Feeds still read the items, and the spider may change its state as it closes.
+            self._crawler.signals.connect(self.leave, signals.engine_stopped)
+        else:
+            await self.leave()
+
+    def leave(self) -> Deferred[None]:
+        """Save the state once more, and let go of the job."""
+        return Deferred.fromCoroutine(self._courier.leave())

@@ -1,0 +1,299 @@
+-- Every change to a job in Redis. One call is one transaction.
+--
+-- Keys, after the prefix KEYS[1]:
+--   job          hash    id, format and counts
+--   seen         set     keys of requests and items
+--   slots        zset    a slot's best rank .. slot, in byte order
+--   heads        hash    slot -> best rank
+--   queue:SLOT   zset    records, in byte order
+--   held:WORKER  hash    id -> slot and record
+--   failed       hash    id -> reason, slot and record
+--   workers      zset    worker, by deadline
+--   suspects     hash    worker -> id
+--   seats        hash    slot -> seats of all workers
+--   seats:WORKER hash    slot -> seats
+--   items        list
+--   values       hash    name -> data
+--   versions     zset    name, by version
+-- A record is: rank (16 bytes), id (8), replayed (1), crashes (1), data.
+
+local prefix = KEYS[1]
+local cursor = 0
+
+local function text()
+    cursor = cursor + 1
+    return ARGV[cursor]
+end
+
+local function number()
+    return tonumber(text())
+end
+
+local function numbers_by_name()
+    local found = {}
+    for _ = 1, number() do
+        local name = text()
+        found[name] = number()
+    end
+    return found
+end
+
+local function call(command, key, ...)
+    return redis.call(command, prefix .. key, ...)
+end
+
+local function count(name, change)
+    return call('HINCRBY', 'job', name, change)
+end
+
+local function pack(head, rest)
+    return struct.pack('>I4', #head) .. head .. rest
+end
+
+local function unpack_pair(packed)
+    local size = struct.unpack('>I4', packed)
+    return packed:sub(5, 4 + size), packed:sub(5 + size)
+end
+
+local SUSPECT_AT, WHOLE_SLOT = number(), number()
+local time = redis.call('TIME')
+local now = time[1] + time[2] / 1e6
+local touched = {} -- Slots whose best request may have changed.
+
+local function update_heads()
+    for slot in pairs(touched) do
+        local old = call('HGET', 'heads', slot)
+        local best = call('ZRANGE', 'queue:' .. slot, 0, 0)[1]
+        local new = best and best:sub(1, 16) or false
+        if old ~= new then
+            if old then call('ZREM', 'slots', old .. slot) end
+            if new then
+                call('ZADD', 'slots', 0, new .. slot)
+                call('HSET', 'heads', slot, new)
+            else
+                call('HDEL', 'heads', slot)
+            end
+        end
+    end
+    touched = {}
+end
+
+local function requeue(held, crashes_after)
+    local slot, record = unpack_pair(held)
+    local crashes = math.min(crashes_after(record:byte(26)), 255)
+    call('ZADD', 'queue:' .. slot, 0, record:sub(1, 24) .. string.char(1, crashes) .. record:sub(27))
+    touched[slot] = true
+    count('queued', 1)
+end
+
+local function unchanged(crashes)
+    return crashes
+end
+
+local function add_seats(worker, slot, change)
+    for _, key in ipairs({'seats', 'seats:' .. worker}) do
+        if call('HINCRBY', key, slot, change) == 0 then call('HDEL', key, slot) end
+    end
+end
+
+local function set_seats(worker, seats)
+    local old, before = call('HGETALL', 'seats:' .. worker), {}
+    for i = 1, #old, 2 do
+        before[old[i]] = tonumber(old[i + 1])
+        if not seats[old[i]] then add_seats(worker, old[i], -before[old[i]]) end
+    end
+    for slot, held in pairs(seats) do
+        if held ~= (before[slot] or 0) then add_seats(worker, slot, held - (before[slot] or 0)) end
+    end
+end
+
+local function evict(worker, crashed, linger)
+    local suspect = call('HGET', 'suspects', worker)
+    local held = call('HGETALL', 'held:' .. worker)
+    for i = 1, #held, 2 do
+        requeue(held[i + 1], function(crashes)
+            local blamed = crashed and (crashes < SUSPECT_AT or held[i] == suspect)
+            return blamed and crashes + 1 or crashes
+        end)
+    end
+    call('DEL', 'held:' .. worker)
+    call('HDEL', 'suspects', worker)
+    if linger > 0 then
+        call('ZADD', 'workers', 'XX', now + linger, worker)
+    else
+        set_seats(worker, {})
+        call('ZREM', 'workers', worker)
+    end
+end
+
+-- Add all the keys to the seen set or none; return a bit for each that was there.
+local function see(keys)
+    local seen = 0
+    for at = 1, #keys, 16 do
+        seen = seen + call('SISMEMBER', 'seen', keys:sub(at, at + 15)) * 2 ^ ((at - 1) / 16)
+    end
+    if seen == 0 then
+        for at = 1, #keys, 16 do call('SADD', 'seen', keys:sub(at, at + 15)) end
+    end
+    return seen
+end
+
+local function add_entries()
+    local refused, first_id = {}, count('last_id', 0)
+    local id = first_id
+    for index = 0, number() - 1 do
+        local data, keys, slot, rank = text(), text(), text(), text()
+        local seen = see(keys)
+        if seen > 0 then
+            refused[#refused + 1] = {index, seen}
+        elseif rank == '' then
+            call('RPUSH', 'items', data)
+        else
+            id = id + 1
+            call('ZADD', 'queue:' .. slot, 0, rank .. struct.pack('>I8BB', id, 0, 0) .. data)
+            touched[slot] = true
+        end
+    end
+    count('last_id', id - first_id)
+    count('queued', id - first_id)
+    return refused
+end
+
+local function settle(worker)
+    local key, done = 'held:' .. worker, 0
+    for _ = 1, number() do done = done + call('HDEL', key, text()) end
+    count('done', done)
+    for _ = 1, number() do
+        local id, reason = text(), text()
+        local held = call('HGET', key, id)
+        if held then
+            call('HDEL', key, id)
+            call('HSET', 'failed', id, pack(reason, held))
+        end
+    end
+    for _ = 1, number() do
+        local id = text()
+        local held = call('HGET', key, id)
+        if held then
+            call('HDEL', key, id)
+            requeue(held, unchanged)
+        end
+    end
+end
+
+local function swap_values()
+    local known, written = number(), number()
+    local latest = count('version', 0)
+    local version = written > 0 and count('version', 1) or latest
+    for _ = 1, written do
+        local name = text()
+        call('HSET', 'values', name, text())
+        call('ZADD', 'versions', version, name)
+    end
+    local newer = {}
+    for i, name in ipairs(call('ZRANGEBYSCORE', 'versions', known + 1, latest)) do
+        newer[i] = {name, call('HGET', 'values', name)}
+    end
+    return newer, version
+end
+
+local function lease(worker)
+    local total, each, only = number(), number(), numbers_by_name()
+    local default_limit, limits = number(), numbers_by_name()
+    local workers, leased, page = call('ZCARD', 'workers'), {}, 0
+    while #leased < total do
+        local slots = call('ZRANGE', 'slots', page, page + 99)
+        if #slots == 0 then break end
+        page = page + 100
+        for _, member in ipairs(slots) do
+            local slot, all = member:sub(17), 0
+            local wanted = math.min(only[slot] or each, total - #leased)
+            if wanted > 0 and default_limit > 0 then
+                local limit = limits[slot] or default_limit
+                local own = tonumber(call('HGET', 'seats:' .. worker, slot) or 0)
+                all = tonumber(call('HGET', 'seats', slot) or 0)
+                if own >= WHOLE_SLOT then
+                    wanted = math.min(wanted, all == own and limit or 0)
+                else
+                    wanted = math.min(wanted, math.ceil(limit / workers) - own, limit - all)
+                end
+            end
+            if wanted > 0 then
+                local popped = call('ZPOPMIN', 'queue:' .. slot, wanted)
+                for i = 1, #popped, 2 do
+                    local id = struct.unpack('>I8', popped[i], 17)
+                    call('HSET', 'held:' .. worker, string.format('%d', id), pack(slot, popped[i]))
+                    leased[#leased + 1] = popped[i]
+                end
+                touched[slot] = true
+                if default_limit > 0 then
+                    add_seats(worker, slot, all > 0 and #popped / 2 or WHOLE_SLOT)
+                end
+            end
+        end
+    end
+    return leased
+end
+
+local actions = {}
+
+function actions.join()
+    call('ZADD', 'workers', now + number(), text())
+end
+
+function actions.renew()
+    call('ZADD', 'workers', 'XX', now + number(), text())
+end
+
+function actions.leave()
+    evict(text(), number() == 1, number())
+end
+
+function actions.exchange()
+    local deadline, worker = now + number(), text()
+    if not call('ZSCORE', 'workers', worker) then return redis.error_reply('EXPIRED lease') end
+    -- A full server refuses a script only at its first write, and only if that one adds data.
+    call('ZADD', 'workers', deadline, worker)
+    call('HSET', 'suspects', worker, text())
+    for _, dead in ipairs(call('ZRANGEBYSCORE', 'workers', '-inf', now)) do evict(dead, true, 0) end
+    local refused = add_entries()
+    settle(worker)
+    local values, version = swap_values()
+    set_seats(worker, numbers_by_name())
+    update_heads()
+    local leased = lease(worker)
+    local queued, last_id = count('queued', 0 - #leased), count('last_id', 0)
+    local unfinished = last_id - count('done', 0) - call('HLEN', 'failed')
+    return {refused, leased, values, version, queued, unfinished, last_id}
+end
+
+function actions.status()
+    local counts = call('HMGET', 'job', 'last_id', 'queued', 'done')
+    local queued, done, failed = tonumber(counts[2]), tonumber(counts[3]), call('HLEN', 'failed')
+    local workers = call('ZCOUNT', 'workers', now, '+inf')
+    return {queued, counts[1] - queued - done - failed, done, failed, call('LLEN', 'items'), workers}
+end
+
+function actions.retry()
+    local retried = 0
+    for _ = 1, number() do
+        local id = text()
+        local failure = call('HGET', 'failed', id)
+        if failure then
+            requeue(select(2, unpack_pair(failure)), function() return 0 end)
+            retried = retried + call('HDEL', 'failed', id)
+        end
+    end
+    return retried
+end
+
+local job_id, action = text(), text()
+if action == 'create' then
+    if call('EXISTS', 'job') == 1 then return end
+    call('HSET', 'job', 'id', job_id, 'format', text(), 'last_id', 0, 'queued', 0, 'done', 0)
+    return
+end
+if call('HGET', 'job', 'id') ~= job_id then return redis.error_reply('GONE job') end
+local result = actions[action]()
+update_heads()
+return result

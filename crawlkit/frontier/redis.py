@@ -1,0 +1,196 @@
+"""A job in Redis, for workers on any number of machines. `redis.lua` does the work."""
+
+from __future__ import annotations
+
+import secrets
+import struct
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import resources
+from itertools import chain, islice
+from typing import Any
+from urllib.parse import urlsplit
+
+from crawlkit.frontier.store import (
+    FORMAT,
+    KEY_SIZE,
+    SUSPECT_AT,
+    WHOLE_SLOT,
+    Batch,
+    Reply,
+    SessionLost,
+    Status,
+    Store,
+    Stored,
+    StoreError,
+    check_format,
+)
+from crawlkit.utils.misc import require
+
+TIMEOUT = 20.0
+RETRY_PAGE = 500
+
+_RECORD = struct.Struct(f">{KEY_SIZE}sQ?B")
+
+
+class RedisStore(Store):
+    """The store that `FRONTIER_URL` names. Each spider name is one job in the database."""
+
+    local = False
+
+    def __init__(self, url: str, spider: str, create: bool = False) -> None:
+        self._redis = require("redis", "FRONTIER_URL")
+        self._client, address = _client(self._redis, url)
+        self.label = f"the job {spider!r} in {address}"
+        self._prefix = f"crawlkit:{{{spider}}}:"
+        source = resources.files(__package__).joinpath("redis.lua").read_text("utf-8")
+        self._script = self._client.register_script(source)
+        self._leases: dict[str, float] = {}
+        self._closing = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, name="crawlkit-job", daemon=True)
+        try:
+            self._identify(spider, address, create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _identify(self, spider: str, address: str, create: bool) -> None:
+        try:
+            if create:
+                self.job_id = secrets.token_hex(8)
+                self._run("create", FORMAT)
+            with self._explained():
+                job_id, found = self._client.hmget(self._prefix + "job", "id", "format")
+        except SessionLost as error:
+            raise StoreError(f"Cannot reach FRONTIER_URL {address}: {error}") from None
+        if job_id is None:
+            raise StoreError(f"There is no job {spider!r} in {address}")
+        check_format(int(found), f"The job {spider!r} in {address}")
+        self.job_id = job_id.decode()
+
+    def join(self, worker: str, lease: float) -> None:
+        self._run("join", lease, worker)
+        self._leases[worker] = lease
+        if self._renewer.ident is None:
+            self._renewer.start()
+
+    def exchange(self, worker: str, batch: Batch) -> Reply:
+        wish = batch.wish
+        arguments: list[Any] = [self._leases[worker], worker, batch.suspect, len(batch.entries)]
+        for data, keys, slot, rank in batch.entries:
+            arguments += data, b"".join(keys), slot or "", rank
+        arguments += len(batch.finished), *batch.finished
+        arguments += len(batch.failed), *chain.from_iterable(batch.failed)
+        arguments += len(batch.released), *batch.released
+        arguments += batch.version, *_flat(batch.values), *_flat(batch.seats)
+        arguments += wish.total, wish.each, *_flat(wish.only), wish.limit, *_flat(wish.limits)
+        refused, records, values, *counts = self._run("exchange", *arguments)
+        named = {name.decode(): data for name, data in values}
+        return Reply(dict(refused), [_stored(record) for record in records], named, *counts)
+
+    def leave(self, worker: str, crashed: bool = False, linger: float = 0) -> None:
+        self._leases.pop(worker, None)
+        self._run("leave", worker, int(crashed), linger)
+
+    def items(self, after: int, limit: int) -> list[tuple[int, bytes]]:
+        with self._explained():
+            found = self._client.lrange(self._prefix + "items", after, after + limit - 1)
+        return list(enumerate(found, after + 1))
+
+    def status(self) -> Status:
+        return Status(*self._run("status"))
+
+    def failures(self, limit: int) -> list[tuple[bytes, str]]:
+        with self._explained():
+            found = list(islice(self._client.hscan_iter(self._prefix + "failed"), limit))
+        return [
+            (_stored(_split(held)[1]).data, reason.decode())
+            for reason, held in (_split(failure) for _, failure in found)
+        ]
+
+    def retry(self) -> int:
+        retried = 0
+        with self._explained():
+            failed = self._client.hscan_iter(self._prefix + "failed", count=RETRY_PAGE)
+            while page := [number for number, _ in islice(failed, RETRY_PAGE)]:
+                retried += self._run("retry", len(page), *page)
+        return retried
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._renewer.is_alive():
+            self._renewer.join()
+        self._client.close()
+
+    def _run(self, action: str, *arguments: Any) -> Any:
+        with self._explained():
+            return self._script(
+                [self._prefix], [SUSPECT_AT, WHOLE_SLOT, self.job_id, action, *arguments]
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        errors = self._redis.exceptions
+        try:
+            yield
+        except errors.AuthenticationError as error:
+            raise StoreError(f"Redis refused the password in FRONTIER_URL: {error}") from None
+        except (errors.ConnectionError, errors.TimeoutError, errors.ReadOnlyError) as error:
+            raise SessionLost(str(error)) from None
+        except errors.RedisError as error:
+            code = str(error).partition(" ")[0]
+            if code == "EXPIRED":
+                raise SessionLost("its leases ran out") from None
+            if code == "BUSY":
+                raise SessionLost("Redis is busy with a script") from None
+            if code == "GONE":
+                raise StoreError(
+                    f"Redis no longer has {self.label}: it was deleted, or the server restarted "
+                    "without its data. Run Redis with appendonly yes and appendfsync always."
+                ) from None
+            raise StoreError(f"Redis cannot keep {self.label}: {error}") from None
+
+    def _renew(self) -> None:
+        """Keep leases alive from a thread, so that a callback that blocks does not lose them."""
+        while not self._closing.wait(min(self._leases.copy().values(), default=1) / 4):
+            for worker, lease in self._leases.copy().items():
+                with suppress(SessionLost, StoreError):  # The next exchange meets it too.
+                    self._run("renew", lease, worker)
+
+
+def _client(redis: Any, url: str) -> tuple[Any, str]:
+    """A client, and its address with no credentials."""
+    # The library would send a batch twice, and some versions do not check the host name.
+    options = {"retry": redis.retry.Retry(redis.backoff.NoBackoff(), 0)}
+    if url.startswith("rediss:"):
+        options["ssl_check_hostname"] = True
+    try:
+        parts = urlsplit(url)
+        database = parts.path.strip("/") if parts.scheme != "unix" else ""
+        if database and not database.isdecimal():  # The library would use database 0.
+            raise ValueError
+        client = redis.Redis.from_url(
+            url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, **options
+        )
+        client.connection_pool.make_connection()  # Refuses unknown options.
+    except (ValueError, TypeError, redis.RedisError):
+        raise StoreError(
+            "FRONTIER_URL must look like redis://host:6379/0 or rediss://:password@host:6379/0, "
+            "with any / ? # in the password percent-encoded"
+        ) from None
+    return client, f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _flat(mapping: Mapping[str, Any]) -> list[Any]:
+    return [len(mapping), *chain.from_iterable(mapping.items())]
+
+
+def _split(packed: bytes) -> tuple[bytes, bytes]:
+    end = 4 + int.from_bytes(packed[:4], "big")
+    return packed[4:end], packed[end:]
+
+
+def _stored(record: bytes) -> Stored:
+    rank, number, replayed, crashes = _RECORD.unpack_from(record)
+    return Stored(number, rank, record[_RECORD.size :], replayed, crashes)

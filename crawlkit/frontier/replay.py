@@ -1,0 +1,103 @@
+"""Keys that keep a callback's unfiltered output from being stored twice when it runs again.
+
+Output is grouped in families: the requests for one method, URL and body, or all the items.
+Each member gets two keys, and is stored only if the seen set has neither:
+
+- its place, "the third of this family", which matches even if it holds a timestamp;
+- its content, "the first with these bytes", which matches even if the order has changed.
+
+If the order has changed and only part of a family was stored, a new member may find its place
+taken, while an old one, known by its content, leaves a place vacant. The new one then gets it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Generic, TypeVar
+
+from crawlkit.frontier.seen import digest
+
+T = TypeVar("T")
+
+PLACE_TAKEN, CONTENT_SEEN = 1, 2
+
+#: How many displaced members, and how many vacant places, wait for a match.
+PATIENCE = 10_000
+
+
+class Tally:
+    """Counts digests in 8 bytes each, since a spider's start may yield millions."""
+
+    def __init__(self) -> None:
+        self._once: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._again: dict[bytes, int] = {}
+
+    def next_key(self, mark: bytes) -> bytes:
+        """Count a digest, and return a key that stands for this occurrence of it."""
+        bucket = self._once[mark[0] << 4 | mark[1] >> 4]
+        if mark[8:] not in bucket:
+            bucket += mark[8:]
+            return mark
+        self._again[mark] = count = self._again.get(mark, 1) + 1
+        return digest(b"%b%d" % (mark, count))
+
+
+class _Waiting(Generic[T]):
+    """Values by family. Beyond `PATIENCE` of them, those of the oldest family are dropped."""
+
+    def __init__(self) -> None:
+        self._families: dict[bytes, list[T]] = {}
+        self._size = 0
+
+    def put(self, family: bytes, value: T) -> None:
+        self._families.setdefault(family, []).append(value)
+        self._size += 1
+        if self._size > PATIENCE:
+            self.take(next(iter(self._families)))
+
+    def take(self, family: bytes) -> T | None:
+        values = self._families.get(family)
+        if values is None:
+            return None
+        if len(values) == 1:
+            del self._families[family]
+        self._size -= 1
+        return values.pop(0)
+
+
+class Marker(Generic[T]):
+    """Makes the keys for the output of one request, in one run of its callback."""
+
+    def __init__(self, identity: bytes) -> None:
+        self.identity = identity
+        self._tally = Tally()
+        self._displaced: _Waiting[T] = _Waiting()
+        self._vacant: _Waiting[bytes] = _Waiting()
+        self._branches: dict[bytes, Marker[T]] = {}
+
+    def family(self, name: bytes) -> bytes:
+        return digest(b"family" + self.identity + name)
+
+    def place_key(self, family: bytes) -> bytes:
+        return self._tally.next_key(family)
+
+    def content_key(self, data: bytes) -> bytes:
+        return self._tally.next_key(digest(b"content" + self.identity + data))
+
+    def branch(self, family: bytes) -> Marker[T]:
+        """The marker for the output of a family of requests that cannot be stored."""
+        if family not in self._branches:
+            self._branches[family] = Marker(family)
+        return self._branches[family]
+
+    def rematch(self, family: bytes, member: T, place: bytes, seen: int) -> tuple[T, bytes] | None:
+        """Note why a member was refused. Return a member to offer again, and its new place."""
+        if seen == PLACE_TAKEN:
+            if vacant := self._vacant.take(family):
+                return member, vacant
+            self._displaced.put(family, member)
+        elif seen == CONTENT_SEEN:
+            if displaced := self._displaced.take(family):
+                return displaced, place
+            self._vacant.put(family, place)
+        return None

@@ -1,0 +1,321 @@
+"""A job in one SQLite file.
+
+Statements run on the caller's thread: beside a busy reactor, a second thread would wait for
+the interpreter lock at every row. What can take long is kept off it. A commit only appends to
+the write-ahead log, a thread of its own flushes that to disk, and a taken lock is `StoreBusy`.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crawlkit.frontier import folder
+from crawlkit.frontier.store import (
+    SUSPECT_AT,
+    WHOLE_SLOT,
+    Batch,
+    Entry,
+    Reply,
+    SessionLost,
+    Status,
+    Store,
+    StoreBusy,
+    Stored,
+    Wish,
+)
+
+# `holder` is a worker's number, or one of these.
+QUEUED, FAILED = 0, -1
+
+FLUSH_EVERY = 1.0
+LOG_PAGES = 4000  # A longer write-ahead log is started afresh.
+
+
+@dataclass
+class _Counts:
+    last_id: int
+    queued: int
+    done: int
+    failed: int
+    version: int
+
+
+class SqliteStore(Store):
+    """The store of a `JOBDIR`. Any number of processes may have it open."""
+
+    local = True
+
+    def __init__(self, directory: Path, spider: str | None, create: bool = False) -> None:
+        self.label = f"JOBDIR {directory}"
+        self._path = directory / folder.DATABASE
+        self.job_id, self.spider = folder.identify(directory, spider, create)
+        self._db = folder.connect(self._path)
+        self._closing = threading.Event()
+        self._flusher = threading.Thread(target=self._flush, name="crawlkit-job", daemon=True)
+        self._leases: dict[str, float] = {}
+        self._touched: set[str] = set()  # Slots whose best request may have changed.
+
+    def join(self, worker: str, lease: float) -> None:
+        with self._writing():
+            self._db.execute(
+                "INSERT INTO workers (name, deadline) VALUES (?, ?)", (worker, time.time() + lease)
+            )
+        self._leases[worker] = lease
+        # From now on the caller is a reactor, and must not wait for a lock.
+        self._db.execute("PRAGMA busy_timeout = 0")
+        if self._flusher.ident is None:
+            self._db.execute("PRAGMA wal_autocheckpoint = 0")
+            self._flusher.start()
+
+    def exchange(self, worker: str, batch: Batch) -> Reply:
+        with self._writing() as counts:
+            holder, others = self._roll_call(worker, counts)
+            refused = self._add(batch.entries, counts)
+            self._settle(holder, batch, counts)
+            values = self._swap_values(batch, counts)
+            self._update_heads()
+            seats = Counter(batch.seats)
+            leased = self._lease(holder, batch.wish, seats, others)
+            counts.queued -= len(leased)
+            self._db.execute(
+                "UPDATE workers SET deadline = ?, suspect = ?, seats = ? WHERE id = ?",
+                (time.time() + self._leases[worker], batch.suspect, json.dumps(seats), holder),
+            )
+        unfinished = counts.last_id - counts.done - counts.failed
+        return Reply(
+            refused, leased, values, counts.version, counts.queued, unfinished, counts.last_id
+        )
+
+    def leave(self, worker: str, crashed: bool = False, linger: float = 0) -> None:
+        with self._writing() as counts:
+            rows = self._db.execute("SELECT id, suspect FROM workers WHERE name = ?", (worker,))
+            for holder, suspect in rows.fetchall():
+                self._evict(holder, suspect if crashed else None, linger, counts)
+
+    def evict_all(self) -> None:
+        """Queue what earlier runs held. Only for the process that has locked the folder."""
+        with self._writing() as counts:
+            for (holder,) in self._db.execute("SELECT id FROM workers").fetchall():
+                self._evict(holder, None, 0, counts)
+
+    def knows(self, key: bytes) -> bool:
+        try:
+            return bool(self._db.execute("SELECT 1 FROM seen WHERE key = ?", (key,)).fetchall())
+        except sqlite3.Error:
+            return False  # The next exchange decides, and reports a lasting error.
+
+    def items(self, after: int, limit: int) -> list[tuple[int, bytes]]:
+        query = "SELECT position, data FROM items WHERE position > ? ORDER BY position LIMIT ?"
+        with folder.explained(self._path):
+            return self._db.execute(query, (after, limit)).fetchall()
+
+    def status(self) -> Status:
+        with folder.explained(self._path):
+            row = self._db.execute(
+                "SELECT queued, last_id - queued - done - failed, done, failed,"
+                " (SELECT coalesce(max(position), 0) FROM items),"
+                " (SELECT count(*) FROM workers WHERE deadline >= ?) FROM counts",
+                (time.time(),),
+            ).fetchone()
+        return Status(*row)
+
+    def failures(self, limit: int) -> list[tuple[bytes, str]]:
+        query = "SELECT data, reason FROM requests WHERE holder = ? LIMIT ?"
+        with folder.explained(self._path):
+            return self._db.execute(query, (FAILED, limit)).fetchall()
+
+    def retry(self) -> int:
+        with self._writing() as counts:
+            reset = "UPDATE requests SET crashes = 0, reason = NULL WHERE holder = ?"
+            self._db.execute(reset, (FAILED,))
+            retried = self._requeue(FAILED, counts)
+            counts.failed -= retried
+        return retried
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._flusher.is_alive():
+            self._flusher.join()
+        self._db.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[_Counts]:
+        db = self._db
+        with folder.explained(self._path):
+            try:
+                db.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                if "locked" in str(error):
+                    raise StoreBusy(f"{self.label} is locked by another process") from None
+                raise
+            with db:
+                counts = _Counts(*db.execute("SELECT * FROM counts").fetchone())
+                yield counts
+                self._update_heads()
+                db.execute(
+                    "UPDATE counts SET (last_id, queued, done, failed, version) = (?, ?, ?, ?, ?)",
+                    tuple(vars(counts).values()),
+                )
+
+    def _roll_call(self, worker: str, counts: _Counts) -> tuple[int, list[dict[str, int]]]:
+        """Evict the dead. Return this worker's number, and the seats of each other one."""
+        rows = self._db.execute("SELECT id, name, deadline, suspect, seats FROM workers")
+        own, others, now = None, [], time.time()
+        for holder, name, deadline, suspect, seats in rows.fetchall():
+            if name == worker:
+                own = holder
+            elif deadline < now:
+                self._evict(holder, suspect, 0, counts)
+            else:
+                others.append(json.loads(seats))
+        if own is None:
+            raise SessionLost("its leases ran out")
+        return own, others
+
+    def _evict(self, holder: int, suspect: int | None, linger: float, counts: _Counts) -> None:
+        if suspect is not None:
+            self._db.execute(
+                "UPDATE requests SET crashes = crashes + 1"
+                " WHERE holder = ? AND (crashes < ? OR id = ?)",
+                (holder, SUSPECT_AT, suspect),
+            )
+        self._requeue(holder, counts)
+        if linger:
+            until = time.time() + linger
+            self._db.execute("UPDATE workers SET deadline = ? WHERE id = ?", (until, holder))
+        else:
+            self._db.execute("DELETE FROM workers WHERE id = ?", (holder,))
+
+    def _requeue(self, holder: int, counts: _Counts, only: int | None = None) -> int:
+        where, values = "holder = ?", [holder]
+        if only is not None:
+            where, values = "id = ? AND +holder = ?", [only, holder]
+        slots = self._db.execute(f"SELECT DISTINCT slot FROM requests WHERE {where}", values)
+        self._touched.update(slot for (slot,) in slots)
+        update = f"UPDATE requests SET holder = {QUEUED}, replayed = 1 WHERE {where}"
+        moved = self._db.execute(update, values).rowcount
+        counts.queued += moved
+        return moved
+
+    def _add(self, entries: list[Entry], counts: _Counts) -> dict[int, int]:
+        refused, items, requests = {}, [], []
+        for index, (data, keys, slot, rank) in enumerate(entries):
+            if keys and (seen := self._see(keys)):
+                refused[index] = seen
+            elif slot is None:
+                items.append((data,))
+            else:
+                counts.last_id += 1
+                requests.append((counts.last_id, slot, rank, data))
+                self._touched.add(slot)
+        if items:
+            self._db.executemany("INSERT INTO items (data) VALUES (?)", items)
+        if requests:
+            insert = "INSERT INTO requests (id, slot, rank, data) VALUES (?, ?, ?, ?)"
+            self._db.executemany(insert, requests)
+            counts.queued += len(requests)
+        return refused
+
+    def _see(self, keys: tuple[bytes, ...]) -> int:
+        """Add all the keys to the seen set or none; return a bit for each that was there."""
+        seen = 0
+        for bit, key in enumerate(keys):
+            if not self._db.execute("INSERT OR IGNORE INTO seen VALUES (?)", (key,)).rowcount:
+                seen |= 1 << bit
+        if seen:
+            for bit, key in enumerate(keys):
+                if not seen >> bit & 1:
+                    self._db.execute("DELETE FROM seen WHERE key = ?", (key,))
+        return seen
+
+    def _settle(self, holder: int, batch: Batch, counts: _Counts) -> None:
+        if batch.finished:
+            counts.done += self._db.executemany(
+                "DELETE FROM requests WHERE id = ? AND holder = ?",
+                [(number, holder) for number in batch.finished],
+            ).rowcount
+        for number, reason in batch.failed:
+            counts.failed += self._db.execute(
+                "UPDATE requests SET holder = ?, reason = ? WHERE id = ? AND holder = ?",
+                (FAILED, reason, number, holder),
+            ).rowcount
+        for number in batch.released:
+            self._requeue(holder, counts, number)
+
+    def _swap_values(self, batch: Batch, counts: _Counts) -> dict[str, bytes]:
+        newer = {}
+        if counts.version > batch.version:
+            rows = self._db.execute(
+                "SELECT name, data FROM named WHERE version > ?", (batch.version,)
+            )
+            newer = {name: data for name, data in rows if name not in batch.values}
+        if batch.values:
+            counts.version += 1
+            self._db.executemany(
+                "REPLACE INTO named VALUES (?, ?, ?)",
+                [(name, counts.version, data) for name, data in batch.values.items()],
+            )
+        return newer
+
+    def _update_heads(self) -> None:
+        best = f"SELECT min(rank) FROM requests WHERE holder = {QUEUED} AND slot = ?"
+        while self._touched:
+            slot = self._touched.pop()
+            (head,) = self._db.execute(best, (slot,)).fetchone()
+            if head is None:
+                self._db.execute("DELETE FROM slots WHERE slot = ?", (slot,))
+            else:
+                self._db.execute("REPLACE INTO slots VALUES (?, ?)", (slot, head))
+
+    def _lease(
+        self, holder: int, wish: Wish, seats: Counter[str], others: list[dict[str, int]]
+    ) -> list[Stored]:
+        leased: list[Stored] = []
+        if not wish.total:
+            return leased
+        with closing(self._db.execute("SELECT slot FROM slots ORDER BY head")) as slots:
+            for (slot,) in slots:
+                count = min(wish.only.get(slot, wish.each), wish.total - len(leased))
+                if wish.limit:
+                    taken = sum(held.get(slot, 0) for held in others)
+                    limit = wish.limits.get(slot, wish.limit)
+                    count = min(count, _free_seats(limit, seats[slot], taken, len(others) + 1))
+                if count <= 0:
+                    continue
+                rows = self._db.execute(
+                    "SELECT id, rank, data, replayed, crashes FROM requests"
+                    f" WHERE holder = {QUEUED} AND slot = ? ORDER BY rank LIMIT ?",
+                    (slot, count),
+                ).fetchall()
+                leased += map(Stored._make, rows)
+                self._touched.add(slot)
+                if wish.limit:
+                    seats[slot] += len(rows) if seats[slot] + taken else WHOLE_SLOT
+                if len(leased) == wish.total:
+                    break
+        update = "UPDATE requests SET holder = ? WHERE id = ?"
+        self._db.executemany(update, [(holder, stored.id) for stored in leased])
+        return leased
+
+    def _flush(self) -> None:
+        # A failure here loses nothing: the log keeps growing, and a commit reports the cause.
+        with suppress(sqlite3.Error), closing(folder.connect(self._path, patience=0.2)) as db:
+            while not self._closing.wait(FLUSH_EVERY):
+                with suppress(sqlite3.Error):
+                    if db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1] > LOG_PAGES:
+                        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+
+
+def _free_seats(limit: int, own: int, taken: int, workers: int) -> int:
+    if own >= WHOLE_SLOT:
+        return 0 if taken else limit
+    return min(math.ceil(limit / workers) - own, limit - own - taken)

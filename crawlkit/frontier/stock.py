@@ -1,0 +1,126 @@
+"""The leased requests that a worker keeps at hand, and what it should ask the store for."""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter, deque
+from typing import TYPE_CHECKING
+
+from crawlkit.frontier.base import Order, Slots
+from crawlkit.frontier.outbox import JobLease
+from crawlkit.frontier.slotqueues import SlotQueues
+from crawlkit.frontier.store import SUSPECT_AT, Wish
+
+if TYPE_CHECKING:
+    from crawlkit.settings import BaseSettings
+
+_RANK = struct.Struct(">QQ")
+_MIDDLE = 2**63
+
+#: The most requests leased at once, which bounds the time that an exchange takes.
+MOST = 400
+
+
+def rank_of(priority: int, turn: int) -> bytes:
+    """Bytes that sort as requests should leave."""
+    return _RANK.pack(min(max(_MIDDLE - priority, 0), 2 * _MIDDLE - 1), _MIDDLE + turn)
+
+
+class Stock:
+    """Holds a few requests for each of several slots, so that the downloader never runs dry.
+
+    A slot is refilled once it is empty. Until then, newer requests of the same priority wait in
+    the store; one of a higher priority is fetched before anything else leaves.
+    """
+
+    def __init__(self, slots: Slots, order: Order, settings: BaseSettings, shared: bool) -> None:
+        total = settings.getint("CONCURRENT_REQUESTS") or MOST
+        per_slot = max(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), 1)
+        if settings.getfloat("DOWNLOAD_DELAY"):
+            per_slot = min(per_slot, 2)
+        self.waiting: SlotQueues[JobLease] = SlotQueues(slots, order.by_load)
+        #: Whether asking the store could bring something.
+        self.hungry = True
+        #: How many requests have been yielded since the last exchange, and the urgent ones.
+        self.incoming = 0
+        self.urgent: Counter[str] = Counter()
+        #: Requests that crashed workers held. They run one at a time, each named to the store.
+        self.suspects: deque[JobLease] = deque()
+        self._concurrency = total
+        # Workers take only what they can start. With a concurrency of 1 the order is exact.
+        self._window = min(total if shared else 4 * total - 3, MOST)
+        self._each = self._window if shared else min(4 * per_slot - 3, self._window)
+        self._lowest: dict[str, int] = {}  # The lowest priority that each slot was given.
+        self._last_priority = 0
+        self._arrivals = 0
+
+    def put(self, lease: JobLease) -> None:
+        priority = lease.request.priority
+        self._lowest[lease.slot] = min(priority, self._lowest.get(lease.slot, priority))
+        self._arrivals += 1
+        turn = _RANK.unpack(lease.rank)[1] << 64 | self._arrivals  # Workers may pick one turn.
+        self.waiting.push(lease.slot, priority, turn, lease)
+
+    def receive(self, lease: JobLease) -> None:
+        if lease.stored and lease.stored.crashes >= SUSPECT_AT:
+            self.suspects.append(lease)
+        else:
+            self.put(lease)
+
+    def pop(self) -> JobLease | None:
+        lease = self.waiting.pop()
+        if lease is not None:
+            self._last_priority = lease.request.priority
+            if lease.slot not in self.waiting.queues:
+                del self._lowest[lease.slot]
+                self.hungry = True
+        return lease
+
+    def notice(self, slot: str, priority: int) -> None:
+        """A request is on its way to the store."""
+        self.incoming += 1
+        if slot not in self._lowest:
+            self.hungry = True
+        if self.waiting.size and priority > self._lowest.get(slot, self._last_priority):
+            self.urgent[slot] += 1
+            self.hungry = True
+
+    def wish(self, starved: bool) -> Wish:
+        """What to ask for now. Unless the downloader is `starved`, that is only more variety."""
+        has_few_slots = 0 < len(self.waiting.queues) < self._concurrency
+        if not (self.hungry and (starved or self.urgent or has_few_slots)):
+            return Wish()
+        only = {str(slot): min(self.urgent[slot], self._each) for slot in self.waiting.queues}
+        is_full = not (starved or has_few_slots)
+        total = min(self.urgent.total(), self._window) if is_full else self._window
+        self.urgent.clear()
+        self.hungry = False
+        return Wish(total, self._each, only)
+
+    def at_hand(self) -> Counter[str]:
+        """How many requests wait here for each slot."""
+        counts = Counter(lease.slot for lease in self.suspects)
+        counts.update({slot: len(queue) for slot, queue in self.waiting.queues.items()})
+        return counts
+
+    def surplus(self) -> list[JobLease]:
+        """Take out the stored requests of slots that urgent ones have swollen."""
+        queues = self.waiting.queues
+        swollen = [slot for slot in self.urgent if len(queues.get(slot, ())) > 2 * self._each]
+        return self._take_stored(swollen)
+
+    def disown(self) -> None:
+        """Drop every stored request."""
+        self._take_stored(list(self.waiting.queues))
+        self.suspects.clear()
+        self.hungry = True
+
+    def _take_stored(self, slots: list[str]) -> list[JobLease]:
+        taken = []
+        for slot in slots:
+            del self._lowest[slot]
+            taken += self.waiting.remove(slot)
+        for lease in taken:
+            if not lease.stored:
+                self.put(lease)
+        return [lease for lease in taken if lease.stored]

@@ -1,0 +1,162 @@
+"""The interface of a job's store: one transaction, `exchange`, and a few calls around it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from crawlkit.exceptions import SetupError
+
+#: The version of everything a job stores: tables, Redis keys, requests, items and values.
+FORMAT = 1
+
+KEY_SIZE = 16
+
+#: So many seats claim a whole slot, whatever its limit.
+WHOLE_SLOT = 1_000_000
+
+#: A request held by so many crashed workers is a suspect. From then on a crash counts against
+#: it only if the worker had named it in `Batch.suspect`.
+SUSPECT_AT = 2
+
+
+class StoreError(SetupError):
+    """The store cannot be used; the message says why."""
+
+
+class StoreBusy(Exception):
+    """Another process is writing. Nothing was done, and the call may be repeated."""
+
+
+class SessionLost(Exception):
+    """The worker's leases ran out, or its connection broke. It must `leave` and `join` again.
+
+    After a broken connection the last batch may or may not have been committed.
+    """
+
+
+class Entry(NamedTuple):
+    """A request or an item. It is stored only if the seen set has none of its keys."""
+
+    data: bytes
+    keys: tuple[bytes, ...] = ()
+    slot: str | None = None  # None for an item.
+    rank: bytes = b""  # KEY_SIZE bytes. The lowest leaves first.
+
+
+class Stored(NamedTuple):
+    """A leased request."""
+
+    id: int
+    rank: bytes
+    data: bytes
+    replayed: bool  # It was leased before, so some of its output may be stored.
+    crashes: int
+
+
+@dataclass
+class Wish:
+    """What a worker would like to lease. Slots are served in the order of their best request."""
+
+    total: int = 0
+    each: int = 1  # From one slot.
+    only: dict[str, int] = field(default_factory=dict)  # Exceptions to `each`.
+    #: If set, the most seats that all workers together may hold in a slot.
+    limit: int = 0
+    limits: dict[str, int] = field(default_factory=dict)  # Exceptions to `limit`.
+
+
+@dataclass
+class Batch:
+    """Everything a worker has to tell the store. It commits whole or not at all."""
+
+    entries: list[Entry] = field(default_factory=list)
+    finished: list[int] = field(default_factory=list)
+    failed: list[tuple[int, str]] = field(default_factory=list)
+    released: list[int] = field(default_factory=list)
+    values: dict[str, bytes] = field(default_factory=dict)
+    #: All the seats that the worker now holds. Leasing from a slot adds a seat for each
+    #: request, or the whole slot if nobody had a seat there.
+    seats: dict[str, int] = field(default_factory=dict)
+    suspect: int = 0
+    version: int = 0  # Of the last reply, so that only newer values are sent.
+    wish: Wish = field(default_factory=Wish)
+
+
+class Reply(NamedTuple):
+    """The store's answer to a batch."""
+
+    refused: dict[int, int]  # An entry's index, and a bit for each of its keys that was seen.
+    leased: list[Stored]
+    values: dict[str, bytes]
+    version: int
+    queued: int
+    unfinished: int  # Queued, or leased to any worker.
+    last_id: int
+
+
+class Status(NamedTuple):
+    """How far a job has come."""
+
+    queued: int
+    leased: int
+    done: int
+    failed: int
+    items: int
+    workers: int
+
+
+class Store(ABC):
+    """A job's queue, seen set, item log and named values. Calls block, and raise `StoreError`."""
+
+    job_id: str
+    #: Where the job is, for messages. It holds no password.
+    label: str
+    #: Whether the store is a local file: only its owner writes it, and calls wait for no network.
+    local: bool
+
+    @abstractmethod
+    def join(self, worker: str, lease: float) -> None:
+        """Admit a worker. It counts as crashed after `lease` seconds with no sign of life."""
+
+    @abstractmethod
+    def exchange(self, worker: str, batch: Batch) -> Reply:
+        """Commit a batch, queue what crashed workers held, and lease more requests."""
+
+    @abstractmethod
+    def leave(self, worker: str, crashed: bool = False, linger: float = 0) -> None:
+        """Queue what a worker holds. Its seats stay taken for `linger` seconds."""
+
+    def knows(self, key: bytes) -> bool:
+        """Whether the key is in the seen set; False also if finding out would mean a wait."""
+        return False
+
+    @abstractmethod
+    def items(self, after: int, limit: int) -> list[tuple[int, bytes]]:
+        """Committed items with their positions, which count from 1."""
+
+    @abstractmethod
+    def status(self) -> Status:
+        """The job's counts."""
+
+    @abstractmethod
+    def failures(self, limit: int) -> list[tuple[bytes, str]]:
+        """Some of the failed requests, each with its reason."""
+
+    @abstractmethod
+    def retry(self) -> int:
+        """Queue the failed requests again, and return how many there were."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of files, sockets and threads."""
+
+
+def check_format(found: int, label: str) -> None:
+    """Refuse a job that this version cannot read."""
+    if found > FORMAT:
+        raise StoreError(
+            f"{label} was written by a newer crawlkit (job format {found}; this one reads "
+            f"{FORMAT}). Upgrade crawlkit, or start a new job elsewhere."
+        )

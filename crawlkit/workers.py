@@ -1,0 +1,199 @@
+"""`--workers N`: run one job in several processes, and restart those that die."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pprint
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any
+
+from crawlkit.core.scheduler import Scheduler
+from crawlkit.exceptions import SetupError
+from crawlkit.frontier import link
+from crawlkit.frontier.opening import open_job
+from crawlkit.frontier.session import worker_name
+from crawlkit.frontier.store import SessionLost, Store
+from crawlkit.settings import BaseSettings
+from crawlkit.utils.log import configure_logging
+from crawlkit.utils.misc import load_setting
+
+logger = logging.getLogger(__name__)
+
+INTERRUPTED = 128 + signal.SIGINT
+
+#: Seconds between looks for a signal, or for a dead worker whose children hold its line open.
+POLL = 0.1
+
+
+def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Sequence[str]) -> int:
+    """Run the command line `words` in `count` processes, and return the exit status."""
+    if not issubclass(load_setting(settings["SCHEDULER"], "SCHEDULER"), Scheduler):
+        raise SetupError("--workers needs SCHEDULER to be crawlkit's, or a subclass of it")
+    configure_logging(settings)
+    command = [sys.executable, "-m", "crawlkit", *words, "--workers", "1", "--pidfile", os.devnull]
+    command += ["-s", "STATS_DUMP=False", "-s", "LOG_FILE_APPEND=True"]
+    with ExitStack() as stack:
+        if not (settings["JOBDIR"] or settings["FRONTIER_URL"]):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="crawlkit-job-"))
+            settings = settings.copy()
+            settings.set("JOBDIR", folder, "cmdline")
+            command += ["-s", f"JOBDIR={folder}"]
+        store, close = open_job(settings, spider_name, is_first=True)
+        stack.callback(close)
+        team = _Team(command, store, patience=3 * settings.getint("FRONTIER_MAX_CRASHES"))
+        stack.callback(team.kill)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, team.signalled))
+        status = team.run(count)
+    if team.stats and settings.getbool("STATS_DUMP"):
+        merged = {**merge_stats(team.stats), "workers/count": count}
+        if team.crashes:
+            merged["workers/crashed"] = team.crashes
+        if team.stop_reason:
+            merged["finish_reason"] = team.stop_reason
+        logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(merged))
+    return status
+
+
+def merge_stats(all_stats: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Counts add up. Times span all the workers, and a maximum or minimum stays one."""
+    merged: dict[str, Any] = {}
+    for stats in all_stats:
+        for name, value in stats.items():
+            old = merged.get(name)
+            words = name.replace("/", "_").split("_")
+            if isinstance(old, datetime) and isinstance(value, datetime):
+                value = min(old, value) if "start" in words else max(old, value)
+            elif type(old) in (int, float) and type(value) in (int, float):
+                if words[-1] == "max" or name == "elapsed_time_seconds":
+                    value = max(old, value)
+                else:
+                    value = min(old, value) if words[-1] == "min" else old + value
+            merged[name] = value
+    return merged
+
+
+@dataclass
+class _Worker:
+    number: int
+    name: str
+    process: subprocess.Popen[bytes]
+    line: Connection[Any, Any]
+    heard: str = ""  # The kind of its last message.
+    may_close: bool = False
+
+    def tell(self, order: str, reason: str | None = None) -> None:
+        with suppress(OSError):  # It has died, which is dealt with when it is reaped.
+            self.line.send((order, reason))
+
+
+class _Team:
+    """Worker 0 writes the feeds, so it closes last."""
+
+    def __init__(self, command: list[str], store: Store, patience: int) -> None:
+        self.stats: list[dict[str, Any]] = []
+        self.crashes = 0
+        self.stop_reason: str | None = None
+        self._command = command
+        self._store = store
+        self._patience = patience
+        self._workers: list[_Worker] = []
+        self._signals = 0
+        self._status = 0
+        self._progress = self._crashes_in_vain = 0
+
+    def run(self, count: int) -> int:
+        for number in range(count):
+            self._spawn(number)
+        while self._workers and self._signals < 2:
+            wait([worker.line for worker in self._workers], POLL)
+            if self._signals and not self.stop_reason:
+                logger.info("Shutting down gracefully. Send the signal again to force")
+                self._stop("shutdown")
+            for worker in list(self._workers):
+                self._attend(worker)
+            all_closing = all(each.heard in (link.CLOSING, link.STATS) for each in self._workers)
+            for worker in self._workers:
+                is_waiting = worker.heard == link.CLOSING and not worker.may_close
+                if is_waiting and (worker.number or all_closing):
+                    worker.may_close = True
+                    worker.tell(link.MAY_CLOSE)
+        return INTERRUPTED if self._workers else self._status
+
+    def signalled(self, number: int, frame: Any) -> None:
+        self._signals += 1
+
+    def kill(self) -> None:
+        for worker in self._workers:
+            worker.process.kill()
+            worker.process.wait()
+            worker.line.close()
+
+    def _spawn(self, number: int) -> None:
+        ours, theirs = Pipe()
+        name = worker_name()
+        setting = link.worker_setting(number, theirs.fileno(), name)
+        with theirs:
+            process = subprocess.Popen(
+                [*self._command, "-s", f"FRONTIER_WORKER={setting}"],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches it once, through this process.
+            )
+        self._workers.append(_Worker(number, name, process, ours))
+
+    def _attend(self, worker: _Worker) -> None:
+        status = worker.process.poll()
+        try:
+            while worker.line.poll():
+                worker.heard, value = worker.line.recv()
+                if worker.heard == link.STATS:
+                    self.stats.append(value)
+                elif worker.heard == link.CLOSING and value != "finished":
+                    self._stop(value)
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                status = worker.process.wait(POLL)
+        if status is not None:
+            self._workers.remove(worker)
+            worker.line.close()
+            self._ended(worker, status)
+
+    def _ended(self, worker: _Worker, status: int) -> None:
+        if worker.heard == link.STATS:
+            self._status |= bool(status)
+            return
+        if not worker.heard and status >= 0:  # It could not start, and has said why.
+            self._status = 1
+            self._stop("start_failed")
+            return
+        self.crashes += 1
+        self._crashes_in_vain += 1
+        with suppress(SessionLost):  # Then its leases run out.
+            self._store.leave(worker.name, crashed=True)
+            counts = self._store.status()
+            if counts.done + counts.failed > self._progress:
+                self._progress, self._crashes_in_vain = counts.done + counts.failed, 0
+        how = f"signal {-status}" if status < 0 else f"status {status}"
+        if self.stop_reason or self._crashes_in_vain > self._patience:
+            logger.error("Worker %d died (%s), and is not started again", worker.number, how)
+            self._status = 1
+            self._stop("workers_died")
+        else:
+            logger.warning("Worker %d died (%s). Starting another", worker.number, how)
+            self._spawn(worker.number)
+
+    def _stop(self, reason: str) -> None:
+        if not self.stop_reason:
+            self.stop_reason = reason
+            for worker in self._workers:
+                worker.tell(link.STOP, reason)
