@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import TYPE_CHECKING
 
 from crawlkit.exceptions import SetupError
@@ -11,8 +12,8 @@ if TYPE_CHECKING:
     from crawlkit.settings import BaseSettings
 
 
-def rotation_list(settings: BaseSettings, name: str) -> list[str]:
-    """The entries of a setting that is a list, or text holding a JSON list or an entry a line.
+def rotation_list(settings: BaseSettings, name: str, separator: str = "\n") -> list[str]:
+    """The entries of a setting that is a list, or text: a JSON list, or separated entries.
 
     Many Scrapy projects have a setting of the same name, in a shape of their own, for a
     middleware of their own. Such a setting gives no entries.
@@ -20,7 +21,7 @@ def rotation_list(settings: BaseSettings, name: str) -> list[str]:
     value = settings.get(name) or []
     if isinstance(value, str):
         try:
-            value = json.loads(value) if value.lstrip().startswith("[") else value.splitlines()
+            value = json.loads(value) if value.lstrip()[:1] == "[" else re.split(separator, value)
         except ValueError as error:
             raise SetupError(f"{name} starts like a JSON list, but is not one: {error}") from None
     if isinstance(value, list | tuple | set | frozenset) and all(isinstance(e, str) for e in value):

@@ -41,7 +41,7 @@ class ProxyRotationMiddleware:
 
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
-        urls = rotation_list(settings, "PROXIES")
+        urls = rotation_list(settings, "PROXIES", separator=r"[\s,]")
         if not urls:
             raise NotConfigured("PROXIES lists no proxy URLs")
         self.crawler = crawler
@@ -93,7 +93,10 @@ class ProxyRotationMiddleware:
     def _is_rotated(self, request: Request) -> bool:
         """Say whether the request's proxy is our choice, and not one that the user put there."""
         choice, url = request.meta.get(CHOICE), request.meta.get("proxy")
-        return bool(choice and isinstance(url, str) and url.endswith(choice[1].partition("//")[2]))
+        if not (choice and isinstance(url, str)):
+            return False
+        # The credentials are still in the URL if HttpProxyMiddleware has not run.
+        return url in (choice[1], self._proxies[choice[0] % len(self._proxies)].url)
 
     def _used_by(self, request: Request) -> _Proxy | None:
         if not self._is_rotated(request):

@@ -94,10 +94,16 @@ class BaseRedirectMiddleware:
             redirect_reasons=[*meta.get("redirect_reasons", ()), reason],
         )
         end_exemption(request, redirected)
-        if not redirected.dont_filter and self._loops.returns(chain, redirected, self.crawler):
+        if not redirected.dont_filter and self._closes_loop(chain, redirected):
             exempt_once(redirected)
         logger.debug("Redirecting (%s) to %s from %s", reason, redirected, request, extra=extra)
         return redirected
+
+    def _closes_loop(self, chain: list[str], redirected: Request) -> bool:
+        crawler, keeper = self.crawler, None
+        if crawler and crawler.crawling:  # A loop may mix both kinds of redirect.
+            keeper = crawler.get_downloader_middleware(BaseRedirectMiddleware)
+        return (keeper or self)._loops.returns(chain, redirected, crawler)
 
     def _build_redirect_request(
         self, source_request: Request, response: Response | None, *, url: str, **kwargs: Any

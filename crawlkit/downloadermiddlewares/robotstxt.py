@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import CancelledError, Deferred, maybeDeferred, succeed
 from twisted.python.failure import Failure
 
+from crawlkit.downloadermiddlewares._lists import rotation_list
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
 from crawlkit.http.request import NO_CALLBACK
@@ -53,7 +54,8 @@ class RobotsTxtMiddleware:
         if not settings.getbool("ROBOTSTXT_OBEY"):
             raise NotConfigured("ROBOTSTXT_OBEY is off")
         self.crawler = crawler
-        self._default_useragent = settings.get("USER_AGENT")
+        rotated = rotation_list(settings, "USER_AGENTS")
+        self._default_useragent = rotated[0] if rotated else settings.get("USER_AGENT")
         self._robotstxt_useragent = settings.get("ROBOTSTXT_USER_AGENT")
         self._max_delay = settings.getfloat("ROBOTSTXT_MAX_CRAWL_DELAY")
         self._parserimpl = load_object(settings.get("ROBOTSTXT_PARSER"))

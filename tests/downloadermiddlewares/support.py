@@ -1,9 +1,13 @@
-"""Build one middleware as a crawl would, without running a crawl."""
+"""Build one middleware as a crawl would, or run a small crawl in memory."""
+
+from collections import defaultdict
 
 from twisted.internet.task import Clock
 
-from crawlkit import Spider, signals
+from crawlkit import Request, Spider, signals
 from crawlkit.http import Response
+from crawlkit.testing import Page, run_crawl
+from crawlkit.testing.site import Script
 from crawlkit.utils.misc import build_from_crawler
 from crawlkit.utils.test import get_crawler
 
@@ -35,3 +39,45 @@ def answer(middleware, request, status=200, headers=None, body=b"", cls=Response
 
 def moved(middleware, request, location, status=302):
     return answer(middleware, request, status, {"Location": location})
+
+
+class Visitor(Spider):
+    """Requests `urls`, each a URL or a Request, and notes how each ended."""
+
+    name = "visitor"
+
+    def __init__(self, urls, **attributes):
+        super().__init__(**attributes)
+        self.urls = urls
+        self.pages = []
+        self.failures = []
+
+    def start_requests(self):
+        for each in self.urls:
+            request = Request(each) if isinstance(each, str) else each
+            yield request.replace(callback=self.parse, errback=self.failed)
+
+    def parse(self, response):
+        self.pages.append(response)
+
+    def failed(self, failure):
+        self.failures.append(failure.value)
+
+
+def visit(site, settings=None, urls=None, **options):
+    """Crawl `urls`, or the first page of `site`. The result's `times` has each URL's visits."""
+    clock, times = Clock(), defaultdict(list)
+    replies = Script(site, repeat_last=True) if isinstance(site, dict) else site
+
+    def serve(request):
+        times[request.url].append(clock.seconds())
+        return replies(request)
+
+    urls = urls or [next(iter(site))]
+    result = run_crawl(Visitor, serve, settings, clock=clock, urls=urls, **options)
+    result.times = dict(times)
+    return result
+
+
+def redirect_to(location, status=302, **headers):
+    return Page(status=status, headers={"Location": location, **headers})
