@@ -21,7 +21,7 @@ class Message(Tracked):
 
     _url: str
     _body: bytes
-    _headers: Headers | None
+    _headers: dict[bytes, list[bytes]] | None  # Headers, or a plain dict that is shared.
     _flags: list[str] | None
     _header_encoding = "utf-8"
 
@@ -40,9 +40,13 @@ class Message(Tracked):
 
     @property
     def headers(self) -> Headers:
-        headers = self._headers
-        if headers is None:
-            headers = self._headers = Headers(None, self._header_encoding)
+        stored = self._headers
+        if isinstance(stored, Headers):
+            return stored
+        headers = self._headers = Headers(None, self._header_encoding)
+        if stored:
+            for name, values in stored.items():
+                dict.__setitem__(headers, name, values[:])
         return headers
 
     @headers.setter
@@ -50,6 +54,17 @@ class Message(Tracked):
         if value is not None and not isinstance(value, Headers):
             value = Headers(value, self._header_encoding)
         self._headers = value
+
+    def share_headers(self, defaults: dict[bytes, list[bytes]]) -> None:
+        """Add the headers that are missing, from a plain dict in the stored form of `Headers`.
+
+        Until `headers` is used, the many requests of one page all hold the same dict.
+        """
+        if self._headers is None:
+            self._headers = defaults
+        else:
+            for name, values in defaults.items():
+                dict.setdefault(self.headers, name, values[:])
 
     @property
     def flags(self) -> list[str]:

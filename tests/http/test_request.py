@@ -66,6 +66,16 @@ class RequestTests(SynchronousTestCase):
             self.assertIn("a", getattr(request, name))
             self.assertFalse(getattr(Request(URL), name))
 
+    def test_shared_headers_are_defaults_and_never_change(self):
+        shared = {b"Referer": [b"page"]}
+        first, second, own = Request(URL), Request(URL), Request(URL, headers={"Referer": "own"})
+        for request in (first, second, own):
+            request.share_headers(shared)
+        first.headers.getlist("Referer").append(b"changed")
+        second.share_headers({b"Referer": [b"late"], b"Via": [b"a"]})
+        self.assertEqual(second.copy().headers, {b"Referer": [b"page"], b"Via": [b"a"]})
+        self.assertEqual((own.headers["Referer"], shared), (b"own", {b"Referer": [b"page"]}))
+
     def test_replace_keeps_the_rest_and_where_it_came_from(self):
         request = Request(URL, len, priority=3)
         request.led_from = "public"
