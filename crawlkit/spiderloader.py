@@ -9,6 +9,9 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Protocol
 
+from zope.interface import implementer
+
+from crawlkit.interfaces import ISpiderLoader
 from crawlkit.utils.misc import load_setting
 from crawlkit.utils.spider import iter_spider_classes
 
@@ -43,6 +46,7 @@ def get_spider_loader(settings: BaseSettings) -> SpiderLoaderProtocol:
     return loader_class.from_settings(settings.frozencopy())
 
 
+@implementer(ISpiderLoader)
 class SpiderLoader:
     """Load every spider in the SPIDER_MODULES packages."""
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from argparse import ArgumentParser, Namespace
 
-from crawlkit import Spider
+from crawlkit import Spider, signals
 from crawlkit.commands import BaseRunSpiderCommand
+from crawlkit.crawler import Crawler
 from crawlkit.exceptions import UsageError
+
+logger = logging.getLogger(__name__)
 
 
 class CrawlingCommand(BaseRunSpiderCommand):
@@ -27,7 +31,10 @@ class CrawlingCommand(BaseRunSpiderCommand):
         if workers < 1:
             raise UsageError("--workers must be 1 or more.")
         if workers == 1:
-            self.crawler_process.crawl(spider_class, **opts.spargs)
+            crawler = self.crawler_process.create_crawler(spider_class)
+            if opts.output or opts.overwrite_output:
+                crawler.signals.connect(_warn_if_nothing_exports, signals.engine_started)
+            self.crawler_process.crawl(crawler, **opts.spargs)
             self.crawler_process.start()
             return
         from crawlkit.workers import run_workers
@@ -35,3 +42,10 @@ class CrawlingCommand(BaseRunSpiderCommand):
         settings = self.settings.copy()
         spider_class.update_settings(settings)
         self.exitcode = run_workers(workers, settings, spider_class.name, self._command_line)
+
+
+def _warn_if_nothing_exports(sender: Crawler) -> None:
+    from crawlkit.extensions.feedexport import FeedExporter
+
+    if sender.get_extension(FeedExporter) is None:
+        logger.warning("-o and -O write nothing: the FeedExporter extension is not enabled.")

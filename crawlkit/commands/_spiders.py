@@ -42,7 +42,10 @@ def starting_with(
     return type(spider_class.__name__, (spider_class,), members)
 
 
-def leave_project_data_alone(settings: BaseSettings) -> None:
-    """Keep a command that only looks at pages out of the project's job and feeds."""
-    off = dict.fromkeys(["FEEDS", "FEED_URI", "FRONTIER_URL", "JOBDIR", "LOG_STDOUT"])
+def leave_project_data_alone(settings: BaseSettings, *others: str) -> None:
+    """Keep a command that only looks at pages out of the project's job and feeds.
+
+    `others` are further settings to blank.
+    """
+    off = dict.fromkeys(["FEEDS", "FEED_URI", "FRONTIER_URL", "JOBDIR", "LOG_STDOUT", *others])
     settings.setdict(off, priority=35)  # Above a spider's custom_settings, below -s.

@@ -36,7 +36,7 @@ class Command(ScrapyCommand):
     def process_options(self, args: list[str], opts: Namespace) -> None:
         super().process_options(args, opts)
         opts.spargs = parse_pairs("-a", opts.spargs)
-        leave_project_data_alone(self.settings)
+        leave_project_data_alone(self.settings, "ITEM_PIPELINES")
 
     def run(self, args: list[str], opts: Namespace) -> None:
         refuse_unknown_options(args)

@@ -31,7 +31,7 @@ class Command(ScrapyCommand):
         )
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
-        leave_project_data_alone(self.settings)
+        leave_project_data_alone(self.settings, "ITEM_PIPELINES")
         super().process_options(args, opts)
 
     def run(self, args: list[str], opts: Namespace) -> None:

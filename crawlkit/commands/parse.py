@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from itemadapter import is_item
+from twisted.python.failure import Failure
 
 from crawlkit.commands import BaseRunSpiderCommand, only_argument
 from crawlkit.commands._spiders import leave_project_data_alone, spider_for, starting_with
@@ -44,10 +45,8 @@ class Command(BaseRunSpiderCommand):
         add("-v", "--verbose", action="store_true", help="print each level, not only the last")
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
-        leave_project_data_alone(self.settings)
+        leave_project_data_alone(self.settings, *([] if opts.pipelines else ["ITEM_PIPELINES"]))
         super().process_options(args, opts)
-        if not opts.pipelines:
-            self.settings.set("ITEM_PIPELINES", {}, "cmdline")
 
     def run(self, args: list[str], opts: Namespace) -> None:
         url = only_argument(args, "URL")
@@ -76,7 +75,9 @@ class _Recorder:
         self.levels: dict[int, list[Any]] = defaultdict(list)
 
     def first_request(self, spider: Spider, url: str) -> Request:
-        request = Request(url, meta=self._opts.meta, cb_kwargs=self._opts.cbkwargs)
+        request = Request(
+            url, meta=self._opts.meta, cb_kwargs=self._opts.cbkwargs, dont_filter=True
+        )
         if self._opts.callback:
             request.callback = getattr(spider, self._opts.callback)
         elif self._opts.rules:
@@ -99,7 +100,11 @@ class _Recorder:
             response.request.callback = request.callback
             return with_output(callback(response, **cb_kwargs), record)
 
-        return request.replace(callback=watch)
+        def watch_failure(failure: Failure) -> Any:
+            result = request.errback(failure) if request.errback else failure
+            return result if isinstance(result, Failure) else with_output(result, record)
+
+        return request.replace(callback=watch, errback=watch_failure)
 
     def print_levels(self) -> None:
         if self._opts.verbose:

@@ -45,7 +45,8 @@ class Command(ScrapyCommand):
         if not args or args in (["-m"], ["-c"]):
             raise UsageError("Name the program to run.")
         environment = child_environment()
-        if args[0].startswith("-") or os.path.exists(args[0]):
+        script = Path(args[0])
+        if args[0].startswith("-") or script.is_file() or (script / "__main__.py").is_file():
             command = [sys.executable, *args]
         elif program := shutil.which(args[0], path=environment["PATH"]):
             command = [program, *args[1:]]

@@ -41,7 +41,7 @@ class Command(ScrapyCommand):
         parser.add_argument("-c", dest="code", help="print the value of this expression and exit")
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
-        leave_project_data_alone(self.settings)
+        leave_project_data_alone(self.settings, "ITEM_PIPELINES")
         super().process_options(args, opts)
 
     def update_vars(self, vars: dict[str, Any]) -> None:

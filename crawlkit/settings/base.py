@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from importlib import import_module
+from pprint import pformat
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 from crawlkit.settings import parsing
+
+logger = logging.getLogger(__name__)
 
 SETTINGS_PRIORITIES = {
     "default": 0,
@@ -131,11 +135,15 @@ class BaseSettings(MutableMapping[Any, Any]):
 
     def get_component_priority_dict_with_base(self, name: str) -> BaseSettings:
         """Like `getwithbase`, with one key for each component and none for a disabled one."""
-        entries = {
-            parsing.to_component(key): (key, order)
-            for layer in _layers(name)
-            for key, order in self.getdict(layer).items()
-        }
+        entries = {}
+        for layer in _layers(name):
+            given = self.getdict(layer)
+            distinct = {parsing.to_component(key): (key, order) for key, order in given.items()}
+            if repeats := given.keys() - dict(distinct.values()).keys():
+                logger.warning(
+                    "Setting %s names these again, and the last wins: %s", layer, repeats
+                )
+            entries.update(distinct)
         return BaseSettings({key: order for key, order in entries.values() if order is not None})
 
     def getpriority(self, name: Any) -> int | None:
@@ -271,6 +279,10 @@ class BaseSettings(MutableMapping[Any, Any]):
             )
             for name, value in self.items()
         }
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Show the values in IPython."""
+        printer.text(repr(self) if cycle else pformat(self.copy_to_dict()))
 
     def _assert_mutability(self) -> None:
         if self.frozen:

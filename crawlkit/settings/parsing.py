@@ -52,8 +52,8 @@ def to_dict(name: object, value: Any) -> dict[Any, Any]:
         return dict(json.loads(value) if isinstance(value, str) else value)
     except json.JSONDecodeError as error:
         raise SettingError(f"Setting {name} is not valid JSON: {error}.") from None
-    except (TypeError, ValueError):
-        raise SettingError(f"Setting {name} must be a dict or a JSON object.") from None
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"Setting {name} must be a dict or a JSON object: {error}.") from None
 
 
 def to_dict_or_list(name: object, value: Any) -> dict[Any, Any] | list[Any]:

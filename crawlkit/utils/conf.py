@@ -94,9 +94,9 @@ def add_project_to_path() -> None:
 
 
 def feed_complete_default_values_from_settings(
-    feed: Mapping[str, Any], settings: BaseSettings
+    feed: Mapping[str, Any], settings: BaseSettings, uri: str | None = None
 ) -> dict[str, Any]:
-    """Return a feed's options, with the FEED_* settings for those it leaves out."""
+    """Return a feed's options, with the FEED_* settings and its URI's format filled in."""
     unindented = settings["FEED_EXPORT_INDENT"] is None
     defaults = {
         "batch_item_count": settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT"),
@@ -107,6 +107,8 @@ def feed_complete_default_values_from_settings(
         "store_empty": settings.getbool("FEED_STORE_EMPTY"),
         "uri_params": settings["FEED_URI_PARAMS"],
     }
+    if uri is not None:
+        defaults["format"] = _suffix(uri) if _suffix(uri) in _formats(settings) else None
     return {**defaults, **feed}
 
 
@@ -119,15 +121,22 @@ def feed_process_params_from_cli(
     """Return the FEEDS setting with the feeds of -o and -O added."""
     if output and overwrite_output:
         raise UsageError("Please use only one of -o/--output and -O/--overwrite-output")
-    exporters = settings.getwithbase("FEED_EXPORTERS")
-    formats = [name for name, exporter in exporters.items() if exporter is not None]
     feeds = settings.getdict("FEEDS")
     for argument in overwrite_output or output or ():
-        uri, options = _parse_output(argument, output_format, formats)
+        uri, options = _parse_output(argument, output_format, _formats(settings))
         if overwrite_output:
             options["overwrite"] = True
         feeds[uri] = {**feeds.get(uri, {}), **options}
     return feeds
+
+
+def _formats(settings: BaseSettings) -> list[str]:
+    exporters = settings.getwithbase("FEED_EXPORTERS")
+    return [name for name, exporter in exporters.items() if exporter is not None]
+
+
+def _suffix(uri: str) -> str:
+    return PurePath(uri.lower().removesuffix(".gz")).suffix[1:]
 
 
 def _parse_output(
@@ -137,15 +146,13 @@ def _parse_output(
     # The colon of a scheme, a port or a drive is followed by more than one word.
     if not colon or not label.replace("-", "_").isidentifier():
         uri, label = argument, output_format or ""
-    name = uri.lower()
-    gzipped = name.endswith(".gz")
-    label = label or PurePath(name.removesuffix(".gz")).suffix[1:]
+    label = label or _suffix(uri)
     if label not in formats:
         raise UsageError(
             f"Unrecognized output format {label!r}. End the file's name with one of "
             f"{', '.join(formats)}, or add it after a colon, as in -o items.txt:csv."
         )
     options: dict[str, Any] = {"format": label}
-    if gzipped:
+    if uri.lower().endswith(".gz"):
         options["postprocessing"] = ["crawlkit.extensions.postprocessing.GzipPlugin"]
     return "stdout:" if uri == "-" else uri, options

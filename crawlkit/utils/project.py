@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Iterator
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 
 from crawlkit.exceptions import NotConfigured
@@ -34,12 +35,13 @@ ENVIRONMENT_SETTINGS = ("CHECK", "PROJECT", "PYTHON_SHELL", "SETTINGS_MODULE")
 
 def inside_project() -> bool:
     """Tell whether the environment names a settings module, or a scrapy.cfg is in reach."""
-    module = os.environ.get(ENVVAR)
-    try:
-        if module and find_spec(module):
+    if module := os.environ.get(ENVVAR):
+        try:
+            import_module(module)
+        except ImportError as error:
+            warnings.warn(f"Cannot import {module}, which {ENVVAR} names: {error}", stacklevel=2)
+        else:
             return True
-    except (ImportError, ValueError):
-        pass
     return bool(closest_scrapy_cfg())
 
 

@@ -53,6 +53,17 @@ class CrawlTests(FolderTestCase):
         self.crawlkit("crawl", "echo", "-O", "out.jl", "-t", "csv")
         self.assertEqual(self.read("out.jl").split(), ["word,tea", ",green"])
 
+    def test_an_output_with_feeds_turned_off_is_pointed_out(self):
+        self.write_project("EXTENSIONS = {'scrapy.extensions.feedexport.FeedExporter': None}", ECHO)
+        self.assertIn("write nothing", self.crawlkit("crawl", "echo", "-o", "out.jl").stderr)
+
+    def test_workers_share_one_feed(self):
+        self.write("teas.py", "from crawlkit.demo import spider\nclass Teas(spider.TeaSpider): ...")
+        start = f"start_urls={self.serve_demo()}"
+        self.crawlkit("runspider", "teas.py", "-a", start, "--workers", "2", "-O", "out.json")
+        names = [item["name"] for item in json.loads(self.read("out.json"))]
+        self.assertEqual(sorted(names), [tea.name for tea in TEAS])
+
     def test_log_options(self):
         self.write("echo.py", ECHO)
         self.assertEqual(self.crawlkit("runspider", "echo.py", "--nolog").stderr, "")

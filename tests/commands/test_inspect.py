@@ -28,12 +28,19 @@ SPIDERS = '''
             """@url URLteas/assam
             @scrapes name FIELD
             """
-            yield {"name": response.css("h1::text").get(), "cups": cups, **response.meta.get("x", {})}
+            name = response.css("h1::text").get()
+            yield {"name": name, "cups": cups, **response.meta.get("x", {})}
     class Ruled(CrawlSpider):
         name = "ruled"
         rules = [Rule(LinkExtractor(allow="/teas/"), callback="parse_tea")]
         def parse_tea(self, response):
             yield {"ruled": response.css("h1::text").get()}
+    class Stubborn(scrapy.Spider):
+        name = "stubborn"
+        def parse(self, response):
+            yield response.follow("/gone", errback=self.failed)
+        def failed(self, failure):
+            yield failure.request.replace(url=failure.request.url + "1", errback=self.failed)
     class Announce:
         def process_item(self, item):
             print("pipeline ran")
@@ -144,6 +151,10 @@ class ParseTests(ProjectTestCase):
         self.assertIn("{'ruled': 'Assam'}", output)
         output = self.crawlkit("parse", "--spider", "ruled", "-d", "2", "-v", self.url).stdout
         self.assertRegex(output, r"(?s)LEVEL: 1.*<GET .*LEVEL: 2.*'ruled': 'Ceylon'")
+
+    def test_the_depth_also_bounds_what_errbacks_yield(self):
+        output = self.crawlkit("parse", "--spider", "stubborn", "-d", "3", self.url).stdout
+        self.assertIn(f"[<GET {self.url}gone11>]", output)
 
     def test_mistakes(self):
         self.assertIn("Cannot find callback", self.refusal("parse", "-c", "gone", self.url))
