@@ -38,6 +38,8 @@ class Response(Message):
         *("request", "certificate", "ip_address", "protocol"),
     )
 
+    _cached_leads_from: str | None = None
+
     def __init__(
         self,
         url: str,
@@ -181,7 +183,9 @@ class Response(Message):
             flags,
             cb_kwargs,
         )
-        request.led_from = self.leads_from
+        request.led_from = self._cached_leads_from or self.leads_from
+        if self.request is not None:  # Until then the answer may change.
+            self._cached_leads_from = request.led_from
         return request
 
     def follow_all(self, urls: Iterable[Any], *args: Any, **kwargs: Any) -> Iterator[Request]:
