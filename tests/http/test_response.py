@@ -132,6 +132,17 @@ class DecodingTests(SynchronousTestCase):
         self.assertEqual(page("é", encoding="latin-1").replace(body="ü").body, b"\xfc")
         self.assertIn("encoding=", str(self.assertRaises(TypeError, page, "é")))
 
+    def test_a_subclass_decides_by_the_encoding_property(self):
+        class Russian(HtmlResponse):
+            encoding = "cp1251"
+
+            def _headers_encoding(self):
+                return "koi8-r"
+
+        self.assertEqual(page(b"\xff", "utf-8", Russian).text, "я")
+        [warning] = self.flushWarnings()
+        self.assertIn("never calls Russian._headers_encoding", warning["message"])
+
     def test_json(self):
         for codec, label in (("utf-8", "latin-1"), ("latin-1", "latin-1"), ("utf-8-sig", None)):
             response = page('["é"]'.encode(codec), label, JsonResponse)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 
 _NONE: Any = object()
 _HTML_WHITESPACE = " \t\n\r\f"
+
+# The steps of Scrapy's detection, which here is one library call.
+_NEVER_CALLED = {
+    *("_auto_detect_fun", "_body_declared_encoding", "_body_inferred_encoding"),
+    *("_bom_encoding", "_declared_encoding", "_headers_encoding"),
+}
 
 
 @memoize
@@ -63,6 +70,14 @@ class TextResponse(Response):
     _cached_base_url: str | None = None
     _cached_selector: Selector | None = None
     _cached_decoded_json = _NONE
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in sorted(_NEVER_CALLED.intersection(vars(cls))):
+            warnings.warn(
+                f"crawlkit never calls {cls.__name__}.{name}: override `encoding` instead",
+                stacklevel=2,
+            )
 
     def __init__(self, *args: Any, encoding: str | None = None, **kwargs: Any) -> None:
         self._encoding = encoding
