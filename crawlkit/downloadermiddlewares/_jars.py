@@ -6,15 +6,14 @@ import ast
 from collections import UserDict
 from collections.abc import Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from crawlkit.http.cookies import CookieJar
+from crawlkit.http.cookies import CookieJar
 
 FORMAT_VERSION = 1
 
 
-class Jars(UserDict[Hashable, "CookieJar"]):
+class Jars(UserDict[Hashable, CookieJar]):
     """Looking up a new key makes an empty jar for it."""
 
     def __init__(self, jars: dict[Hashable, CookieJar] | None = None) -> None:
@@ -32,8 +31,6 @@ class Jars(UserDict[Hashable, "CookieJar"]):
         return key in self.data or bool(self._unclaimed and repr(key) in self._unclaimed)
 
     def __missing__(self, key: Hashable) -> CookieJar:
-        from crawlkit.http.cookies import CookieJar  # Slow to import, and many crawls need none.
-
         jar = self[key] = CookieJar()
         jar.update(self._unclaimed.pop(repr(key), []))
         return jar

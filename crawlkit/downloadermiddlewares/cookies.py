@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.downloadermiddlewares._jars import Jars
 from crawlkit.exceptions import NotConfigured
+from crawlkit.http.cookies import CookieJar, make_cookie
+from crawlkit.http.cookies.parsing import format_cookie_header, parse_cookie_header
+from crawlkit.http.cookies.scope import default_path
 from crawlkit.utils.misc import spider_optional
 
 if TYPE_CHECKING:
@@ -19,7 +22,6 @@ if TYPE_CHECKING:
 
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
-    from crawlkit.http.cookies import CookieJar
     from crawlkit.spiders import Spider
 
 logger = logging.getLogger(__name__)
@@ -103,8 +105,6 @@ class CookiesMiddleware:
         jar.accept(list(cookies), request)
 
     def _write_header(self, jar: CookieJar, request: Request, overridden: set[str]) -> None:
-        from crawlkit.http.cookies.parsing import format_cookie_header, parse_cookie_header
-
         header = b"; ".join(dict.pop(request.headers, b"Cookie", ()))
         checksum, own_length = request.meta.pop(WRITTEN, None) or (None, 0)
         if checksum == zlib.crc32(header):
@@ -154,9 +154,6 @@ class CookiesMiddleware:
 
 
 def _user_cookie(fields: Any, request: Request) -> Cookie | None:
-    from crawlkit.http.cookies import make_cookie
-    from crawlkit.http.cookies.scope import default_path
-
     if not isinstance(fields, Mapping):
         raise ValueError(
             f"The cookies of {request} must be a dict of names and values, or a list of dicts "

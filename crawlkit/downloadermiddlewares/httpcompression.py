@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,8 @@ logger = logging.getLogger(__name__)
 
 ACCEPTED_ENCODINGS = [b"gzip", b"deflate", b"br", b"zstd"]
 MAX_STACKED_CODINGS = 5
-#: A body that unpacks to more than this would hold the reactor up, so a thread takes over.
+#: A body past these sizes, packed or unpacked, would hold the reactor up, so a thread takes over.
+INLINE_PACKED_SIZE = 256 * 1024
 INLINE_SIZE = 2 * 1024 * 1024
 
 #: The body, the codings that are still on it, and what is wrong with it, if anything.
@@ -57,7 +59,10 @@ class HttpCompressionMiddleware:
     def from_crawler(cls, crawler: Crawler) -> Self:
         if not crawler.settings.getbool("COMPRESSION_ENABLED"):
             raise NotConfigured("COMPRESSION_ENABLED is off")
-        middleware = cls()  # A subclass's constructor may be older than either argument.
+        # A subclass's constructor may be older than either argument.
+        offered: dict[str, Any] = {"crawler": crawler, "stats": crawler.stats}
+        wanted = offered.keys() & inspect.signature(cls).parameters.keys()
+        middleware = cls(**{name: offered[name] for name in wanted})
         middleware._configure(crawler)
         return middleware
 
@@ -87,14 +92,15 @@ class HttpCompressionMiddleware:
         crawler = self.crawler
         # An override that calls this method expects its result at once.
         overridden = type(self).process_response is not HttpCompressionMiddleware.process_response
-        if crawler and crawler.crawling and not overridden and not 0 < limit <= INLINE_SIZE:
-            unpacked = _unpack_all(response.body, codings, INLINE_SIZE)
-            if unpacked is None:
-                waiting = in_thread(crawler.reactor, _unpack_all, response.body, codings, limit)
-                return waiting.addCallback(self._deliver, request, response, limit)
-        else:
-            unpacked = _unpack_all(response.body, codings, limit)
-        return self._deliver(unpacked, request, response, limit)
+        body, context = response.body, (request, response, limit)
+        if overridden or not (crawler and crawler.crawling):
+            return self._deliver(_unpack_all(body, codings, limit), *context)
+        if len(body) <= INLINE_PACKED_SIZE and (
+            unpacked := _unpack_all(body, codings, min(limit or INLINE_SIZE, INLINE_SIZE))
+        ):
+            return self._deliver(unpacked, *context)
+        waiting = in_thread(crawler.reactor, _unpack_all, body, codings, limit)
+        return waiting.addCallback(self._deliver, *context)
 
     def _deliver(
         self, unpacked: Unpacked | None, request: Request, response: Response, limit: int

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import os
-import sys
 from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
 
 from crawlkit.exceptions import NotConfigured, SetupError
 from crawlkit.utils.python import to_unicode
@@ -50,20 +50,9 @@ def forget_environment_proxy(request: Request) -> None:
         forget_proxy(request)
 
 
-def _environment_proxies() -> dict[str, str]:
-    has_system_settings = sys.platform in ("darwin", "win32")
-    if not has_system_settings and not any(n.lower().endswith("_proxy") for n in os.environ):
-        return {}
-    from urllib.request import getproxies  # Slow to import, and most crawls have no use for it.
-
-    return getproxies()
-
-
 @lru_cache(maxsize=4096)
 def _is_exempt(netloc: str, *no_proxy: str | None) -> bool:
     """Say whether `no_proxy` covers the host. The variables are arguments to key the cache."""
-    from urllib.request import proxy_bypass
-
     return bool(proxy_bypass(netloc))
 
 
@@ -75,7 +64,7 @@ class HttpProxyMiddleware:
     def __init__(self, auth_encoding: str | None = "latin-1") -> None:
         self.auth_encoding = auth_encoding
         self.proxies: dict[str, tuple[bytes | None, str]] = {}
-        for scheme, url in _environment_proxies().items():
+        for scheme, url in getproxies().items():
             try:
                 self.proxies[scheme] = self._get_proxy(url, "http")
             except ValueError as error:

@@ -71,6 +71,8 @@ def _allowed_domains(spider: Spider) -> frozenset[str] | None:
 class DomainFilter:
     """What the offsite middlewares of both chains share: the rule, the log line and the stats."""
 
+    _never_called = ("_update_host_regex",)
+
     crawler: Crawler
     _watched: object = None
     _domains: frozenset[str] | None = None

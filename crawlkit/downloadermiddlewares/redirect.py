@@ -46,6 +46,8 @@ READING_TIME = 10
 class BaseRedirectMiddleware:
     """Build, limit and record the requests that redirects lead to."""
 
+    _never_called = ("_engine_started",)
+
     enabled_setting = "REDIRECT_ENABLED"
     crawler: Crawler | None = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -109,8 +110,6 @@ def retry_after(response: Response) -> float | None:
 def _http_date(value: bytes | None) -> float | None:
     if not value:
         return None
-    from email.utils import mktime_tz, parsedate_tz
-
     try:
         parts = parsedate_tz(value.decode("latin-1"))
         return mktime_tz(parts) if parts else None

@@ -54,6 +54,21 @@ class CompressionTests(SynchronousTestCase):
         error = self.assertRaises(ResponseDataLossError, unpacked, PACKED, ["gzip"] * 6)
         self.assertIn("more than 5", str(error))
 
+    def test_subclasses_with_constructors_of_any_age(self):
+        class Oldest(HttpCompressionMiddleware):
+            def __init__(self):
+                pass
+
+        class Newest(HttpCompressionMiddleware):
+            def __init__(self, *, crawler):
+                super().__init__(crawler=crawler)
+
+        for cls in (Oldest, Newest):
+            middleware = build(cls)
+            response = answer(middleware, Request(URL), 200, {"Content-Encoding": "gzip"}, PACKED)
+            self.assertEqual(response.body, BODY)
+            self.assertEqual(middleware.stats.get_value("httpcompression/response_count"), 1)
+
     def test_no_body_needs_no_unpacking(self):
         self.assertEqual(unpacked(b"", "gzip").body, b"")
         self.assertEqual(unpacked(b"x", "gzip", method="HEAD").body, b"x")

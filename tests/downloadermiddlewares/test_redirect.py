@@ -1,3 +1,5 @@
+import random
+
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
@@ -20,6 +22,7 @@ SECRETS = {
 class RedirectTests(SynchronousTestCase):
     def setUp(self):
         self.redirect = build(RedirectMiddleware)
+        self.refresh = build(MetaRefreshMiddleware)
 
     def follow(self, location, status=302, url=START, **options):
         return moved(self.redirect, Request(url, **options), location, status)
@@ -43,6 +46,16 @@ class RedirectTests(SynchronousTestCase):
         for location in ("file:///etc/hosts", "data:,x", "ftp://a.test/", "http://[", "//a:b/"):
             self.assertIsInstance(self.follow(location), Response, location)
         self.assertIsInstance(answer(self.redirect, Request(START), 302), Response)
+
+    def test_any_location_gives_a_web_request_or_the_response(self):
+        chance = random.Random(2)
+        pieces = b"http: https: file: / // \\ [ ] : @ # ? % %zz . .. a xn-- 99999 \xff \0".split()
+        for _ in range(2000):
+            location = b"".join(chance.choices([*pieces, b" ", b"\r\n"], k=chance.randint(0, 7)))
+            tag = b'<meta http-equiv="refresh" content="0;url=%s">' % location
+            refreshed = answer(self.refresh, Request(START), body=tag, cls=HtmlResponse)
+            for outcome in (self.follow(location), refreshed):
+                self.assertRegex(outcome.url, r"\Ahttps?://[!-~]+\Z", location)
 
     def test_the_fragment_is_inherited_unless_the_location_has_one(self):
         self.assertEqual(self.follow("/x", url=f"{START}#f").url, "https://a.test/x#f")

@@ -79,8 +79,10 @@ class CookieJarTests(SynchronousTestCase):
 
     def test_a_domain_holds_a_limited_number(self):
         lines = [f"c{number}=1" for number in range(MAX_COOKIES_PER_DOMAIN + 2)]
-        jar = receive(CookieJar(), "http://a.com/", *lines)
-        self.assertEqual([f"{cookie.name}=1" for cookie in jar], lines[2:])
+        for first in (0, 5):
+            jar = receive(CookieJar(), "http://a.com/", *lines[:first])
+            receive(jar, "http://a.com/", *lines[first:])
+            self.assertEqual([f"{cookie.name}=1" for cookie in jar], lines[2:])
 
     def test_setting_and_clearing_by_hand(self):
         jar = CookieJar()

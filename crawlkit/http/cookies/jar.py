@@ -21,7 +21,7 @@ from crawlkit.http.cookies.wrappers import WrappedRequest
 if TYPE_CHECKING:
     from crawlkit.http import Request, Response
 
-#: As in browsers. Past it, a server's new cookie pushes out the one set longest ago.
+#: As in browsers. Past it, a server's new cookie pushes out an old one.
 MAX_COOKIES_PER_DOMAIN = 180
 REMEMBERED_OLD_VALUES = 128
 
@@ -87,7 +87,7 @@ class CookieJar:
     def make_cookies(self, response: Response, request: Request) -> list[Cookie]:
         """The cookies that `response` asks for, not yet checked or stored."""
         host, path = request.url_parts.host, _path(request)
-        headers = response.headers.getlist(b"Set-Cookie")
+        headers = response.headers.getlist(b"Set-Cookie")[-MAX_COOKIES_PER_DOMAIN:]
         return [cookie for header in headers if (cookie := parse_set_cookie(header, host, path))]
 
     def extract_cookies(self, response: Response, request: Request) -> None:
