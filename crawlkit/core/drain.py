@@ -106,6 +106,7 @@ class Drain:
     def _pause(self) -> None:
         self._paused = True
         self.resume()
+        self.scraper.wake()
 
     def _wait_for(self, stream: Any) -> None:
         if not isinstance(stream, Deferred):

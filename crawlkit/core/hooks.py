@@ -8,6 +8,7 @@ from typing import Any
 
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.utils.binding import bind_hook
+from crawlkit.utils.overrides import users_classes
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def find_hook(component: Any, name: str) -> Hook | None:
 
 def warn_of_near_misses(component: Any, hooks: Collection[str]) -> None:
     """Warn of a misspelt hook, and of a component whose hooks all belong to another chain."""
-    users = [cls for cls in type(component).__mro__[:-1] if not _is_built_in(cls)]
+    users = users_classes(component)
     if not users or not hooks:
         return
     from difflib import get_close_matches
@@ -81,7 +82,3 @@ def warn_of_near_misses(component: Any, hooks: Collection[str]) -> None:
             owner,
             " and ".join(foreign),
         )
-
-
-def _is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("crawlkit.")

@@ -18,7 +18,8 @@ def is_item(value: Any) -> bool:
 
 
 def is_async(stream: Any) -> bool:
-    return type(stream) is not GeneratorType and hasattr(stream, "__aiter__")
+    """Whether `stream` can only be read by `async for`."""
+    return not hasattr(stream, "__iter__") and hasattr(stream, "__aiter__")
 
 
 def is_stream(value: Any) -> bool:

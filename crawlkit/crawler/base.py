@@ -26,6 +26,7 @@ from crawlkit.utils.log import (
     install_scrapy_root_handler,
 )
 from crawlkit.utils.misc import build_from_crawler, load_setting
+from crawlkit.utils.overrides import warn_of_dead_overrides
 from crawlkit.utils.reactor import choose_reactor, verify_requested_reactor
 
 logger = logging.getLogger("crawlkit.crawler")
@@ -131,7 +132,8 @@ class Crawler:
             raise RuntimeError("A Crawler runs once; make a new one for each crawl")
         self._started = self.crawling = True
         outcome: Deferred[None] = Deferred(lambda _: self.stop())
-        Deferred.fromCoroutine(self._crawl(args, kwargs)).chainDeferred(outcome)
+        running = Deferred.fromCoroutine(self._crawl(args, kwargs))
+        running.addBoth(lambda result: None if outcome.called else outcome.callback(result))
         return outcome
 
     async def _crawl(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -147,6 +149,7 @@ class Crawler:
         try:
             self.reactor  # noqa: B018 - chosen before the spider can import another
             self.spider = self._create_spider(*args, **kwargs)
+            warn_of_dead_overrides(self.spider)
             self._apply_settings()
             self.engine = self._create_engine()
         except Exception:

@@ -214,6 +214,7 @@ RETRY_EXCEPTIONS = [
     "twisted.internet.error.ConnectError",
     "twisted.internet.error.ConnectionDone",
     "twisted.internet.error.ConnectionLost",
+    "twisted.web.client.ResponseFailed",
     OSError,
     "crawlkit.core.downloader.handlers.http11.TunnelError",
 ]

@@ -13,6 +13,7 @@ from typing import IO, Any
 from crawlkit.exceptions import SetupError
 from crawlkit.utils.binding import more_derived
 from crawlkit.utils.binding import spider_optional as spider_optional
+from crawlkit.utils.overrides import warn_of_dead_overrides
 
 
 class MissingDependency(SetupError, ImportError):
@@ -72,25 +73,32 @@ def require(module: str, purpose: str) -> Any:
 
 def build_from_crawler(objcls: Any, crawler: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Build a component by its `from_crawler`, its `from_settings` or its constructor."""
-    return create_instance(objcls, None, crawler, *args, **kwargs)
+    if hasattr(objcls, "from_crawler") and not _prefers_settings(objcls):
+        return _build(objcls, "from_crawler", (crawler, *args), kwargs)
+    if hasattr(objcls, "from_settings"):
+        return _build(objcls, "from_settings", (crawler.settings, *args), kwargs)
+    return _build(objcls, "__new__", args, kwargs)
 
 
 def create_instance(objcls: Any, settings: Any, crawler: Any, *args: Any, **kwargs: Any) -> Any:
     """`build_from_crawler`, for callers that may have only settings."""
     if settings is None and crawler is None:
         raise ValueError("A component is built from settings or a crawler, and both are None")
-    if crawler is not None and hasattr(objcls, "from_crawler") and not _prefers_settings(objcls):
-        factory, args = "from_crawler", (crawler, *args)
-    elif hasattr(objcls, "from_settings"):
-        factory, args = "from_settings", (crawler.settings if settings is None else settings, *args)
-    else:
-        factory = "__new__"
+    if crawler is not None and (settings is None or hasattr(objcls, "from_crawler")):
+        return build_from_crawler(objcls, crawler, *args, **kwargs)
+    if hasattr(objcls, "from_settings"):
+        return _build(objcls, "from_settings", (settings, *args), kwargs)
+    return _build(objcls, "__new__", args, kwargs)
+
+
+def _build(objcls: Any, factory: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     component = (objcls if factory == "__new__" else getattr(objcls, factory))(*args, **kwargs)
     if component is None:
         raise TypeError(
             f"{getattr(objcls, '__qualname__', objcls)}.{factory} returned None. Return the "
             "component, or raise NotConfigured to leave it out."
         )
+    warn_of_dead_overrides(component)
     return component
 
 

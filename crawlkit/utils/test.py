@@ -11,6 +11,7 @@ def get_crawler(
     spidercls: Any = None,
     settings_dict: Any = None,
     prevent_warnings: bool = True,
+    *,
     reactor: Any = None,
 ) -> Any:
     """A Crawler that is ready to build components, and has not started."""

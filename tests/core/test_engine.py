@@ -1,0 +1,224 @@
+from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock, deferLater
+
+from crawlkit import Request, signals
+from crawlkit.exceptions import CloseSpider, DontCloseSpider, IgnoreRequest
+from crawlkit.testing import CrawlTestCase, Page, Timeout, start_crawl
+from tests.support.crawls import URL, any_page, spider_with
+
+
+def listening(**receivers):
+    """Settings for an extension that connects each receiver to the signal of its name."""
+
+    class Listener:
+        @classmethod
+        def from_crawler(cls, crawler):
+            for name, receiver in receivers.items():
+                crawler.signals.connect(receiver, getattr(signals, name))
+            return cls()
+
+    return {"EXTENSIONS": {Listener: 0}}
+
+
+def only_first(output):
+    return lambda self, response: output(self) if response.url == URL else None
+
+
+class FlowTests(CrawlTestCase):
+    def paths(self, output):
+        result = self.crawl(
+            spider_with(parse=only_first(output)), any_page, {"CONCURRENT_REQUESTS": 1}
+        )
+        return [url.removeprefix(URL) for url in result.urls[1:]]
+
+    def test_siblings_leave_by_priority_and_then_last_first(self):
+        priorities = {"a": 0, "b": 5, "c": 0, "d": -1}
+        requests = [Request(URL + path, priority=value) for path, value in priorities.items()]
+        self.assertEqual(self.paths(lambda _: requests), ["b", "c", "a", "d"])
+
+    def test_a_callback_may_change_a_request_after_yielding_it(self):
+        def output(spider):
+            yield (request := Request(URL + "a"))
+            request.meta["late"] = True
+
+        seen = []
+        settings = listening(
+            request_reached_downloader=lambda request: seen.append(dict(request.meta))
+        )
+        self.crawl(spider_with(parse=only_first(output)), any_page, settings)
+        self.assertTrue(seen[1]["late"])
+
+    def test_signals_come_in_order(self):
+        order = [
+            "spider_opened",
+            "engine_started",
+            "request_scheduled",
+            "request_reached_downloader",
+            "response_downloaded",
+            "request_left_downloader",
+            "response_received",
+            "item_scraped",
+            "spider_idle",
+            "spider_closed",
+            "engine_stopped",
+        ]
+        seen = []
+        settings = listening(**dict.fromkeys(order, lambda signal: seen.append(signal.name)))
+        self.crawl(spider_with(parse=lambda self, response: {}), any_page, settings)
+        self.assertEqual(seen, order)
+
+    def test_a_receiver_may_refuse_a_request(self):
+        def refuse(request):
+            raise IgnoreRequest
+
+        result = self.crawl(spider_with(), any_page, listening(request_scheduled=refuse))
+        self.assertEqual((result.urls, result.stats["request_ignored_count"]), ([], 1))
+
+    def test_a_failing_callback_does_not_stop_the_crawl(self):
+        spider = spider_with(start_urls=[URL + "a", URL + "b"], parse=lambda self, response: 1 / 0)
+        result = self.crawl(spider, any_page, allow_errors=True)
+        self.assertEqual((len(result.errors), result.finish_reason), (2, "finished"))
+
+    def test_a_long_chain_of_instant_replies_does_not_overflow_the_stack(self):
+        def parse(self, response, depth=0):
+            return Request(f"{URL}{depth}", cb_kwargs={"depth": depth + 1}) if depth < 1500 else {}
+
+        self.assertEqual(self.crawl(spider_with(parse=parse), any_page).items, [{}])
+
+    def test_a_long_callback_lets_the_reactor_run(self):
+        class Ticking(Clock):
+            def seconds(self):
+                self.rightNow += 1e-5
+                return self.rightNow
+
+        clock, made, seen = Ticking(), [], []
+
+        def parse(self, response):
+            clock.callLater(0, lambda: seen.append(len(made)))
+            for number in range(5000):
+                made.append(number)
+                yield {}
+
+        result = start_crawl(spider_with(parse=parse), any_page, clock=clock).finish()
+        self.assertEqual(len(result.items), 5000)
+        self.assertLess(seen[0], 1000)
+
+    def test_responses_held_by_slow_callbacks_stop_new_downloads(self):
+        spider = spider_with(
+            start_urls=[f"{URL}{number}" for number in range(100)],
+            parse=lambda _, response: deferLater(self.clock, 10),
+        )
+        settings = {"SCRAPER_SLOT_MAX_ACTIVE_SIZE": 25_000, "CONCURRENT_REQUESTS": 1}
+        crawl = self.start_crawl(spider, lambda _: "x" * 10_000, settings)
+        self.assertEqual(len(crawl.requests), 3)
+        self.assertEqual(len(crawl.finish().requests), 100)
+
+    def test_download_follows_redirects_and_retries_without_the_scheduler(self):
+        async def parse(self, response):
+            yield {"text": (await self.crawler.engine.download(Request(URL + "a"))).text}
+
+        site = {
+            URL: "",
+            URL + "a": Page(status=302, headers={"Location": "b"}),
+            URL + "b": [500, "B"],
+        }
+        result = self.crawl(spider_with(parse=parse), site)
+        self.assertEqual((result.items, result.stats["scheduler/enqueued"]), ([{"text": "B"}], 1))
+
+    def test_a_paused_engine_sends_nothing(self):
+        settings = listening(spider_opened=lambda spider: spider.crawler.engine.pause())
+        crawl = self.start_crawl(spider_with(), any_page, settings)
+        crawl.advance(100)
+        self.assertEqual(crawl.urls, [])
+        crawl.crawler.engine.unpause()
+        self.assertEqual(crawl.finish().urls, [URL])
+
+    def test_a_scheduler_with_scrapys_interface_is_polled(self):
+        clock = self.clock
+
+        class Late:
+            def __init__(self):
+                self.requests = []
+
+            def has_pending_requests(self):
+                return bool(self.requests)
+
+            def enqueue_request(self, request):
+                self.requests.append(request)
+
+            def next_request(self):
+                return self.requests.pop() if self.requests and clock.seconds() > 12 else None
+
+        result = self.crawl(spider_with(), any_page, {"SCHEDULER": Late})
+        self.assertEqual((result.urls, result.elapsed), ([URL], 15))
+
+
+class ClosingTests(CrawlTestCase):
+    def test_an_idle_receiver_may_add_work_or_keep_the_crawl_open(self):
+        def idle(spider):
+            if self.clock.seconds() < 10:
+                raise DontCloseSpider
+            spider.crawler.engine.crawl(Request(URL + "more"), spider)
+
+        result = self.crawl(spider_with(), any_page, listening(spider_idle=idle))
+        self.assertEqual((result.urls, result.elapsed), ([URL, URL + "more"], 10))
+
+    def test_close_spider_gives_the_reason_and_waits_for_running_callbacks(self):
+        async def parse(spider, response):
+            if response.url != URL:
+                raise CloseSpider("enough")
+            await deferLater(self.clock, 30)
+            yield {"late": True}
+
+        result = self.crawl(spider_with(start_urls=[URL, URL + "stop"], parse=parse), any_page)
+        self.assertEqual((result.finish_reason, result.items), ("enough", [{"late": True}]))
+
+    def test_closing_sends_nothing_that_was_waiting_for_its_turn(self):
+        spider = spider_with(start_urls=[f"{URL}{n}" for n in range(9)], download_delay=100)
+        result = self.crawl(spider, any_page, {"CLOSESPIDER_TIMEOUT": 5})
+        self.assertEqual((len(result.urls), result.elapsed), (1, 5))
+        self.assertEqual(result.stats["downloader/abandoned_count"], 1)
+
+    def test_stop_gives_up_on_a_stalled_download_but_not_on_a_prompt_one(self):
+        failures = []
+        requests = [Request(URL + path, errback=failures.append) for path in ("stalled", "prompt")]
+        spider = spider_with(start_requests=lambda _: requests, parse=lambda self, response: {})
+        crawl = self.start_crawl(spider, {URL + "stalled": Timeout, URL + "prompt": Page(delay=1)})
+        stopped = crawl.crawler.stop()
+        crawl.advance(2)
+        self.successResultOf(stopped)
+        self.assertEqual((crawl.finish_reason, crawl.items, failures), ("shutdown", [{}], []))
+        self.assertEqual(self.clock.getDelayedCalls(), [])
+
+    def test_stop_gives_up_on_a_stalled_middleware(self):
+        class Stall:
+            def process_request(self, request):
+                return Deferred()
+
+        crawl = self.start_crawl(spider_with(), any_page, {"DOWNLOADER_MIDDLEWARES": {Stall: 1}})
+        crawl.crawler.stop()
+        self.assertEqual(crawl.finish().stats["downloader/abandoned_count"], 1)
+
+    def test_a_failure_to_close_one_part_is_reported_and_the_rest_close(self):
+        class Faulty:
+            def close_spider(self):
+                raise OSError("disk full")
+
+        reasons = []
+        spider = spider_with(closed=lambda self, reason: reasons.append(reason))
+        result = self.crawl(spider, any_page, {"ITEM_PIPELINES": {Faulty: 1}}, allow_errors=True)
+        self.assertEqual(
+            result.crawler.failures, ["Error while closing the item pipelines: disk full"]
+        )
+        self.assertEqual(reasons, ["finished"])
+
+    def test_a_broken_scheduler_ends_the_crawl_with_a_failure(self):
+        class Broken:
+            has_pending_requests = enqueue_request = lambda *_: True
+
+            def next_request(self):
+                raise OSError("queue is gone")
+
+        result = self.crawl(spider_with(), any_page, {"SCHEDULER": Broken}, allow_errors=True)
+        self.assertEqual(result.finish_reason, "engine_error")
+        self.assertIn("queue is gone", result.crawler.failures[0])
