@@ -90,10 +90,11 @@ class RobotsTxtMiddleware:
         """Raise IgnoreRequest if the rules `rp` forbid `request`; otherwise pace its host."""
         if rp is None:
             return
+        named = getattr(spider, "user_agent", None)
         agent = (
             self._robotstxt_useragent
             or request.headers.get(b"User-Agent")
-            or getattr(spider, "user_agent", None)
+            or (named if isinstance(named, str | bytes) else None)
             or self._default_useragent
             or "*"
         )

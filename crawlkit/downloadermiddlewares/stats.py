@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.utils.python import global_object_name
@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from crawlkit.crawler import Crawler
-    from crawlkit.http import Headers, Request, Response
+    from crawlkit.http import Request, Response
     from crawlkit.spiders import Spider
     from crawlkit.statscollectors import StatsCollector
 
-REQUEST_FRAME = len("  HTTP/1.1\r\nHost: \r\n\r\n")
+REQUEST_FRAME = len("  HTTP/1.1\r\nHost: \r\n\r\n\r\n")
+RESPONSE_FRAME = len("\r\n\r\n\r\n")
 
 
-def _header_bytes(headers: Headers) -> int:
-    size = 0
+def get_header_size(headers: dict[Any, Any]) -> int:
+    """The length of the header lines, less the line end after the last."""
+    size = -2
     for name, values in dict.items(headers):
         for value in values:
             size += len(name) + len(value) + 4
@@ -29,11 +31,10 @@ def _header_bytes(headers: Headers) -> int:
 
 
 @lru_cache(maxsize=128)
-def _status_facts(status: int) -> tuple[str, int]:
-    """The stats key for `status`, and the size of a reply that has nothing but the status."""
-    phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    frame = f"HTTP/1.1 {status} {phrase}\r\n\r\n"
-    return f"downloader/response_status_count/{status}", len(frame)
+def get_status_size(response_status: int) -> int:
+    """The length of the status line, less its line end."""
+    phrase = next((known.phrase for known in HTTPStatus if known == response_status), "")
+    return len(f"HTTP/1.1 {response_status} {phrase}")
 
 
 class DownloaderStats:
@@ -53,17 +54,16 @@ class DownloaderStats:
         size = REQUEST_FRAME + len(method) + len(url.target) + len(url.host) + len(request.body)
         count("downloader/request_count")
         count(f"downloader/request_method_count/{method}")
-        count("downloader/request_bytes", size + _header_bytes(request.headers))
+        count("downloader/request_bytes", size + get_header_size(request.headers))
 
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Response:
         count = self.stats.inc_value
-        key, size = _status_facts(response.status)
+        size = RESPONSE_FRAME + get_status_size(response.status) + len(response.body)
         count("downloader/response_count")
-        count(key)
-        size += _header_bytes(response.headers) + len(response.body)
-        count("downloader/response_bytes", size)
+        count(f"downloader/response_status_count/{response.status}")
+        count("downloader/response_bytes", size + get_header_size(response.headers))
         return response
 
     def process_exception(

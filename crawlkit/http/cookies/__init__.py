@@ -2,6 +2,13 @@
 
 from crawlkit.http.cookies.jar import CookieJar
 from crawlkit.http.cookies.parsing import make_cookie
+from crawlkit.http.cookies.scope import potential_domain_matches
 from crawlkit.http.cookies.wrappers import WrappedRequest, WrappedResponse
 
-__all__ = ["CookieJar", "WrappedRequest", "WrappedResponse", "make_cookie"]
+__all__ = [
+    "CookieJar",
+    "WrappedRequest",
+    "WrappedResponse",
+    "make_cookie",
+    "potential_domain_matches",
+]

@@ -15,7 +15,7 @@ from crawlkit.http.cookies.parsing import (
     parse_cookie_header,
     parse_set_cookie,
 )
-from crawlkit.http.cookies.scope import domain_covers, parent_domains, path_covers
+from crawlkit.http.cookies.scope import domain_covers, path_covers, potential_domain_matches
 from crawlkit.http.cookies.wrappers import WrappedRequest
 
 if TYPE_CHECKING:
@@ -126,8 +126,7 @@ class CookieJar:
         secure = request.url_parts.scheme in ("https", "wss")
         found = [
             cookie
-            for name in (host, *parent_domains(host))
-            for domain in (name, f".{name}")
+            for domain in potential_domain_matches(host)
             if domain in self._cookies and domain_covers(domain, host)
             for cookie_path, names in self._cookies[domain].items()
             if path_covers(cookie_path, path)

@@ -32,6 +32,12 @@ def parent_domains(host: str) -> tuple[str, ...]:
     return tuple(".".join(labels[start:]) for start in range(1, len(labels)))
 
 
+def potential_domain_matches(domain: str) -> list[str]:
+    """The domains, with and without a leading dot, whose cookies might reach the host `domain`."""
+    names = [domain, *parent_domains(domain)[:-1]]
+    return names + [f".{name}" for name in names]
+
+
 def domain_covers(domain: str, host: str) -> bool:
     """Say whether `host` may set, and be sent, cookies of `domain`."""
     domain = domain.removeprefix(".")
