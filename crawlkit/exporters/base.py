@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import IO, Any
 
 from crawlkit.exporters.text import TextCodec
+from crawlkit.itemfields import field_metadata, field_names, fields_of
 
 
 def is_overridden(owner: object, *methods: str) -> bool:
@@ -19,6 +20,7 @@ def is_overridden(owner: object, *methods: str) -> bool:
 class BaseItemExporter:
     """Subclasses write `export_item`, and get an item's fields from `get_serialized_fields`."""
 
+    _never_called = ("_get_populated_field_names",)
     encoding: str | None = None
     fields_to_export: Any = None
     export_empty_fields = False
@@ -54,15 +56,13 @@ class BaseItemExporter:
         """The (output name, serialized value) pairs of `item`, in the order to write them."""
         if include_empty is None:
             include_empty = self.export_empty_fields
-        adapter = None if type(item) is dict else adapt(item)
-        values = item if adapter is None else adapter
-        wanted = field_names(item) if self.fields_to_export is None else self.fields_to_export
+        values = fields_of(item)
+        wanted = field_names(values) if self.fields_to_export is None else self.fields_to_export
         renamed = isinstance(wanted, Mapping)
         for name in wanted:
             label = wanted[name] if renamed else name
             if name in values:
-                field = {} if adapter is None else adapter.get_field_meta(name)
-                yield label, self.serialize_field(field, name, values[name])
+                yield label, self.serialize_field(field_metadata(values, name), name, values[name])
             elif include_empty:
                 yield label, default_value
 
@@ -117,32 +117,6 @@ class FileItemExporter(BaseItemExporter):
     def resume_at(self, file: IO[bytes], end: int, state: Any = None) -> None:
         """In place of `start_exporting`, get ready to follow the first `end` bytes of `file`."""
         self._codec.skip_mark()
-
-
-def adapt(item: Any) -> Any:
-    """An ItemAdapter. Its import loads attrs and pydantic, which crawls of dicts do without."""
-    from itemadapter import ItemAdapter
-
-    return ItemAdapter(item)
-
-
-def field_names(item: Any) -> list[Any]:
-    """The fields that the item's class declares, then any others that it holds."""
-    if type(item) is dict:
-        return list(item)
-    adapter = adapt(item)
-    return list(dict.fromkeys([*adapter.field_names(), *adapter]))
-
-
-def is_record(value: Any) -> bool:
-    """Whether `value` has named fields: a mapping, or an item of any kind."""
-    if isinstance(value, str | bytes | int | float | list | tuple | None):
-        return False
-    if isinstance(value, Mapping):
-        return True
-    from itemadapter import is_item
-
-    return is_item(value)
 
 
 def is_collection(value: Any) -> bool:

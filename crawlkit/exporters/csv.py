@@ -7,18 +7,20 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from functools import cached_property
-from numbers import Number
 from typing import IO, Any
 
-from crawlkit.exporters.base import FileItemExporter, field_names
+from crawlkit.exporters.base import FileItemExporter
 from crawlkit.exporters.csvfile import CsvLayout, rewritable, rewrite_in_place
 from crawlkit.exporters.text import TextCodec, TextStream
+from crawlkit.itemfields import field_names, fields_of
 
 logger = logging.getLogger(__name__)
 
 # A spreadsheet runs text that starts so, unless it is a signed number or a lone sign.
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d.,]*(?:(?<=\d)[eE][+-]?\d+)?%?\s*\Z))")
+_LEFT_AS_THEY_ARE = int, float, Decimal, type(None)
 
 
 class CsvItemExporter(FileItemExporter):
@@ -73,12 +75,12 @@ class CsvItemExporter(FileItemExporter):
 
     def export_item(self, item: Any) -> None:
         if self._headers_not_written:
-            if not self.fields_to_export and not field_names(item):
+            if not self.fields_to_export and not field_names(fields_of(item)):
                 return  # Neither it nor a header would have a single cell.
             self._write_headers_and_set_fields_to_export(item)
             self._headers_not_written = False
         elif self._known_fields is not None:
-            self._add_columns(field_names(item), self._known_fields)
+            self._add_columns(field_names(fields_of(item)), self._known_fields)
         pairs = self._pairs_of(item, default_value="", include_empty=True)
         self.csv_writer.writerow(self._cells(value for _, value in pairs))
 
@@ -95,7 +97,7 @@ class CsvItemExporter(FileItemExporter):
             )
 
     def _write_headers_and_set_fields_to_export(self, item: Any) -> None:
-        fields = self.fields_to_export or field_names(item)
+        fields = self.fields_to_export or field_names(fields_of(item))
         if self.include_headers_line:
             self.csv_writer.writerow(self._headings(fields))
         if not self.fields_to_export:
@@ -180,7 +182,7 @@ class CsvItemExporter(FileItemExporter):
 
 
 def _inert(value: Any) -> Any:
-    if value is None or (not isinstance(value, str) and isinstance(value, Number)):
+    if isinstance(value, _LEFT_AS_THEY_ARE):
         return value
     text = value if isinstance(value, str) else str(value)
     return "'" + text if _FORMULA.match(text) else text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from itertools import islice
 from typing import IO, Any
@@ -44,7 +44,7 @@ class CsvLayout:
         padding = self._further([""])
         copy = io.TextIOWrapper(target, self._encoding, "surrogateescape", newline="")
         for text, cells in self._records(source, "surrogateescape"):
-            row = text.rstrip("\r\n")
+            row = text.removesuffix("\n").removesuffix("\r")
             added = padding * (width - len(cells)) if cells else ""
             if cells and headings:
                 added, headings = self._further(headings), None
@@ -59,7 +59,7 @@ class CsvLayout:
         ending = self._dialect.lineterminator
         return whole.getvalue().removesuffix(ending)[len(first.getvalue()) - len(ending) :]
 
-    def _records(self, file: IO[bytes], errors: str) -> Any:
+    def _records(self, file: IO[bytes], errors: str) -> Generator[tuple[str, list[str]]]:
         """Each row as it stands in the file, and as cells."""
         # The reader's limit is the process's own, and by default less than many a page.
         csv.field_size_limit(_LARGEST_CELL)
@@ -72,7 +72,7 @@ class CsvLayout:
                 yield line.removeprefix("\ufeff")
 
         unquoted = self._dialect.quoting == csv.QUOTE_NONE
-        quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
         try:
             for cells in csv.reader(lines(), self._dialect, quoting=quoting):
                 yield "".join(taken), cells

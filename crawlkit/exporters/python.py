@@ -9,10 +9,10 @@ from typing import IO, Any
 from crawlkit.exporters.base import (
     BaseItemExporter,
     FileItemExporter,
-    adapt,
     is_collection,
-    is_record,
 )
+from crawlkit.item import Item
+from crawlkit.itemfields import fields_of, is_record
 
 
 class PickleItemExporter(FileItemExporter):
@@ -69,8 +69,6 @@ class PythonItemExporter(BaseItemExporter):
         return field.get("serializer", self._serialize_value)(value)
 
     def _serialize_value(self, value: Any) -> Any:
-        from crawlkit.item import Item
-
         if isinstance(value, bytes):
             return value.decode(self.encoding or "utf-8")
         if isinstance(value, Item):
@@ -80,5 +78,4 @@ class PythonItemExporter(BaseItemExporter):
         return list(map(self._serialize_value, value)) if is_collection(value) else value
 
     def _serialize_item(self, item: Any) -> list[tuple[Any, Any]]:
-        fields = item if isinstance(item, Mapping) else adapt(item)
-        return [(name, self._serialize_value(value)) for name, value in fields.items()]
+        return [(name, self._serialize_value(value)) for name, value in fields_of(item).items()]

@@ -5,19 +5,17 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from typing import IO, Any
 
 from crawlkit.exporters.base import (
     FileItemExporter,
-    adapt,
     is_collection,
     is_overridden,
-    is_record,
 )
 from crawlkit.exporters.text import TextCodec, TextStream
+from crawlkit.itemfields import fields_of, is_record
 from crawlkit.utils.serialize import bytes_as_text
 
 _FORBIDDEN = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
@@ -128,13 +126,15 @@ def _xml_spelling(encoding: str) -> str:
 
 
 def _text_of(value: Any) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)  # Of a member of a str enum, its value.
     return bytes_as_text(value) if isinstance(value, bytes | bytearray) else str(value)
 
 
 def _children_of(value: Any) -> list[tuple[Any, Any]] | None:
     """The (name, value) pairs inside `value`; None if it is written as text."""
     if is_record(value):
-        return list((value if isinstance(value, Mapping) else adapt(value)).items())
+        return list(fields_of(value).items())
     return [("value", member) for member in value] if is_collection(value) else None
 
 

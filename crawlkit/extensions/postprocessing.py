@@ -77,17 +77,20 @@ class LZMAPlugin(_Compressor):
 class PostProcessingManager(io.IOBase):
     """A file whose bytes go through `plugins`, first to last, and then to `file`."""
 
+    _to_close: tuple[Any, ...] = ()
+
     def __init__(
         self, plugins: Iterable[Any], file: IO[bytes], feed_options: Mapping[str, Any]
     ) -> None:
-        self._stages: list[Any] = []
         self.plugins = [load_setting(plugin, "FEEDS postprocessing") for plugin in plugins]
         self.file = file
         self.feed_options = feed_options
         self.head_plugin: Any = file
-        for plugin in reversed(self.plugins):
-            self.head_plugin = plugin(self.head_plugin, feed_options)
-            self._stages.insert(0, self.head_plugin)
+        if self.plugins:
+            # The rest are a file of their own, so it is harmless for a plugin to close that.
+            rest = PostProcessingManager(self.plugins[1:], file, feed_options)
+            self.head_plugin = self.plugins[0](rest if self.plugins[1:] else file, feed_options)
+            self._to_close = self.head_plugin, rest
 
     def write(self, data: bytes) -> int:
         written = self.head_plugin.write(data)
@@ -101,7 +104,7 @@ class PostProcessingManager(io.IOBase):
 
     def close(self) -> None:
         """Close the plugins in order. The file is left for its storage."""
-        stages, self._stages = self._stages, []
+        stages, self._to_close = self._to_close, ()
         super().close()
         for stage in stages:
             stage.close()

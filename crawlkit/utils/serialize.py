@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -13,11 +12,34 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from crawlkit.http import Request, Response
+from crawlkit.http.urls import mask_url
+from crawlkit.itemfields import fields_of, is_record
 
 
 def bytes_as_text(data: bytes | bytearray) -> str:
     """`data` read as UTF-8. Any other byte is spelled out, as in `\\xff`, so none is lost."""
     return data.decode("utf-8", "backslashreplace")
+
+
+class Described:
+    """Stands for a value that could not be stored, and is written just as that would have been."""
+
+    def __init__(self, type_name: str, text: str, representation: str, *json_form: Any) -> None:
+        self._type_name = type_name
+        self._text = text
+        self._representation = representation
+        self._json_form = json_form
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return self._representation
+
+    def as_json(self) -> Any:
+        if not self._json_form:
+            raise TypeError(f"Object of type {self._type_name} is not JSON serializable")
+        return self._json_form[0]
 
 
 class ScrapyJSONEncoder(json.JSONEncoder):
@@ -42,19 +64,17 @@ class ScrapyJSONEncoder(json.JSONEncoder):
             case Enum():
                 return o.value
             case Request():
-                return f"<{type(o).__name__} {o.method} {o.url}>"
+                return f"<{type(o).__name__} {o.method} {mask_url(o.url)}>"
             case Response():
-                return f"<{type(o).__name__} {o.status} {o.url}>"
+                return f"<{type(o).__name__} {o.status} {mask_url(o.url)}>"
+            case Described():
+                return o.as_json()
 
         from uuid import UUID
 
-        from itemadapter import ItemAdapter
-
-        if ItemAdapter.is_item(o):
-            return dict(ItemAdapter(o))
-        if isinstance(o, Mapping):
-            return dict(o)
-        return str(o) if isinstance(o, UUID) else super().default(o)
+        if isinstance(o, UUID):
+            return str(o)
+        return dict(fields_of(o)) if is_record(o) else super().default(o)
 
     def _moment(self, moment: date | time) -> str:
         formats = self.DATE_FORMAT, self.TIME_FORMAT

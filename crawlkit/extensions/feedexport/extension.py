@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from twisted.internet.defer import Deferred
 
 from crawlkit import signals
 from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.exporters.base import is_overridden
 from crawlkit.extensions.feedexport.feed import Feed, describe
 from crawlkit.extensions.feedexport.live import LiveWriter
 from crawlkit.extensions.feedexport.options import (
@@ -22,14 +24,32 @@ from crawlkit.extensions.feedexport.options import (
 from crawlkit.extensions.feedexport.slot import FeedSlot
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import gather
+from crawlkit.utils.job import writes_feeds
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
+    from crawlkit.extensions.feedexport.job import JobWriter
+    from crawlkit.frontier.log import ItemLog
+
+logger = logging.getLogger(__name__)
 
 
 class FeedExporter:
     """Writes the feeds that FEEDS, FEED_URI, -o and -O name."""
+
+    _never_called = (
+        "_close_slot",
+        "_exporter_supported",
+        "_get_file",
+        "_handle_store_error",
+        "_handle_store_success",
+        "_load_components",
+        "_schedule_slot_close",
+        "_settings_are_valid",
+        "_start_new_batch",
+        "_storage_supported",
+    )
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
@@ -37,11 +57,12 @@ class FeedExporter:
         self.exporters = self._enabled("FEED_EXPORTERS")
         self.storages = self._enabled("FEED_STORAGES")
         self.feeds = read_feeds(self.settings, self.exporters)
-        if not self.feeds:
+        if not self.feeds or not writes_feeds(self.settings):
             raise NotConfigured
         self.filters = {uri: self._load_filter(options) for uri, options in self.feeds.items()}
-        self._writers: list[Any] = []
+        self._writers: list[LiveWriter | JobWriter] = []
         self._live: list[LiveWriter] = []
+        self._log: ItemLog | None = None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> FeedExporter:
@@ -61,22 +82,45 @@ class FeedExporter:
 
     async def _open(self, spider: Any) -> None:
         self._spider = spider
-        for template, options in self.feeds.items():
-            try:
-                exporter = self.exporters[options["format"]]
-                feed = Feed(self.crawler, template, options, exporter, self.filters[template])
-                feed.check_options()
+        scheduler = getattr(self.crawler.engine, "scheduler", None)
+        self._log = getattr(scheduler, "item_log", None)
+        try:
+            for template in self.feeds:
+                self._writers.append(await self._open_feed(template))
+        except BaseException:
+            while self._writers:
+                self._writers.pop().discard()
+            self._close_log()
+            raise
+        if self._log is None:
+            self._live = [each for each in self._writers if isinstance(each, LiveWriter)]
+        elif is_overridden(self, "item_scraped"):
+            logger.warning(
+                "Feeds are written from the job's committed items, so %s.item_scraped has no say "
+                "in them. Use a pipeline, or the feed's item_filter.",
+                type(self).__name__,
+            )
+
+    async def _open_feed(self, template: str) -> LiveWriter | JobWriter:
+        options = self.feeds[template]
+        writer: LiveWriter | JobWriter
+        try:
+            exporter = self.exporters[options["format"]]
+            feed = Feed(self.crawler, template, options, exporter, self.filters[template])
+            feed.check_options()
+            if self._log is None:
                 writer = LiveWriter(feed, self._new_slot)
-                await writer.open()
-            except Exception as error:
-                while self._writers:
-                    self._writers.pop().discard()
-                if isinstance(error, SetupError):
-                    raise
-                message = f"Cannot write the feed {mask_url(template)}: {describe(error)}."
-                raise SetupError(message) from error
-            self._writers.append(writer)
-        self._live = self._writers
+            else:
+                from crawlkit.extensions.feedexport.job import JobWriter
+
+                writer = JobWriter(feed, self._new_slot, self._log)
+            await writer.open()
+        except SetupError:
+            raise
+        except Exception as error:
+            message = f"Cannot write the feed {mask_url(template)}: {describe(error)}."
+            raise SetupError(message) from error
+        return writer
 
     def item_scraped(self, item: Any, spider: Any) -> Deferred[Any] | None:
         backlog = None
@@ -89,10 +133,18 @@ class FeedExporter:
 
     async def _close(self) -> None:
         self._live = []
-        await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
+        try:
+            await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
+        finally:
+            self._close_log()
         for writer in self._writers:
             writer.feed.report_unwritten()
         await self.crawler.signals.send_catch_log_deferred(signals.feed_exporter_closed)
+
+    def _close_log(self) -> None:
+        log, self._log = self._log, None
+        if log:
+            log.close()
 
     def _enabled(self, setting: str) -> dict[str, Any]:
         listed = self.settings.getwithbase(setting)

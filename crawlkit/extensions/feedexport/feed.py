@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from crawlkit.exceptions import SetupError
 from crawlkit.exporters import CsvItemExporter
 from crawlkit.exporters.base import FileItemExporter
+from crawlkit.extensions.postprocessing import PostProcessingManager
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.misc import arg_to_iter, build_from_crawler, load_setting
+from crawlkit.utils.overrides import warn_of_dead_overrides
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -47,8 +49,10 @@ class Feed:
         self.can_continue = built_in and all(hasattr(each, "reader") for each in self.plugins)
 
     def check_options(self) -> None:
+        """Try out crawlkit's own exporter and plugins. A user's may do more than write."""
         if not self.can_continue:
             return
+        PostProcessingManager(self.plugins, io.BytesIO(), self.options).close()
         try:
             self.build_exporter(io.BytesIO())
         except (TypeError, ValueError) as error:
@@ -60,6 +64,8 @@ class Feed:
     def build_exporter(self, file: Any) -> Any:
         crawler = self.crawler
         exporter = build_from_crawler(self._exporter_class, crawler, file, **self.exporter_options)
+        if self.batch_id == 1:
+            warn_of_dead_overrides(exporter)
         if isinstance(exporter, CsvItemExporter) and "escape_formulas" not in self.exporter_options:
             exporter.escape_formulas &= crawler.settings.getbool("FEED_EXPORT_ESCAPE_FORMULAS")
         return exporter

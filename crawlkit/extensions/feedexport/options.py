@@ -33,7 +33,13 @@ class ItemFilter:
         self.item_classes = tuple(load_setting(path, "FEEDS item_classes") for path in listed)
 
     def accepts(self, item: Any) -> bool:
-        return not self.item_classes or isinstance(item, self.item_classes)
+        classes = self.item_classes
+        # An item from a job's log may be a stand-in for one of its class.
+        return (
+            not classes
+            or isinstance(item, classes)
+            or issubclass(getattr(type(item), "stands_for", object), classes)
+        )
 
 
 def scheme_of(uri: str) -> str:

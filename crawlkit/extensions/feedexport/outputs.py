@@ -150,38 +150,47 @@ class PipedOutput(Output):
 
     def _open_storage_early(self) -> None:
         # So that a storage that cannot be opened stops the start.
-        if self._slot.store_empty:
+        if self._slot.store_empty and self._slot.batch_id == 1:
             self._destination = self._slot.storage.open(self._slot.spider)
 
     def _open_local(self, path: str) -> None:
-        slot = self._slot
-        shared = self._keep is None and not (slot.feed.in_job or self._plugins)
-        self.local = LocalFile(path, shared=shared)
-        if self._plugins:
-            self.local.part.touch()
-            self.local.part.unlink()
-        has_mark = "".encode(slot.feed_options["encoding"] or "utf-8")
-        appends = self._keep is None and self.local.old_size
-        if appends and slot.feed.can_continue and (_has_frame(slot) or has_mark):
-            self._unpack(self.local)
+        from shutil import copyfile
 
-    def _unpack(self, local: LocalFile) -> None:
+        shared = self._keep is None and not (self._slot.feed.in_job or self._plugins)
+        local = self.local = LocalFile(path, shared=shared)
+        if self._keep is None and local.old_size and self._slot.feed.can_continue:
+            self._read_old_items(local)
+        if self._plugins:
+            self.has_part = True
+            local.part.write_bytes(b"")
+            if self._keep != 0:
+                copyfile(local.path, local.part)
+
+    def _read_old_items(self, local: LocalFile) -> None:
+        options = self._slot.feed_options
+        with local.path.open("rb") as packed:
+            old: Any = packed
+            for plugin in reversed(self._plugins):
+                old = plugin.reader(old, options)
+            has_byte_order_mark = "".encode(options["encoding"] or "utf-8")
+            if _has_frame(self._slot) or has_byte_order_mark:
+                self._unpack(old)
+            else:
+                old.read(1)  # Another compressed stream can follow it, if it is one itself.
+
+    def _unpack(self, old: IO[bytes]) -> None:
         """Put the old items in the spool, and the exporter after them."""
         from shutil import copyfileobj
 
         spool = self.file = self._new_spool()
         self.exporter = self._slot.build_exporter(spool)
         spool.truncate(spool.seek(0))
-        with local.path.open("rb") as packed:
-            source: Any = packed
-            for plugin in reversed(self._plugins):
-                source = plugin.reader(source, self._slot.feed_options)
-            copyfileobj(source, spool)
+        copyfileobj(old, spool)
         end = self.exporter.find_end(spool)
-        spool.truncate(end)
-        # The spool is written at its end, wherever it has just been read.
+        spool.truncate(spool.seek(end))
         if end:
             self.exporter.resume_at(spool, end)
+            spool.seek(0, os.SEEK_END)
         else:
             self.exporter.start_exporting()
         self._keep = 0
@@ -190,7 +199,7 @@ class PipedOutput(Output):
         from tempfile import TemporaryFile
 
         folder = self._slot.settings["FEED_TEMPDIR"] or (self.local and self.local.path.parent)
-        spool = TemporaryFile("a+b", dir=folder or None)  # noqa: SIM115
+        spool = TemporaryFile(dir=folder or None)  # noqa: SIM115
         self._spool = self._open_files.enter_context(spool)
         return self._spool
 
@@ -219,13 +228,7 @@ class PipedOutput(Output):
         return self._head
 
     def _open_target(self, local: LocalFile) -> IO[bytes]:
-        from shutil import copyfile
-
-        path = local.path
-        if self._plugins:
-            path, self.has_part = local.part, True
-            if self._keep != 0:
-                copyfile(local.path, path)
+        path = local.part if self.has_part else local.path
         if self._keep:
             os.truncate(path, self._keep)
         return path.open("wb" if self._keep == 0 else "ab")
@@ -246,7 +249,7 @@ class PipedOutput(Output):
             self.exporter.finish_exporting()
 
     def is_slow(self) -> bool:
-        return bool(self._spool or self._plugins)
+        return bool(self._spool or (self._plugins and self._slot.feed.can_continue))
 
     def complete(self) -> None:
         from shutil import copyfileobj
@@ -270,6 +273,9 @@ class PipedOutput(Output):
         if self._destination is not None and self._slot.is_collected_first:
             with suppress(OSError):
                 self._destination.close()
+        # Outside a job, what reached the part file is the only copy of those items.
+        if self.local and self.has_part and (self._slot.feed.in_job or self._destination is None):
+            self.local.part.unlink(missing_ok=True)
         super().discard()
 
 

@@ -73,7 +73,7 @@ class FeedSlot:
         )
         if is_s3 and self.batch_id == 1:
             await in_thread(reactor, storage.check)
-        if self.path and self.feed.plugins and keep is None:
+        if self.path and self.feed.plugins and keep != 0 and os.path.exists(self.path):
             await in_thread(reactor, self.open, keep, state)
         else:
             self.open(keep, state)
@@ -167,5 +167,6 @@ def _regular_file(storage: Any) -> str | None:
     if not isinstance(storage, FileFeedStorage) or is_overridden(storage, "open"):
         return None
     path = os.fspath(storage.path)
-    is_device = path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
-    return None if is_device or (os.path.exists(path) and not os.path.isfile(path)) else path
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    # These names of open descriptors may lead to a regular file, which a shell has opened.
+    return None if is_special or path.startswith(("/dev/std", "/dev/fd/", "/proc/")) else path

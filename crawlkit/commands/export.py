@@ -1,0 +1,111 @@
+"""`crawlkit export`: write the items that a job has committed."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from typing import Any
+
+from crawlkit.commands import BaseRunSpiderCommand, only_argument
+from crawlkit.core.spider import Spider
+from crawlkit.exceptions import SetupError, UsageError
+from crawlkit.settings import BaseSettings, Settings
+from crawlkit.utils.conf import feed_process_params_from_cli
+from crawlkit.utils.defer import maybe_deferred_to_future
+
+_RECORDS_READ = 500
+# The items have been through the project's components once already.
+_ONLY_FEEDS = {
+    "ADDONS": {},
+    "DOWNLOADER_MIDDLEWARES": {},
+    "DOWNLOADER_MIDDLEWARES_BASE": {},
+    "EXTENSIONS": {},
+    "EXTENSIONS_BASE": {"crawlkit.extensions.feedexport.FeedExporter": 0},
+    "FRONTIER_URL": None,
+    "ITEM_PIPELINES": {},
+    "JOBDIR": None,
+    "SCHEDULER": "crawlkit.core.scheduler.Scheduler",
+    "DUPEFILTER_CLASS": "crawlkit.dupefilters.BaseDupeFilter",
+    "SPIDER_MIDDLEWARES": {},
+    "SPIDER_MIDDLEWARES_BASE": {},
+    "STATS_CLASS": "crawlkit.statscollectors.MemoryStatsCollector",
+    "STATS_DUMP": False,
+}
+
+
+class Command(BaseRunSpiderCommand):
+    default_settings = {"LOG_LEVEL": "INFO"}
+
+    def syntax(self) -> str:
+        return "SPIDER_NAME -s JOBDIR=FOLDER|FRONTIER_URL=URL -O FILE"
+
+    def short_desc(self) -> str:
+        return "Write the items of a job to a feed"
+
+    def long_desc(self) -> str:
+        return (
+            "Write each item that a job has committed, once, in any feed format. "
+            "The job may still be running. No project is needed."
+        )
+
+    def process_options(self, args: list[str], opts: Namespace) -> None:
+        super().process_options(args, opts)
+        if not (opts.output or opts.overwrite_output):
+            raise UsageError("Name the file to write with -O FILE, or with -o FILE to add to it.")
+        # The project's other feeds are the crawl's own, and already hold these items.
+        named = feed_process_params_from_cli(
+            Settings({"FEED_EXPORTERS": self.settings.getdict("FEED_EXPORTERS")}),
+            opts.output,
+            opts.output_format,
+            opts.overwrite_output,
+        )
+        feeds = self.settings.getdict("FEEDS")
+        self._job_settings = self.settings.copy()
+        chosen = {"FEEDS": {uri: feeds[uri] for uri in named}, "FEED_URI": None}
+        self.settings.setdict({**_ONLY_FEEDS, **chosen}, "cmdline")
+
+    def run(self, args: list[str], opts: Namespace) -> None:
+        name = only_argument(args, "spider name")
+        spider = type("Export", (_Replay,), {"name": name, "job_settings": self._job_settings})
+        self.crawler_process.crawl(spider, **opts.spargs)
+        self.crawler_process.start()
+
+
+class _Replay(Spider):
+    """Yields the items that the job had when the export began."""
+
+    job_settings: BaseSettings
+    _complete = False
+
+    async def start(self) -> AsyncIterator[Any]:
+        try:
+            async for item in self._items():
+                yield item
+            self._complete = True
+        except SetupError as error:
+            self.crawler.report_failure(f"Cannot export the job: {error}")
+
+    async def _items(self) -> AsyncIterator[Any]:
+        from crawlkit.frontier.items import unpack_item
+        from crawlkit.frontier.log import open_item_log
+
+        wait = maybe_deferred_to_future
+        log = await wait(open_item_log(self.job_settings, self.name, self.crawler.reactor))
+        try:
+            position, end = 0, await wait(log.end())
+            while records := await wait(log.read(position, _RECORDS_READ)):
+                for position, record in records:
+                    if position > end:
+                        return
+                    try:
+                        item = unpack_item(record, log.trusted)
+                    except Exception as error:
+                        self.crawler.report_failure(f"Cannot read item {position}: {error!r}")
+                    else:
+                        yield item
+        finally:
+            log.close()
+
+    def closed(self, reason: str) -> None:
+        if not self._complete and not self.crawler.failures:
+            self.crawler.report_failure("The export was stopped before its last item.")

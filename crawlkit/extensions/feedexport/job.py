@@ -1,0 +1,273 @@
+"""Write a feed from a job's item log, so that a kill neither loses nor doubles an item."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred, succeed
+from twisted.internet.task import deferLater
+
+from crawlkit.exceptions import SetupError
+from crawlkit.extensions.feedexport.cursor import Cursor, CursorFile, checksum_at
+from crawlkit.extensions.feedexport.feed import Feed
+from crawlkit.extensions.feedexport.files import LocalFile, move_into_place
+from crawlkit.extensions.feedexport.options import parameters_in, scheme_of
+from crawlkit.extensions.feedexport.outputs import InPlaceOutput
+from crawlkit.extensions.feedexport.slot import FeedSlot
+from crawlkit.extensions.feedexport.storages import local_path
+from crawlkit.frontier.items import unpack_item
+from crawlkit.utils.defer import in_thread
+
+if TYPE_CHECKING:
+    from crawlkit.frontier.log import ItemLog
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_SAVE_SECONDS = 5.0
+_TURN_SECONDS = 0.01
+_RECORDS_READ = 200
+
+
+class JobWriter:
+    """Follows the log, and now and then saves a cursor that a later run goes on from.
+
+    A built-in format in a plain file goes on from its last saved byte. A compressed file is
+    replaced in one step when a run ends, and goes on from there. What cannot be continued (a
+    user's exporter, plugin or storage, S3) is written again from the start of its batch.
+    """
+
+    def __init__(
+        self, feed: Feed, new_slot: Callable[[Feed, str | None], FeedSlot], log: ItemLog
+    ) -> None:
+        feed.in_job = True
+        self.feed = feed
+        self.slot: FeedSlot | None = None
+        self._new_slot = new_slot
+        self._log = log
+        self._reactor = feed.crawler.reactor
+        self._cursor_file = _cursor_file(feed, log)
+        self._claimed = False
+        self._saved = Cursor()
+        self._saved_at = 0.0
+        self._position = 0
+        self._timer: Any = None
+        self._polling: Deferred[None] = succeed(None)
+        self._closing = False
+
+    async def open(self) -> None:
+        try:
+            await self._claim()
+        except BaseException:
+            self.discard()
+            raise
+        if not self._claimed:
+            logger.info("Another worker on this machine is writing %s.", self.feed.name)
+        self._timer = self._reactor.callLater(_POLL_SECONDS, self._poll)
+
+    async def close(self) -> None:
+        self._closing = True
+        self._stop_timer()
+        await self._polling
+        await self._catch_up(finish=True)
+        self.discard()
+
+    def discard(self) -> None:
+        self._stop_timer()
+        if self.slot:
+            self.slot.output.discard()
+            self.slot = None
+        self._cursor_file.release()
+
+    def _stop_timer(self) -> None:
+        if self._timer and self._timer.active():
+            self._timer.cancel()
+
+    def _poll(self) -> None:
+        async def poll() -> None:
+            await self._catch_up(finish=False)
+            if not self._closing:
+                self._timer = self._reactor.callLater(_POLL_SECONDS, self._poll)
+
+        self._polling = Deferred.fromCoroutine(poll())
+
+    async def _catch_up(self, finish: bool) -> None:
+        try:
+            if not self._claimed:
+                await self._claim()
+            if self._claimed:
+                await self._copy_items()
+            if self.slot:
+                await (self._finish(self.slot) if finish else self._mark(self.slot))
+        except Exception as error:
+            slot, self.slot = self.slot, None
+            if slot:
+                await slot.fail(error)
+            elif not self.feed.broken:
+                self.feed.give_up(self.feed.template, error)
+
+    async def _claim(self) -> None:
+        cursor = None if self.feed.broken else self._cursor_file.claim()
+        if cursor is None:
+            return
+        if cursor.has_part and cursor.path:
+            path = Path(os.path.realpath(cursor.path))
+            if LocalFile.part_of(path).exists():
+                move_into_place(LocalFile.part_of(path), path)
+        end = await self._log.end()
+        if end < cursor.position:
+            logger.warning(
+                "The job has lost its last commits, as after a power cut. Their items will be "
+                "scraped again, so %s may hold them twice. To avoid that, delete it.",
+                self.feed.name,
+            )
+            cursor = replace(cursor, position=end, first=min(cursor.first, end))
+        if cursor.finished and self.feed.batch_size > 0:
+            cursor = cursor.next_batch()
+        elif cursor.path and not (os.path.exists(cursor.path) and os.path.getsize(cursor.path)):
+            cursor = Cursor(cursor.batch_id, cursor.first, cursor.first, uri=cursor.uri)
+        await self._save(replace(cursor, has_part=False))
+        self._claimed, self._position = True, cursor.position
+        if not cursor.finished and (cursor.uri or cursor.batch_id == 1):
+            await self._open_slot()
+
+    async def _open_slot(self) -> None:
+        cursor, feed = self._saved, self.feed
+        feed.batch_id = cursor.batch_id - 1
+        slot = self._new_slot(feed, cursor.uri if parameters_in(feed.template) else None)
+        continued = slot.path and feed.can_continue
+        if not cursor.path:
+            if slot.uri != feed.template:  # The name may hold the time: settle it first.
+                await self._save(replace(cursor, uri=slot.uri))
+            cursor = replace(cursor, keep=0 if slot.overwrites else None)
+        elif continued and cursor.finished:
+            cursor = replace(cursor, keep=None, exporter_state=None)
+        elif not cursor.fits_file():
+            raise SetupError(
+                f"{slot.uri} has been changed since this job wrote to it. Move it away, and it "
+                "is written again from the job."
+            )
+        if not continued:
+            cursor = replace(cursor, position=cursor.first, count=0)
+        await slot.open_patiently(cursor.keep, cursor.exporter_state)
+        self.slot, slot.itemcount, self._position = slot, cursor.count, cursor.position
+        if not continued and cursor.keep is None and slot.output.local:
+            await self._save_progress(slot, slot.output.local.old_size)
+        else:
+            await self._save_progress(slot, cursor.keep)
+
+    async def _copy_items(self) -> None:
+        limit = min(_RECORDS_READ, max(self.feed.batch_size, 0) or _RECORDS_READ)
+        pacer = Pacer(self._reactor)
+        while not self.feed.broken and (records := await self._log.read(self._position, limit)):
+            if self.slot is None:
+                await self._open_slot()
+                continue  # That may have moved the position back.
+            slot = self.slot
+            for self._position, record in records:
+                self._write(slot, record)
+                if slot.is_full():
+                    await self._finish(slot)
+                    break
+                if pacer.is_due():
+                    await pacer.pause()
+
+    def _write(self, slot: FeedSlot, record: bytes) -> None:
+        try:
+            item = unpack_item(record, self._log.trusted)
+        except Exception as error:
+            self.feed.skip_item(f"number {self._position} in the job", error)
+        else:
+            slot.write(item)
+
+    async def _mark(self, slot: FeedSlot) -> None:
+        if not slot.itemcount:
+            return
+        slot.output.flush()
+        due = self._reactor.seconds() >= self._saved_at + _SAVE_SECONDS
+        if due and isinstance(slot.output, InPlaceOutput) and self._position > self._saved.position:
+            await self._save_progress(slot, None)
+
+    async def _save_progress(self, slot: FeedSlot, keep: int | None) -> None:
+        state = None
+        if isinstance(slot.output, InPlaceOutput):
+            keep, state = slot.output.end, slot.exporter.resume_state()
+        cursor = replace(
+            self._saved,
+            uri=slot.uri,
+            path=slot.path,
+            position=self._position,
+            count=slot.itemcount,
+            keep=keep,
+            checksum=checksum_at(slot.path, keep),
+            exporter_state=state,
+            finished=False,
+        )
+        await self._save(cursor, after=slot.path)
+
+    async def _finish(self, slot: FeedSlot) -> None:
+        if not slot.is_worth_storing():
+            await self._save(Cursor(slot.batch_id, self._position, self._position))
+            return
+        self.slot = None
+        done = replace(self._saved, position=self._position, count=slot.itemcount, finished=True)
+
+        def promise() -> None:
+            nonlocal done
+            local, has_part = slot.output.local, slot.output.has_part
+            assert local
+            content = str(local.part if has_part else local.path)
+            done = replace(done, finished_size=os.path.getsize(content))
+            self._write_cursor(replace(done, has_part=has_part), content)
+
+        if await slot.store(before_replacing=promise):
+            await self._save(done.next_batch() if self.feed.batch_size > 0 else done)
+        elif not self.feed.broken:
+            self.feed.give_up(slot.uri, OSError("its storage failed"))
+
+    async def _save(self, cursor: Cursor, after: str | None = None) -> None:
+        if cursor != self._saved:
+            await in_thread(self._reactor, self._write_cursor, cursor, after)
+        self._saved, self._saved_at = cursor, self._reactor.seconds()
+
+    def _write_cursor(self, cursor: Cursor, after: str | None) -> None:
+        """Save `cursor`, once the file that it speaks of is on the disk."""
+        if after:
+            with open(after, "ab") as file:
+                os.fsync(file.fileno())
+        self._cursor_file.save(cursor)
+
+
+class Pacer:
+    """Tells a long loop when to let the reactor have a turn."""
+
+    def __init__(self, reactor: Any) -> None:
+        self._reactor = reactor
+        self._until = time.monotonic() + _TURN_SECONDS
+
+    def is_due(self) -> bool:
+        return time.monotonic() > self._until
+
+    async def pause(self) -> None:
+        await deferLater(self._reactor, 0)
+        self._until = time.monotonic() + _TURN_SECONDS
+
+
+def _cursor_file(feed: Feed, log: ItemLog) -> CursorFile:
+    """In the job's folder; or for a job on a server, beside the feed."""
+    name = feed.template
+    is_local = scheme_of(name) in ("", "file")
+    if log.folder:
+        folder = log.folder / "feeds"
+    else:
+        fixed_part = local_path(name).partition("%(")[0] if is_local else ""
+        folder = Path(os.path.dirname(fixed_part), ".crawlkit-feeds")
+    if is_local:
+        name = os.path.relpath(os.path.realpath(local_path(name)), folder.resolve())
+    return CursorFile(folder, log.job_id, name, feed.options["format"])

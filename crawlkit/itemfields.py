@@ -1,0 +1,46 @@
+"""Read the fields of any kind of item. Dicts and Items do without itemadapter's slow import."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from crawlkit.item import Item
+
+
+def fields_of(item: Any) -> Mapping[Any, Any]:
+    """The item as a mapping, which is what the other functions here take."""
+    if type(item) is dict or isinstance(item, Mapping):
+        return item
+    from itemadapter import ItemAdapter
+
+    return ItemAdapter(item)
+
+
+def field_names(fields: Any) -> list[Any]:
+    """The fields that the item's class declares, then any others that it holds."""
+    if type(fields) is dict:
+        return list(fields)
+    if isinstance(fields, Item):
+        return list(dict.fromkeys([*fields.fields, *fields]))
+    declared = fields.field_names() if hasattr(fields, "get_field_meta") else ()
+    return list(dict.fromkeys([*declared, *fields]))
+
+
+def field_metadata(fields: Any, name: Any) -> Mapping[str, Any]:
+    if type(fields) is dict:
+        return {}
+    if isinstance(fields, Item):
+        return fields.fields.get(name, {})
+    return fields.get_field_meta(name) if hasattr(fields, "get_field_meta") else {}
+
+
+def is_record(value: Any) -> bool:
+    """Whether `value` has named fields: a mapping, or an item of any kind."""
+    if isinstance(value, str | bytes | int | float | list | tuple | None):
+        return False
+    if isinstance(value, Mapping):
+        return True
+    from itemadapter import is_item
+
+    return is_item(value)
