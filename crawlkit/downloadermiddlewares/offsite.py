@@ -30,6 +30,14 @@ WATCHED_DOMAINS = 50
 MAX_REPORTED_HOSTS = 100_000
 
 
+class URLWarning(UserWarning):
+    """An entry of `allowed_domains` is a URL."""
+
+
+class PortWarning(UserWarning):
+    """An entry of `allowed_domains` has a port."""
+
+
 def normal_domain(domain: str) -> str:
     """Spell `domain` as hosts are spelt in requests: in lower case and ASCII."""
     domain = domain.strip().removeprefix("*.").strip(".[]").lower()
@@ -61,6 +69,7 @@ def _allowed_domains(spider: Spider) -> frozenset[str] | None:
             warnings.warn(
                 f"allowed_domains takes bare domains, with no scheme, port or path, "
                 f"so {entry.rpartition('@')[2]!r} matches nothing.",
+                URLWarning if "/" in entry else PortWarning,
                 stacklevel=1,
             )
         else:

@@ -23,7 +23,7 @@ from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
-from crawlkit.spidermiddlewares.referer import RefererMiddleware
+from crawlkit.utils.misc import load_object
 from crawlkit.utils.response import get_meta_refresh
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+REFERER_MIDDLEWARE = "crawlkit.spidermiddlewares.referer.RefererMiddleware"
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 BODY_HEADERS = (b"Type", b"Length", b"Encoding", b"Language", b"Location")
 #: A meta refresh counts within this many bytes of the top of a page.
@@ -69,7 +70,8 @@ class BaseRedirectMiddleware:
     def handle_referer(self, request: Request, response: Response) -> None:
         """Narrow or remove the Referer of `request`, to which `response` redirects."""
         if b"Referer" in request.headers and self.crawler and self.crawler.crawling:
-            referer = self.crawler.get_spider_middleware(RefererMiddleware)
+            # By name, since the spider middlewares import this package.
+            referer = self.crawler.get_spider_middleware(load_object(REFERER_MIDDLEWARE))
             if referer is not None:
                 referer.follow_redirect(request, response)
 

@@ -5,7 +5,7 @@ import warnings
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
-from crawlkit.downloadermiddlewares.offsite import OffsiteMiddleware
+from crawlkit.downloadermiddlewares.offsite import OffsiteMiddleware, PortWarning, URLWarning
 from crawlkit.exceptions import IgnoreRequest
 from tests.downloadermiddlewares.support import build, open_middleware
 
@@ -50,7 +50,7 @@ class OffsiteTests(SynchronousTestCase):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             offsite = build(OffsiteMiddleware, allowed_domains=["http://a.test", "b.test:81"])
-        self.assertEqual(sum("bare domains" in str(each.message) for each in caught), 2)
+        self.assertEqual([each.category for each in caught], [URLWarning, PortWarning])
         self.assertFalse(passes(offsite, "http://a.test/"))
         self.assertFalse(passes(offsite, "http://b.test:81/"))
 
