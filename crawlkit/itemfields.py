@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 from crawlkit.item import Item
@@ -44,3 +45,21 @@ def is_record(value: Any) -> bool:
     from itemadapter import is_item
 
     return is_item(value)
+
+
+def build_item(cls: Any, values: dict[Any, Any]) -> Any:
+    """Fill in an item without its constructor, which has already had its say on the values."""
+    if issubclass(cls, Item):
+        item = cls.__new__(cls)
+        Item.__init__(item)
+        item._values.update(values)
+    elif issubclass(cls, dict):
+        item = cls.__new__(cls)
+        item.update(values)
+    elif is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
+        item = object.__new__(cls)
+        for name, value in values.items():
+            object.__setattr__(item, name, value)
+    else:
+        item = cls.model_construct(**values)
+    return item

@@ -13,7 +13,6 @@ import pickle
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -21,7 +20,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from crawlkit.item import Field, Item
-from crawlkit.itemfields import field_metadata, field_names, fields_of, is_record
+from crawlkit.itemfields import build_item, field_metadata, field_names, fields_of, is_record
 from crawlkit.utils.misc import class_path
 from crawlkit.utils.serialize import Described, ScrapyJSONEncoder
 
@@ -106,10 +105,10 @@ def restore_item(
     cls = _packed_classes.get(path) or _loaded_class(path, len(sys.modules))
     if cls and not any(_has_described(values[name]) for name in serialized):
         with suppress(Exception):
-            item = _instance(cls, values)
+            item = build_item(cls, values)
             if field_names(fields_of(item)) == names:
                 return item
-    item = _instance(_stand_in(cls, tuple(names)), values)
+    item = build_item(_stand_in(cls, tuple(names)), values)
     known = {name: Field(serializer=_giving(value)) for name, value in serialized.items()}
     vars(item)["fields"] = {**item.fields, **known}
     return item
@@ -128,24 +127,6 @@ def _loaded_class(path: str, modules_loaded: int) -> type | None:
                 return cls
             pending += type.__subclasses__(cls)
     return None
-
-
-def _instance(cls: Any, values: dict[Any, Any]) -> Any:
-    """Fill in an item without its constructor, which has already had its say on the values."""
-    if issubclass(cls, Item):
-        item = cls.__new__(cls)
-        Item.__init__(item)
-        item._values.update(values)
-    elif issubclass(cls, dict):
-        item = cls.__new__(cls)
-        item.update(values)
-    elif is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
-        item = object.__new__(cls)
-        for name, value in values.items():
-            object.__setattr__(item, name, value)
-    else:
-        item = cls.model_construct(**values)
-    return item
 
 
 @lru_cache(maxsize=256)

@@ -42,8 +42,9 @@ class AppendTests(FeedCase):
 
     def test_listed_fields_go_under_their_own_headings(self):
         fields = {"new": "New", "b": "B", "a": "A"}
+        item = {"a": 4, "old": 5, "b": 6, "new": 7}
         self.assertEqual(
-            self.add_to("x.csv", b"A,old,B\n1,2,3\n", dict(a=4, old=5, b=6, new=7), fields=fields),
+            self.add_to("x.csv", b"A,old,B\n1,2,3\n", item, fields=fields),
             b"A,old,B,New\n1,2,3,\n4,,6,7\r\n",
         )
 
