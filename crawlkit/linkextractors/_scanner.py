@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url
 from crawlkit.link import Link
 from crawlkit.linkextractors._filters import NameTest
+from crawlkit.utils.overrides import warn_of_dead_overrides
 from crawlkit.utils.response import get_base_url
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def _listed(test: Callable[[str], bool]) -> frozenset[str] | None:
 class LxmlParserLinkExtractor:
     """Make a link of each `attr` of each `tag`. Either is a name, or a function that tests one."""
 
+    _never_called = ("_iter_links", "_deduplicate_if_needed")
+
     def __init__(
         self,
         tag: str | Callable[[str], bool] = "a",
@@ -37,6 +40,7 @@ class LxmlParserLinkExtractor:
         strip: bool = True,
         canonicalized: bool = False,
     ) -> None:
+        warn_of_dead_overrides(self)
         self.scan_tag = tag if callable(tag) else NameTest(tag)
         self.scan_attr = attr if callable(attr) else NameTest(attr)
         self.process_attr = process

@@ -18,6 +18,7 @@ from crawlkit.linkextractors._filters import (
 )
 from crawlkit.linkextractors._scanner import LxmlParserLinkExtractor
 from crawlkit.utils.misc import arg_to_iter
+from crawlkit.utils.overrides import warn_of_dead_overrides
 from crawlkit.utils.response import get_base_url
 from crawlkit.utils.url import url_has_any_extension, url_is_from_any_domain
 
@@ -46,6 +47,7 @@ class LxmlLinkExtractor:
     to drop it.
     """
 
+    _never_called = ("_compile_regexes",)
     _judged_by: tuple[Any, ...] = ()
 
     def __init__(
@@ -67,6 +69,7 @@ class LxmlLinkExtractor:
         deny_tags: Strings = (),
         deny_attrs: Strings = (),
     ) -> None:
+        warn_of_dead_overrides(self)
         self.link_extractor = LxmlParserLinkExtractor(
             tag=NameTest(tags, deny_tags),
             attr=NameTest(attrs, deny_attrs),

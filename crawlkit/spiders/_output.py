@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 from twisted.internet.defer import Deferred
 
+from crawlkit.core.streams import is_async
 from crawlkit.utils.defer import maybe_deferred_to_future
 from crawlkit.utils.misc import arg_to_iter
 
@@ -15,32 +16,30 @@ class EitherWay:
     """Output that older subclasses can read with `for`, and newer ones with `async for`."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        self._values = values
+        self._values = iter(values)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._values)
+        return self._values
+
+    def __next__(self) -> Any:
+        return next(self._values)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         for value in self._values:
             yield value
 
-    @staticmethod
-    def unwrap(output: Any) -> Any:
-        """Return `output` in a form that the engine will not take for asynchronous."""
-        return output._values if type(output) is EitherWay else output
+
+def must_wait(result: Any) -> bool:
+    return hasattr(result, "__await__") or is_async(result)
 
 
-def is_async(result: Any) -> bool:
-    return hasattr(result, "__await__") or hasattr(result, "__aiter__")
-
-
-async def settled(result: Any) -> Any:
+async def _settled(result: Any) -> Any:
     """Wait for what a callback returned, collecting the values of an asynchronous generator."""
     if isinstance(result, Deferred):
         result = await maybe_deferred_to_future(result)
     elif isinstance(result, Awaitable):
         result = await result
-    return [value async for value in result] if isinstance(result, AsyncIterable) else result
+    return [value async for value in result] if is_async(result) else result
 
 
 def output_then(
@@ -53,7 +52,7 @@ def output_then(
         yield from more()
 
     async def awaited_values() -> AsyncIterator[Any]:
-        for value in values(await settled(result)):
+        for value in values(await _settled(result)):
             yield value
 
-    return awaited_values() if is_async(result) else EitherWay(values(result))
+    return awaited_values() if must_wait(result) else EitherWay(values(result))

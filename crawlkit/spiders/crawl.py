@@ -13,7 +13,7 @@ from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spiders._base import SelfParsingSpider
-from crawlkit.spiders._output import EitherWay, is_async, output_then
+from crawlkit.spiders._output import EitherWay, must_wait, output_then
 from crawlkit.utils.misc import arg_to_iter
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class CrawlSpider(SelfParsingSpider):
         )
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:
-        return EitherWay.unwrap(self._parse_response(response, self.parse_start_url, kwargs, True))
+        return self._parse_response(response, self.parse_start_url, kwargs, True)
 
     def _parse_response(
         self,
@@ -166,8 +166,7 @@ class CrawlSpider(SelfParsingSpider):
     def _callback(self, response: Response, **cb_kwargs: Any) -> Any:
         rule = self._rules[response.meta["rule"]]
         arguments = {**rule.cb_kwargs, **cb_kwargs}
-        output = self._parse_response(response, rule.callback, arguments, rule.follow)
-        return EitherWay.unwrap(output)
+        return self._parse_response(response, rule.callback, arguments, rule.follow)
 
     def _response_downloaded(self, response: Response) -> Any:
         """The older name of `_callback`, which overrides of `_requests_to_follow` still use."""
@@ -182,7 +181,7 @@ class CrawlSpider(SelfParsingSpider):
             self._report_unheard(failure)
             return ()
         result = errback(failure)
-        return result if result is failure or is_async(result) else arg_to_iter(result)
+        return result if result is failure or must_wait(result) else arg_to_iter(result)
 
     def _report_unheard(self, failure: Any) -> None:
         """Log and count a failure that the engine believes `_errback` has dealt with."""

@@ -45,6 +45,7 @@ class SitemapSpider(Spider):
     ]
     sitemap_follow: Sequence[str | re.Pattern[str]] = [""]
     sitemap_alternate_links = False
+    _never_called = ("_get_urls_from_sitemapindex", "_get_urls_and_callbacks_from_urlset")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -12,6 +12,7 @@ from lxml import etree
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.iterators._text import text_of
 from crawlkit.utils.iterators._xml import release, xml_events
+from crawlkit.utils.overrides import warn_of_dead_overrides
 
 __all__ = ["Sitemap", "sitemap_urls_from_robots"]
 
@@ -39,7 +40,10 @@ class Sitemap:
     `type` names the root element: "urlset" or "sitemapindex", or "" if this is not XML.
     """
 
+    _never_called = ("_process_sitemap_element", "_get_tag_name")
+
     def __init__(self, xmltext: str | bytes) -> None:
+        warn_of_dead_overrides(self)
         self._text = text_of(xmltext)
         try:
             self.type = _local_name(next(xml_events(self._text, recover=True))[1])

@@ -128,6 +128,15 @@ class FilteringTests(SynchronousTestCase):
         extractor, body = Once(), anchors("/a", "/a.pdf")
         self.assertEqual([urls(body, extractor), urls(body, extractor)], [["/a"], []])
 
+    def test_an_override_that_would_never_run_is_reported(self):
+        class Own(LxmlParserLinkExtractor):
+            def _iter_links(self, document):
+                return []
+
+        with self.assertLogs("crawlkit") as log:
+            Own()
+        self.assertIn("_iter_links", log.output[0])
+
     def test_survives_pickling(self):
         extractor = pickle.loads(pickle.dumps(LinkExtractor(allow="/a")))
         self.assertEqual(urls(anchors("/a", "/b"), extractor), ["/a"])

@@ -102,6 +102,7 @@ class RuleTests(SynchronousTestCase):
         for method in (spider._parse_response, spider.parse_with_rules):
             self.assertEqual(brief(method(page(), None, {})), ["/a", "/b"])
             self.assertEqual(self.collect(method(page(), None, {})), ["/a", "/b"])
+        self.assertEqual(self.collect(spider._parse(page())), ["/a", "/b"])
 
     def test_overrides_of_either_era_are_called(self):
         for name in ("_parse_response", "parse_with_rules"):
