@@ -145,7 +145,8 @@ class Drain:
             except Exception:
                 self._could_not_store(Failure(), output)
         elif type(output) is dict or (output is not None and is_item(output)):
-            pending = self.scraper.items.process(output, self.source, self.lease and self._keep)
+            keep = None if self.lease is None else self._keep
+            pending = self.scraper.items.process(output, self.source, keep)
             if pending is not None:
                 self._items_pending += 1
                 pending.addBoth(self._item_done)

@@ -13,12 +13,12 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.core.hooks import HookWrapper
 from crawlkit.core.pump import Pump
 from crawlkit.core.spider import Spider
 from crawlkit.exceptions import CloseSpider, DontCloseSpider, SetupError
 from crawlkit.http import Request, Response
 from crawlkit.http.urls import split_url
+from crawlkit.middleware.hooks import HookWrapper
 from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import Event, as_deferred, maybe_deferred_to_future
 from crawlkit.utils.misc import build_from_crawler, load_setting
@@ -138,7 +138,7 @@ class ExecutionEngine:
         self._opened.append(("item pipelines", self.scraper.items.close))
         await self.scraper.items.open()
         await self._call(spider_optional(stats.open_spider, 0), spider)
-        self._pump.open_start(start_requests)
+        self._pump.lease_start()
 
         self.signals.adopt_dispatcher_receivers()
         self._opened.insert(0, ("stats", self._close_stats))
@@ -152,6 +152,8 @@ class ExecutionEngine:
                 self.close_spider(spider, result.value.reason)
             elif isinstance(result, Failure) and isinstance(result.value, SetupError):
                 raise result.value
+        if not self.closing:
+            self._pump.intake.open(start_requests)
         domains = getattr(spider, "allowed_domains", None) or ()
         self.downloader.named_hosts.update(_hosts_of(domains))
 

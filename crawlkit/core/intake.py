@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sized
 from typing import Any
 
-from twisted.internet.defer import succeed
 from twisted.python.failure import Failure
 
 from crawlkit.core.drain import Drain
@@ -27,9 +26,7 @@ MAX_BATCH = 256
 class Intake(Drain):
     """The spider's start. It reads as many values as the engine has asked for, then pauses."""
 
-    def __init__(
-        self, scraper: Scraper, lease: Lease | None, named_hosts: set[str], first: Any = None
-    ) -> None:
+    def __init__(self, scraper: Scraper, lease: Lease | None, named_hosts: set[str]) -> None:
         super().__init__(scraper, lease)
         self.finished = False
         #: Start requests that were queued and have not yet come out of the scheduler.
@@ -40,8 +37,11 @@ class Intake(Drain):
         self._hosts_seen: set[str] = set()
         spider = scraper.spider
         self._is_list = getattr(start_method(spider), "__func__", None) is Spider.start_requests
-        self._first = first
-        self._begun = False
+
+    def open(self, first: Any = None) -> None:
+        """Call the spider's start method, unless `first` takes its place, and the start hooks."""
+        scraper = self.scraper
+        self.streams.append(start_stream(scraper.spidermw.start_stages, scraper.spider, first))
 
     def ask_for(self, count: float, scheduler: Any) -> None:
         """The scheduler has nothing to send, and the downloader has room for `count`."""
@@ -59,13 +59,6 @@ class Intake(Drain):
 
     def must_pause(self) -> bool:
         return not self._credit or super().must_pause()
-
-    def advance(self, deadline: float) -> None:
-        if not (self._begun or self.stopped):
-            self._begun = True
-            stages, spider = self.scraper.spidermw.start_stages, self.scraper.spider
-            self.streams.append(succeed(stages).addCallback(start_stream, spider, self._first))
-        super().advance(deadline)
 
     def take(self, output: Any) -> None:
         self._credit -= 1

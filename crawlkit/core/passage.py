@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from twisted.internet.defer import Deferred, fail
 from twisted.python.failure import Failure
 
-from crawlkit.core.hooks import Hook
 from crawlkit.core.streams import as_stream, buffered, is_async, is_stream
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
+from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
 
 if TYPE_CHECKING:
@@ -100,6 +100,7 @@ class Passage:
             plain, asynchronous, _ = stages[index]
             if type(stream) is not GeneratorType and is_async(stream):
                 if asynchronous is None and plain is not None:
+                    self._manager.note_buffering(plain)
                     waiting = self._manager.as_deferred(buffered(stream))
                     return waiting.addCallback(self._descend, start)
                 hook = asynchronous

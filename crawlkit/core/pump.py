@@ -63,9 +63,9 @@ class Pump:
             self._leasing = scheduler
             self.downloader.on_room = self._slot_freed
 
-    def open_start(self, first: Any) -> None:
+    def lease_start(self) -> None:
         lease = self._leasing.start_lease() if self._leasing is not None else None
-        self.intake = Intake(self.scraper, lease, self.downloader.named_hosts, first)
+        self.intake = Intake(self.scraper, lease, self.downloader.named_hosts)
 
     def _slot_freed(self, key: str) -> None:
         self.scheduler.slot_freed(key)

@@ -12,7 +12,6 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.core.drain import Drain
-from crawlkit.core.hooks import Hook, HookWrapper
 from crawlkit.core.items import ItemFlow
 from crawlkit.core.leasing import Lease
 from crawlkit.core.passage import Passage
@@ -20,6 +19,7 @@ from crawlkit.core.spidermw import SpiderMiddlewareManager
 from crawlkit.core.streams import as_stream
 from crawlkit.exceptions import CloseSpider, IgnoreRequest
 from crawlkit.http import Request, Response
+from crawlkit.middleware.hooks import Hook, HookWrapper
 from crawlkit.utils.defer import as_deferred, maybe_deferred_to_future
 from crawlkit.utils.log import log_event
 
@@ -38,7 +38,7 @@ class Scraper:
     def __init__(
         self,
         crawler: Crawler,
-        schedule: Callable[[Request, Lease | None], None],
+        schedule: Callable[[Request, Lease | None], bool],
         wake: Callable[[], None],
     ) -> None:
         self.crawler = crawler
@@ -214,10 +214,11 @@ class Scrape(Drain):
         self.streams.append(called.addCallback(as_stream))
 
     def report(self, failure: Failure) -> None:
-        if isinstance(self.source, Failure) and failure.value is self.source.value:
-            self.scraper.report_download_error(failure, self.request)
-            return
         if not isinstance(failure.value, CloseSpider):
+            if isinstance(self.source, Failure):
+                self.scraper.report_download_error(self.source, self.request)
+                if failure.value is self.source.value:
+                    return
             self.failure = failure
         self.scraper.handle_spider_error(failure, self.request, self.source)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from inspect import isasyncgenfunction
@@ -9,15 +10,17 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, succeed
 
-from crawlkit.core.hooks import Hook
 from crawlkit.core.passage import Passage, Stage
 from crawlkit.core.start import start_stream
 from crawlkit.core.streams import awaited_stream, is_async
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
+from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
 from crawlkit.utils.binding import more_derived, spider_optional
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
+
+logger = logging.getLogger(__name__)
 
 OUTPUT = ("process_spider_output", "process_spider_output_async")
 START = ("process_start_requests", "process_start")
@@ -34,6 +37,7 @@ class SpiderMiddlewareManager(MiddlewareManager):
     def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
         self.stages: list[Stage] = []
         self.start_stages: list[Stage] = []
+        self._buffering: set[Hook] = set()
         super().__init__(*middlewares, crawler=crawler)
         self.input_hooks = self.hooks["process_spider_input"]
 
@@ -47,6 +51,16 @@ class SpiderMiddlewareManager(MiddlewareManager):
         ):
             if stage.plain or stage.asynchronous or stage.on_exception:
                 stages.insert(0, stage)
+
+    def note_buffering(self, hook: Hook) -> None:
+        if hook not in self._buffering:
+            self._buffering.add(hook)
+            logger.info(
+                "Asynchronous output is downgraded to a non-async iterable for %s, so none of it "
+                "moves on until its callback has ended. Add process_spider_output_async to avoid "
+                "the wait.",
+                hook.label,
+            )
 
     def scrape_response(
         self,

@@ -7,10 +7,10 @@ import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence
 from typing import Any
 
-from crawlkit.core.hooks import Hook
 from crawlkit.core.passage import Stage
 from crawlkit.core.spider import Spider
 from crawlkit.core.streams import as_stream, awaited_stream, is_async, is_stream
+from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
 from crawlkit.utils.binding import more_derived
 
@@ -39,7 +39,7 @@ def _is_start_hook(start: Any) -> bool:
 
 def start_stream(stages: Sequence[Stage], spider: Spider, first: Any = None) -> Any:
     """The lazy stream that comes out of the start hooks, from `first` or the spider's own."""
-    stream = start_method(spider)() if first is None else first
+    stream: Any = start_method(spider)() if first is None else first
     stream = awaited_stream(stream) if inspect.isawaitable(stream) else as_stream(stream)
     for plain, asynchronous, _ in stages:
         if plain is not None and not is_async(stream):

@@ -131,10 +131,13 @@ class Crawler:
         if self._started:
             raise RuntimeError("A Crawler runs once; make a new one for each crawl")
         self._started = self.crawling = True
-        outcome: Deferred[None] = Deferred(lambda _: self.stop())
+        outcome: Deferred[None] = Deferred(self._cancelled)
         running = Deferred.fromCoroutine(self._crawl(args, kwargs))
         running.addBoth(lambda result: None if outcome.called else outcome.callback(result))
         return outcome
+
+    def _cancelled(self, _: Deferred[None]) -> None:
+        self.stop()
 
     async def _crawl(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:

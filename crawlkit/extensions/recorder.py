@@ -17,10 +17,10 @@ from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
 from crawlkit import exceptions, signals
-from crawlkit.core.hooks import Hook
 from crawlkit.exceptions import NotConfigured, SetupError
 from crawlkit.http import Headers, Request, Response
 from crawlkit.http.urls import mask_url
+from crawlkit.middleware.hooks import Hook
 from crawlkit.net import errors
 from crawlkit.responsetypes import responsetypes
 from crawlkit.utils.request import fingerprint

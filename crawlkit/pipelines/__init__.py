@@ -7,8 +7,8 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, maybeDeferred
 
-from crawlkit.core.hooks import Hook
 from crawlkit.middleware import MiddlewareManager
+from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.defer import gather, maybe_deferred_to_future
 
 logger = logging.getLogger(__name__)

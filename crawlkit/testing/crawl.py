@@ -32,7 +32,7 @@ class CrawlUnderTest(CrawlRecord):
     def __init__(self, crawler: Crawler, site: Any, faults: Mapping[str, Any]) -> None:
         super().__init__(crawler)
         self.clock: Clock = crawler.reactor
-        self.started_at = self.clock.seconds()
+        self.started_at: float = self.clock.seconds()
         self._site = site
         self._faults = Script(faults, repeat_last=False)
         self._flush: Callable[[], None] = lambda: None

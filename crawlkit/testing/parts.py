@@ -9,11 +9,11 @@ from typing import Any
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.internet.task import Clock
 
-from crawlkit.core.hooks import ARGUMENTS
 from crawlkit.core.spider import Spider
 from crawlkit.core.streams import awaited_stream, is_item
 from crawlkit.crawler import Crawler
 from crawlkit.http import Request, Response
+from crawlkit.middleware.hooks import ARGUMENTS
 from crawlkit.testing.crawl import CrawlStuck, CrawlUnderTest, run_crawl
 from crawlkit.testing.site import Page
 from crawlkit.utils.asyncgen import collect_asyncgen

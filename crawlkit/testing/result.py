@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.core.hooks import Hook
 from crawlkit.crawler import Crawler
 from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import Request, Response
+from crawlkit.middleware.hooks import Hook
 
 
 class Call(NamedTuple):

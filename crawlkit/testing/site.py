@@ -33,7 +33,7 @@ class Page:
         if isinstance(body, Mapping):
             body, named = json.dumps(body), "reply.json"
         elif isinstance(body, Path):
-            body, named = body.read_bytes(), body.name
+            named, body = body.name, body.read_bytes()
         kind = _TYPES.guess_type(named)
         content_type = "application/gzip" if kind[1] else kind[0] or "text/html"
         if isinstance(body, str):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -101,6 +103,22 @@ def verify_installed_asyncio_event_loop(loop_path: str) -> None:
             f"The reactor's event loop ({class_path(type(loop))}) does not match "
             f"ASYNCIO_EVENT_LOOP ({loop_path})."
         )
+
+
+class CallLaterOnce:
+    """A call on the global reactor that is pending at most once."""
+
+    def __init__(self, func: Callable[..., Any], *a: Any, **kw: Any) -> None:
+        self._function = partial(func, *a, **kw)
+        self._pending: Any = None
+
+    def schedule(self, delay: float = 0) -> None:
+        if not (self._pending and self._pending.active()):
+            self._pending = global_reactor().callLater(delay, self._function)
+
+    def cancel(self) -> None:
+        if self._pending and self._pending.active():
+            self._pending.cancel()
 
 
 def listen_tcp(portrange: list[int], host: str, factory: Any) -> Any:

@@ -117,6 +117,10 @@ class StartTests(CrawlTestCase):
         self.assertEqual(result.urls, [URL])
         self.assertEqual(result.crawler.failures, ["Error while obtaining start requests: 'seeds'"])
 
+    def test_a_start_method_that_cannot_even_be_called_fails_the_start(self):
+        self.assertRaises(KeyError, self.crawl, spider_with(start_requests=lambda _: {}["seeds"]))
+        self.assertEqual(self.clock.getDelayedCalls(), [])
+
     def test_one_start_url_with_no_scheme_is_named_and_spares_the_rest(self):
         result = self.crawl(spider_with(start_urls=["site.test", URL]), any_page, allow_errors=True)
         self.assertEqual(result.urls, [URL])

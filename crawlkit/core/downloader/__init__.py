@@ -16,9 +16,9 @@ from crawlkit.core.downloader.handlers import DownloadHandlers
 from crawlkit.core.downloader.middleware import Download, DownloaderMiddlewareManager
 from crawlkit.core.downloader.pacing import Pacer
 from crawlkit.core.downloader.slot import Fetch, Slot
-from crawlkit.core.hooks import Hook, HookWrapper
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
+from crawlkit.middleware.hooks import Hook, HookWrapper
 from crawlkit.net.resolver import Resolver
 from crawlkit.resolver import build_resolver
 
@@ -193,7 +193,9 @@ class Downloader:
         fetch = next(fetch for fetch in self._fetches if fetch.request is request)
         return self._route(fetch, download, request, self.crawler.spider)
 
-    def _route(self, fetch: Fetch, download: Download, request: Request, spider: Any) -> Any:
+    def _route(
+        self, fetch: Fetch, download: Download, request: Request, spider: Any
+    ) -> Deferred[Any]:
         slot = self.slot_for(request)
         if slot is not fetch.admitted_by:  # A middleware chose another slot.
             self._give_back_room(fetch)
@@ -205,7 +207,7 @@ class Downloader:
             return self.slots.get(addresses[0]) or self._open_slot(addresses[0])
 
         # The handler will meet the same failure to resolve, and report it.
-        found = succeed(host).addCallback(self.resolver.resolve)
+        found: Deferred[Any] = succeed(host).addCallback(self.resolver.resolve)
         found.addCallbacks(slot_of, lambda failure: slot)
         return found.addCallback(self._transfer, fetch, download, spider)
 

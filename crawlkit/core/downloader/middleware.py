@@ -8,10 +8,10 @@ from typing import Any
 from twisted.internet.defer import Deferred, fail, succeed
 from twisted.python.failure import Failure
 
-from crawlkit.core.hooks import Hook
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
+from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import maybe_deferred_to_future
 

@@ -1,0 +1,84 @@
+"""Find a component's hooks, and point out methods that were meant to be hooks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection
+from typing import Any
+
+from crawlkit.exceptions import InvalidOutput
+from crawlkit.utils.binding import bind_hook
+from crawlkit.utils.overrides import users_classes
+
+logger = logging.getLogger(__name__)
+
+#: What each hook is called with, before the spider.
+ARGUMENTS = {
+    "process_request": ("request",),
+    "process_response": ("request", "response"),
+    "process_exception": ("request", "exception"),
+    "process_start": ("start",),
+    "process_start_requests": ("start_requests",),
+    "process_spider_input": ("response",),
+    "process_spider_output": ("response", "result"),
+    "process_spider_output_async": ("response", "result"),
+    "process_spider_exception": ("response", "exception"),
+    "open_spider": (),
+    "process_item": ("item",),
+    "close_spider": (),
+}
+
+
+class Hook:
+    """One step of a chain. `call` takes the hook's arguments and then the spider."""
+
+    __slots__ = ("call", "method", "name", "owner")
+
+    def __init__(self, owner: Any, name: str, call: Callable[..., Any], method: Any = None) -> None:
+        self.owner = owner
+        self.name = name
+        self.call = call
+        self.method = method or call
+
+    @property
+    def label(self) -> str:
+        return f"{type(self.owner).__qualname__}.{self.name}"
+
+    def invalid(self, result: Any, allowed: str) -> InvalidOutput:
+        got = "None" if result is None else type(result).__name__
+        return InvalidOutput(f"{self.label} must return {allowed}, got {got}")
+
+
+#: Given a hook, returns what to call in place of its `call`.
+HookWrapper = Callable[[Hook], Callable[..., Any]]
+
+
+def find_hook(component: Any, name: str) -> Hook | None:
+    method = getattr(component, name, None)
+    if method is None:
+        return None
+    label = f"{type(component).__qualname__}.{name}"
+    return Hook(component, name, bind_hook(method, ARGUMENTS[name], label), method)
+
+
+def warn_of_near_misses(component: Any, hooks: Collection[str]) -> None:
+    """Warn of a misspelt hook, and of a component whose hooks all belong to another chain."""
+    users = users_classes(component)
+    if not users or not hooks:
+        return
+    from difflib import get_close_matches
+
+    owner = type(component).__qualname__
+    defined = {name for cls in users for name in vars(cls) if not name.startswith("_")}
+    unused = [name for name in (*hooks, "from_crawler") if name not in defined]
+    for name in sorted(defined - ARGUMENTS.keys()):
+        for right in get_close_matches(name.lower(), unused, n=1, cutoff=0.9):
+            if callable(getattr(component, name, None)):
+                logger.warning("%s.%s is never called. Did you mean %s?", owner, name, right)
+    foreign = sorted(name for name in defined & ARGUMENTS.keys() if name.startswith("process_"))
+    if foreign and not any(hasattr(component, name) for name in hooks):
+        logger.warning(
+            "%s has %s, which this chain never calls. Is it listed in the right setting?",
+            owner,
+            " and ".join(foreign),
+        )
