@@ -19,6 +19,7 @@ from zope.interface import implementer
 
 from crawlkit.net.resolver import Lookup, Resolver
 from crawlkit.utils.misc import build_from_crawler, load_setting
+from crawlkit.utils.overrides import warn_of_dead_overrides
 
 #: Host names that the program has pinned, each to an address. No crawl adds to it.
 dnscache: dict[str, str] = {}
@@ -31,6 +32,8 @@ def _cache_size(settings: Any) -> int:
 @implementer(IResolverSimple)
 class CachingThreadedResolver:
     """The system's resolver as an `IResolverSimple`: one address for a name."""
+
+    _never_called = ("_cache_result",)
 
     def __init__(self, reactor: Any, cache_size: int, timeout: float) -> None:
         self.reactor = reactor
@@ -45,7 +48,7 @@ class CachingThreadedResolver:
         self.reactor.installResolver(self)
 
     def getHostByName(self, name: str, timeout: Any = ()) -> Deferred[str]:
-        return maybeDeferred(self._system.resolve, name).addCallback(lambda found: found[0])
+        return self._system.resolve_later(name).addCallback(lambda found: found[0])
 
 
 @implementer(IHostResolution)
@@ -93,7 +96,7 @@ class CachingHostnameResolver:
 
         resolution = HostResolution(hostName)
         resolutionReceiver.resolutionBegan(resolution)
-        maybeDeferred(self._system.resolve, hostName).addCallbacks(deliver, lambda _: deliver([]))
+        self._system.resolve_later(hostName).addCallbacks(deliver, lambda _: deliver([]))
         return resolution
 
 
@@ -133,6 +136,8 @@ def build_resolver(crawler: Any) -> Resolver:
     for name in ("DNS_RESOLVER", "TWISTED_DNS_RESOLVER"):
         cls = load_setting(settings.get(name) or CachingThreadedResolver, name)
         if cls not in (CachingThreadedResolver, CachingHostnameResolver):
-            lookup = _lookup_through(build_from_crawler(cls, crawler, reactor=crawler.reactor))
+            own = build_from_crawler(cls, crawler, reactor=crawler.reactor)
+            warn_of_dead_overrides(own)
+            lookup = _lookup_through(own)
     timeout = settings.getfloat("DNS_TIMEOUT")
     return Resolver(crawler.reactor, _cache_size(settings), timeout, lookup, pinned=dnscache)

@@ -51,7 +51,7 @@ class Client:
     ) -> None:
         self.reactor = reactor
         self.max_head = max_head
-        self.pool = Pool(max_sockets or socket_allowance())
+        self.pool = Pool(reactor, max_sockets or socket_allowance())
         self.opener = Opener(reactor, self.pool, resolver, tls, max_head)
         self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
         self._closed = False
@@ -190,7 +190,7 @@ class _Exchange(Generic[T]):
             address, certificate = connection.ip_address, connection.certificate
             if error is None and self._reader.reusable and not connection.wire.backlogged:
                 connection.user = None
-                client.pool.put(connection, client.reactor.seconds())
+                client.pool.put(connection)
             else:
                 connection.close()
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -58,6 +59,8 @@ class Dialing:
         if self._attempts.pop(address, None) is None:
             return
         self._problems.append(failure.value)
+        if getattr(failure.value, "osError", None) == errno.EMFILE:
+            self._pool.shed()  # The rest of the program has the files; make room for a retry.
         if self._untried:
             self._try_next()
         elif not self._attempts:

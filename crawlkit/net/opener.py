@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from twisted.internet.defer import CancelledError, Deferred, maybeDeferred
+from twisted.internet.defer import CancelledError, Deferred
 
 from crawlkit.exceptions import UnsafeRequestError
 from crawlkit.net.addresses import is_public
@@ -16,8 +16,8 @@ from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route, Server
 from crawlkit.net.tunnel import Tunneling
 
-#: Gives the `IOpenSSLClientConnectionCreator` for a server, verifying or not.
-TLSPolicy = Callable[[Server, bool], Any]
+#: Gives the `IOpenSSLClientConnectionCreator` for a server, given its route's `verify`.
+TLSPolicy = Callable[[Server, bool | None], Any]
 
 
 def public_addresses(host: str, addresses: Sequence[str]) -> list[str]:
@@ -51,11 +51,11 @@ class Opener:
         connection = await self._dial(route, public_only)
         try:
             if route.proxy and route.proxy.tls:
-                await self._secure(connection, route.proxy)
+                await self._secure(connection, route.proxy, None)
             if route.proxy and route.site:
                 await Tunneling(connection, self._max_head).opened
             if route.site and route.site.tls:
-                connection.certificate = await self._secure(connection, route.site)
+                connection.certificate = await self._secure(connection, route.site, route.verify)
         except Exception:
             connection.close()
             raise
@@ -63,7 +63,7 @@ class Opener:
 
     async def _dial(self, route: Route, public_only: bool) -> Connection:
         host = route.first_hop.host
-        addresses: list[str] = await maybeDeferred(self._resolver.resolve, host)
+        addresses = await self._resolver.resolve_later(host)
         if public_only:  # Judging the very addresses to be dialled leaves no room for rebinding.
             addresses = public_addresses(host, addresses)
         try:
@@ -74,8 +74,7 @@ class Opener:
             self._resolver.forget(host)
             raise
 
-    def _secure(self, connection: Connection, server: Server) -> Deferred[Any]:
+    def _secure(self, connection: Connection, server: Server, verify: bool | None) -> Deferred[Any]:
         from crawlkit.net.tls import Handshake
 
-        options = self._tls(server, connection.route.verify)
-        return Handshake(self._reactor, connection, server, options).done
+        return Handshake(self._reactor, connection, server, self._tls(server, verify)).done

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from crawlkit.net.connection import Connection
 from crawlkit.net.route import Route
@@ -15,6 +16,9 @@ from crawlkit.utils.defer import Event
 MAX_IDLE = 2048
 #: Routers drop quiet connections without a word, and a request sent into one would just hang.
 MAX_IDLE_SECONDS = 60
+#: Seconds that a request may wait for a socket while others reuse theirs. Handing every socket on
+#: at once would turn a slight shortage into a handshake for each request.
+PATIENCE = 1.0
 
 
 def socket_allowance() -> int:
@@ -32,10 +36,13 @@ def socket_allowance() -> int:
 class Pool:
     """Idle connections by route. The longest idle gives way when its socket is needed."""
 
-    def __init__(self, max_sockets: int) -> None:
+    def __init__(self, clock: IReactorTime, max_sockets: int) -> None:
+        self._clock = clock
         self._sockets = DeferredSemaphore(max_sockets)
         self._by_route: dict[Route, list[Connection]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
+        self._relief: IDelayedCall | None = None
+        self._overdue = 0  # Claims that have waited long enough to get the next free connection.
         self._closed: Event | None = None
 
     def take(self, route: Route, now: float) -> Connection | None:
@@ -52,15 +59,16 @@ class Pool:
             stale.close()
         return None
 
-    def put(self, connection: Connection, now: float) -> None:
-        """Keep `connection` for another request, unless others are waiting for a socket."""
-        if self._sockets.waiting or self._closed:
+    def put(self, connection: Connection) -> None:
+        """Keep `connection` for another request, unless its socket is owed to one that waits."""
+        if self._closed or (self._overdue > 0 and self._sockets.waiting):
+            self._overdue -= 1
             connection.close()
             return
         self._by_route.setdefault(connection.route, []).append(connection)
-        self._idle_since[connection] = now
+        self._idle_since[connection] = self._clock.seconds()
         if len(self._idle_since) > MAX_IDLE:
-            self._close_oldest()
+            self.shed(1)
 
     def discard(self, connection: Connection) -> None:
         if self._idle_since.pop(connection, None) is not None:
@@ -72,9 +80,17 @@ class Pool:
     def claim_socket(self) -> Deferred[Any]:
         """Wait for the right to open a socket, which `free_socket` gives back."""
         claim = self._sockets.acquire()
-        if not claim.called and self._idle_since:
-            self._close_oldest()
+        if not claim.called:
+            self.shed(1)
+            self._relief = self._relief or self._clock.callLater(PATIENCE, self._relieve)
         return claim
+
+    def shed(self, count: int = MAX_IDLE) -> int:
+        """Close up to `count` idle connections, the longest idle first; return how many."""
+        count = min(count, len(self._idle_since))
+        for _ in range(count):
+            next(iter(self._idle_since)).close()
+        return count
 
     def free_socket(self) -> None:
         self._sockets.release()
@@ -83,13 +99,17 @@ class Pool:
     def close(self) -> Deferred[None]:
         """Close the idle connections, and wait until every socket is gone."""
         self._closed = self._closed or Event()
-        while self._idle_since:
-            self._close_oldest()
+        if self._relief is not None:
+            self._relief.cancel()
+            self._relief = None
+        self.shed()
         self._notice_empty()
         return self._closed.wait()
 
-    def _close_oldest(self) -> None:
-        next(iter(self._idle_since)).close()
+    def _relieve(self) -> None:
+        waiting = len(self._sockets.waiting)
+        self._overdue = waiting - self.shed(waiting)
+        self._relief = self._clock.callLater(PATIENCE, self._relieve) if waiting else None
 
     def _notice_empty(self) -> None:
         if self._closed and self._sockets.tokens == self._sockets.limit:

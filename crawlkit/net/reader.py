@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
-from twisted.internet.error import ConnectionDone
+from twisted.internet.error import ConnectionClosed, ConnectionDone
 
 from crawlkit.net import errors
 
@@ -96,6 +96,8 @@ class ReplyReader:
         self.reusable = False
         closed = isinstance(reason, ConnectionDone)
         how = "closed" if closed else "broke"
+        if not isinstance(reason, ConnectionClosed):  # TLS gives its reasons.
+            how = f"broke ({reason})"
         if self.head is None:
             if self.started or self._held:
                 raise errors.bad_reply(f"The connection {how} in the reply's head", reason)
@@ -179,7 +181,7 @@ class ReplyReader:
             length = 0
             # A careless server may go on to send the body that its 204 announced.
             announced = codings or fields.get(b"Content-Length", [b"0"]) != [b"0"]
-            if status == 101 or (status == 204 and announced):
+            if status == 101 or self._method == "CONNECT" or (status == 204 and announced):
                 self.reusable = False
         elif codings and b"chunked" in b",".join(codings).lower():
             self._step = ReplyReader._read_chunk_size

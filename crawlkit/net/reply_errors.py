@@ -10,7 +10,7 @@ from crawlkit import exceptions
 
 class _ReplyError(ResponseFailed):
     def __init__(self, message: str, cause: BaseException | None = None) -> None:
-        super().__init__([Failure(cause or exceptions.DownloadFailedError(message))])  # type: ignore[no-untyped-call]
+        super().__init__([Failure(cause or exceptions.DownloadFailedError(message))])
         self.args = (message,)
         self.__cause__ = cause
 

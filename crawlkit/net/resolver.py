@@ -9,7 +9,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredSemaphore, TimeoutError, maybeDeferred
+from twisted.internet.defer import Deferred, DeferredSemaphore, TimeoutError, maybeDeferred, succeed
 from twisted.python.failure import Failure
 
 from crawlkit.net.addresses import fixed_addresses
@@ -65,6 +65,11 @@ class Resolver:
                 lookup.addTimeout(self._timeout, self._reactor)
             lookup.addBoth(self._answer, host)
         return waiter
+
+    def resolve_later(self, host: str) -> Deferred[list[str]]:
+        """`resolve`, always as a Deferred."""
+        found = self.resolve(host)
+        return found if isinstance(found, Deferred) else succeed(found)
 
     def forget(self, host: str) -> None:
         """Look `host` up afresh next time."""

@@ -30,7 +30,8 @@ class Route(NamedTuple):
     site: Server | None
     proxy: Server | None = None
     proxy_authorization: bytes | None = None
-    verify: bool = True
+    #: Whether to check the site's certificate; None leaves that to the TLS policy.
+    verify: bool | None = None
     bind: tuple[str, int] | None = None
 
     @property

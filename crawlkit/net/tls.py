@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+from ipaddress import ip_address
 from typing import Any
 
+from cryptography import x509
 from OpenSSL import SSL, crypto
-from service_identity import CertificateError as UnusableCertificate
 from service_identity import VerificationError
-from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IOpenSSLClientConnectionCreator
 from twisted.internet.protocol import Factory
@@ -49,6 +49,24 @@ def trust_platform(context: SSL.Context) -> None:
     context.set_verify(SSL.VERIFY_PEER)
 
 
+def is_issued_for(certificate: crypto.X509, host: str) -> bool:
+    """Whether `certificate` names `host`, a name or an address, by the rules of RFC 9525.
+
+    service_identity is stricter than browsers: its wildcards match no international label, and
+    one odd name spoils a whole certificate.
+    """
+    try:
+        extensions = certificate.to_cryptography().extensions
+        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (ValueError, x509.ExtensionNotFound):
+        return False
+    if len(fixed_addresses(host)) == 1:
+        return ip_address(host) in names.get_values_for_type(x509.IPAddress)
+    parent = host.partition(".")[2]
+    accepted = {host, f"*.{parent}"} if "." in parent else {host}
+    return any(name.lower() in accepted for name in names.get_values_for_type(x509.DNSName))
+
+
 def refuses_certificate(reason: BaseException) -> bool:
     """Whether `reason` is how OpenSSL or Twisted reports a certificate that failed its check."""
     return isinstance(reason, VerificationError) or "certificate verify failed" in str(reason)
@@ -59,7 +77,7 @@ class ClientOptions:
     """Make a TLS connection to `hostname` from a context that many hosts may share."""
 
     def __init__(self, hostname: str, ctx: SSL.Context, verbose_logging: bool = False) -> None:
-        self._name = hostname.removesuffix(".")
+        self._name = hostname.lower().removesuffix(".")
         self._address = None
         if len(fixed := fixed_addresses(hostname)) == 1:
             self._address = fixed[0].partition("%")[0]
@@ -85,14 +103,8 @@ class ClientOptions:
     def _judge(self, _: object, certificate: crypto.X509, code: int, depth: int, ok: int) -> bool:
         if not ok:
             self.problem = _PROBLEMS.get(code, f"OpenSSL's verification error {code}")
-        elif depth == 0:
-            try:
-                if self._address:
-                    verify_certificate_ip_address(certificate.to_cryptography(), self._address)
-                else:
-                    verify_certificate_hostname(certificate.to_cryptography(), self._name)
-            except (UnusableCertificate, VerificationError, ValueError):
-                self.problem = f"it is not for the name {self._name}"
+        elif depth == 0 and not is_issued_for(certificate, self._address or self._name):
+            self.problem = f"it is not for the name {self._name}"
         return self.problem is None
 
 
@@ -117,6 +129,9 @@ class Handshake:
         self._connection.user = None
         session = self._connection.transport.getHandle()
         certificate = session.get_peer_certificate()
+        if certificate is None and getattr(self._options, "verify", False):  # An anonymous cipher.
+            self.done.errback(errors.CertificateError(f"{self._server} showed no certificate"))
+            return
         if getattr(self._options, "verbose_logging", False):
             logger.debug(
                 "SSL connection to %s using protocol %s, cipher %s, certificate %s",

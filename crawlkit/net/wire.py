@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import ISystemHandle
 from twisted.internet.protocol import ClientFactory, Protocol, connectionDone
 from twisted.python.failure import Failure
 
@@ -34,11 +33,11 @@ class Wire(Protocol):
         self.end: BaseException | None = None
 
     def connectionMade(self) -> None:
-        if ISystemHandle.providedBy(self.transport):
+        if hasattr(self.transport, "getHandle"):  # A transport in memory has no socket.
             self.transport.setTcpNoDelay(True)
             handle = self.transport.getHandle()
             self._socket = None if handle.getblocking() else handle
-        self.wrappedProtocol.makeConnection(self)  # type: ignore[arg-type]
+        self.wrappedProtocol.makeConnection(self)
         self._on_open()
 
     def dataReceived(self, data: bytes) -> None:

@@ -17,7 +17,6 @@ from crawlkit.core.downloader.tls import (
     read_ciphers,
 )
 from crawlkit.exceptions import SetupError
-from crawlkit.net.opener import TLSPolicy
 from crawlkit.net.route import Server
 from crawlkit.utils.misc import create_instance, load_setting
 
@@ -113,20 +112,14 @@ def load_context_factory_from_settings(settings: Any, crawler: Any) -> Any:
     return create_instance(cls, settings, crawler)
 
 
-def tls_policy(settings: Any, crawler: Any) -> TLSPolicy:
-    """Adapt the crawl's context factory, in either of Twisted's styles, to the client."""
-    factory = load_context_factory_from_settings(settings, crawler)
-
-    def options_for(server: Server, verify: bool) -> Any:
-        if hasattr(factory, "creatorForNetloc"):
-            options = factory.creatorForNetloc(server.host.encode(), server.port)
-        else:
-            arguments = (server.host, server.port)[
-                : len(inspect.signature(factory.getContext).parameters)
-            ]
-            options = ScrapyClientTLSOptions(server.host, factory.getContext(*arguments))
-        if isinstance(options, ScrapyClientTLSOptions):  # Other options have their own rules.
-            options.verify = verify or isinstance(factory, BrowserLikeContextFactory)
-        return options
-
-    return options_for
+def options_for(factory: Any, server: Server, verify: bool) -> Any:
+    """Ask a context factory, in either of Twisted's styles, how to connect to `server`."""
+    if hasattr(factory, "creatorForNetloc"):
+        options = factory.creatorForNetloc(server.host.encode(), server.port)
+    else:
+        count = len(inspect.signature(factory.getContext).parameters)
+        context = factory.getContext(*(server.host, server.port)[:count])
+        options = ScrapyClientTLSOptions(server.host, context)
+    if isinstance(options, ScrapyClientTLSOptions):  # Other options have their own rules.
+        options.verify = verify or isinstance(factory, BrowserLikeContextFactory)
+    return options

@@ -40,7 +40,7 @@ def read_ciphers(names: str) -> Any:
         SSL.Context(SSL.TLS_METHOD).set_cipher_list(names.encode())
     except SSL.Error:
         raise SetupError(f"DOWNLOADER_CLIENT_TLS_CIPHERS: {names!r} selects no cipher") from None
-    return AcceptableCiphers.fromOpenSSLCipherString(names)  # type: ignore[no-untyped-call]
+    return AcceptableCiphers.fromOpenSSLCipherString(names)
 
 
 DEFAULT_CIPHERS = read_ciphers("DEFAULT")

@@ -6,6 +6,9 @@ import socket
 import ssl
 from pathlib import Path
 
+from OpenSSL import SSL
+from twisted.internet import reactor
+from twisted.internet.protocol import Factory, Protocol
 from twisted.internet.ssl import (
     Certificate,
     CertificateOptions,
@@ -19,9 +22,11 @@ from crawlkit.core.downloader.contextfactory import (
     ScrapyClientTLSOptions,
     load_context_factory_from_settings,
 )
+from crawlkit.core.downloader.handlers.http11 import HTTP11DownloadHandler
 from crawlkit.exceptions import DownloadFailedError, SetupError
 from crawlkit.http import Request
 from crawlkit.net.errors import CertificateError
+from crawlkit.net.tls import is_issued_for
 from crawlkit.settings import Settings
 from crawlkit.utils.misc import load_object
 from tests.core.downloader.handlers.case import HandlerTestCase
@@ -49,6 +54,33 @@ class VerificationTests(TLSTestCase):
             self.assertIsInstance(response.certificate, Certificate)
             self.assertEqual(response.certificate.getSubject().commonName, b"good")
         self.assertEqual(server.server_names, [None, "localhost", "a_b.test.localhost"])
+
+    def test_names_match_as_in_a_browser(self):
+        names = [
+            "*.a.example",
+            "Plain.Example",
+            "*.example",
+            "x*.b.example",
+            "*",
+            "192.0.2.1",
+            "::1",
+        ]
+        pem = Path(self.certificates.issue("names", names)).read_text()
+        certificate = Certificate.loadPEM(pem).original
+        good = ["plain.example", "www.a.example", "xn--caf-dma.a.example", "192.0.2.1", "::1"]
+        bad = [
+            "a.example",
+            "x.y.a.example",
+            "xy.b.example",
+            "example",
+            "plain.example.org",
+            "192.0.2.2",
+        ]
+        self.assertEqual([host for host in good + bad if is_issued_for(certificate, host)], good)
+
+    async def test_a_request_s_opting_out_does_not_cover_its_proxy(self):
+        meta = {"proxy": self.serve("expired").url(""), "download_verify_certificates": False}
+        await self.failure(CertificateError, self.serve().url(), meta=meta)
 
     async def test_a_bad_certificate_gets_no_request_and_no_retry(self):
         retried = tuple(map(load_object, Settings().getlist("RETRY_EXCEPTIONS")))
@@ -86,9 +118,16 @@ class VerificationTests(TLSTestCase):
         await self.assertFailure(handlers.download_request(Request(url)), CertificateError)
 
     async def test_a_server_that_speaks_no_tls(self):
-        server = serve_raw(self, reply())
-        server._read_visit = lambda peer, *_: peer.sendall(reply(status=400))
-        problem = await self.failure(DownloadFailedError, server.url().replace("http", "https"))
+        class Plain(Protocol):
+            def dataReceived(self, data):
+                self.transport.write(reply(status=400))
+                self.transport.loseConnection()
+
+        port = reactor.listenTCP(0, Factory.forProtocol(Plain), interface="127.0.0.1")
+        self.addCleanup(port.stopListening)
+        problem = await self.failure(
+            DownloadFailedError, f"https://127.0.0.1:{port.getHost().port}"
+        )
         self.assertIn("TLS handshake", str(problem))
 
     async def test_tls_inside_a_tunnel_through_a_tls_proxy(self):
@@ -178,6 +217,18 @@ class OwnFactoryTests(TLSTestCase):
             for kind in ("expired", "wrong_name"):
                 result = handlers.download_request(Request(self.serve(kind).url()))
                 await self.assertFailure(result, CertificateError)
+
+    async def test_a_handler_may_swap_its_factory(self):
+        class Varies(HTTP11DownloadHandler):
+            def download_request(self, request, spider):
+                cipher = request.meta["cipher"]
+                self._contextFactory = ScrapyClientContextFactory(SSL.TLSv1_2_METHOD, False, cipher)
+                return super().download_request(request, spider)
+
+        handlers = self.handlers({"DOWNLOAD_HANDLERS": {"https": Varies}})
+        for cipher in ("ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-ECDSA-AES256-GCM-SHA384"):
+            request = Request(self.serve().url(), meta={"cipher": cipher})
+            self.assertEqual((await handlers.download_request(request)).text, f"TLSv1.2 {cipher}")
 
     async def test_the_browser_like_factory_always_verifies(self):
         settings = {

@@ -13,8 +13,8 @@ from crawlkit.http import Request, Response
 from crawlkit.net.addresses import fixed_addresses
 from crawlkit.net.client import Client
 from crawlkit.net.errors import TunnelError
-from crawlkit.net.opener import TLSPolicy, public_addresses
-from crawlkit.net.route import Route, locate, parse_proxy
+from crawlkit.net.opener import public_addresses
+from crawlkit.net.route import Route, Server, locate, parse_proxy
 from crawlkit.net.writer import write_request
 from crawlkit.resolver import build_resolver
 from crawlkit.settings import BaseSettings
@@ -43,7 +43,7 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
         self._crawler = crawler
         self._client_settings = settings
         if crawler is not None and any(settings.getpriority(name) for name in _TLS_SETTINGS):
-            _ = self._tls_policy  # So that a mistake in them stops the crawl from starting.
+            _ = self._contextFactory  # So that a mistake in them stops the crawl from starting.
 
     def download_request(self, request: Request, spider: Any = None) -> Deferred[Response]:
         try:
@@ -62,27 +62,34 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
         self.crawler = self.crawler or spider.crawler
         settings = self._client_settings
         rules = self._download_rules = Rules(self.crawler, settings)
-        self._verify_by_default = settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
         self._bind_by_default = settings.get("DOWNLOAD_BIND_ADDRESS")
         self._client = Client(
             self.crawler.reactor,
             getattr(rules.downloader, "resolver", None) or build_resolver(self.crawler),
-            lambda server, verify: self._tls_policy(server, verify),
+            self._tls_options,
             settings.getint("DOWNLOAD_MAX_HEADER_SIZE"),
         )
         return self._client
 
     @cached_property
-    def _tls_policy(self) -> TLSPolicy:
-        from crawlkit.core.downloader.contextfactory import tls_policy
+    def _contextFactory(self) -> Any:
+        """Subclasses assign to this, to vary the TLS settings as they go."""
+        from crawlkit.core.downloader.contextfactory import load_context_factory_from_settings
 
-        return tls_policy(self._client_settings, self.crawler)
+        return load_context_factory_from_settings(self._client_settings, self.crawler)
+
+    def _tls_options(self, server: Server, verify: bool | None) -> Any:
+        from crawlkit.core.downloader.contextfactory import options_for
+
+        if verify is None:
+            verify = self._client_settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+        return options_for(self._contextFactory, server, verify)
 
     def _prepare(self, request: Request) -> tuple[Route, bytes, bool]:
         """Return the route, the bytes to send, and whether to refuse a private address."""
         url, meta, headers = request.url_parts, request.meta, request.headers
         site, host = locate(url.scheme, url.host, url.port)
-        verify = bool(meta.get("download_verify_certificates", self._verify_by_default))
+        verify = meta.get("download_verify_certificates")
         if bind := meta.get("bindaddress") or self._bind_by_default:
             bind = (bind, 0) if isinstance(bind, str) else tuple(bind)
         public_only = self._download_rules.public_only(request)
