@@ -52,6 +52,8 @@ class RFPDupeFilter(BaseDupeFilter):
     scheduler, fingerprints are kept in `requests.seen` in the folder `path`, one a line.
     """
 
+    _never_called = ("_fingerprint",)
+
     def __init__(
         self, path: str | None = None, debug: bool = False, *, fingerprinter: Any = None
     ) -> None:

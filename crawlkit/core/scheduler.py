@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 from abc import ABC, abstractmethod
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
@@ -14,7 +15,6 @@ from crawlkit.core.leasing import Lease, LeasingScheduler
 from crawlkit.frontier.base import Frontier, OneSlot, Order, Slots
 from crawlkit.frontier.memory import CustomQueueFrontier, MemoryFrontier
 from crawlkit.settings import Settings
-from crawlkit.statscollectors import DummyStatsCollector
 from crawlkit.utils.defer import as_deferred
 from crawlkit.utils.job import job_dir
 from crawlkit.utils.misc import build_from_crawler, load_setting
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from crawlkit.http import Request
 
 logger = logging.getLogger(__name__)
+
+_NO_STATS = SimpleNamespace(inc_value=lambda key: None)
 
 
 class BaseScheduler(ABC):
@@ -72,6 +74,10 @@ class Scheduler(BaseScheduler, LeasingScheduler):
     frontier: Frontier
     #: The job's committed items; None if the crawl keeps no job.
     item_log: ItemLog | None = None
+    _never_called = (
+        *("_dq", "_dqdir", "_dqpop", "_dqpush", "_get_start_queue_cls", "_mq", "_mqpush"),
+        *("_read_dqs_state", "_write_dqs_state"),
+    )
     _seen: SeenSet | None = None
     dqs = None  # Scrapy's second queue. Here one frontier, also named `mqs`, holds everything.
 
@@ -113,7 +119,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         self.spider = spider
         self.crawler = self.crawler or getattr(spider, "crawler", None)
         if self.stats is None:
-            self.stats = self.crawler.stats if self.crawler else DummyStatsCollector(None)
+            self.stats = self.crawler.stats if self.crawler else _NO_STATS
         if self.crawler and (self.dqdir or self.crawler.settings["FRONTIER_URL"]):
             return Deferred.fromCoroutine(self._open_job())
         self.frontier = self._memory_frontier()

@@ -10,11 +10,9 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from crawlkit.frontier import tagged
-from crawlkit.frontier.tagged import Unstorable
+from crawlkit.frontier.store import Unstorable
 from crawlkit.http import Headers, Request
 from crawlkit.http.urls import mask_url
-
-_DEFAULTS = {"method": "GET", "encoding": "utf-8"}
 
 
 class _Pickler(pickle.Pickler):
@@ -78,29 +76,51 @@ class Codec:
                 fields[name] = getattr(self._spider, fields[name])
         request: Request = cls(**fields)
         request.led_from = led_from
-        if headers is not None:
+        if headers:
             request.headers = Headers.from_normalized(headers)
         return request, bytes.fromhex(origin.decode())
 
     def _fields(self, request: Request) -> dict[str, Any]:
-        try:
-            fields = request.to_dict(spider=self._spider)
-        except ValueError:
-            callback = request.callback
-            is_fine = callback is None or getattr(callback, "__self__", None) is self._spider
-            path = "errback" if is_fine else "callback"
-            raise Unstorable("is not a method of the spider", path) from None
         cls = type(request)
-        if cls is Request:
-            fields = {
-                k: value for k, value in fields.items() if value and value != _DEFAULTS.get(k)
-            }
+        for name in ("callback", "errback"):
+            function = getattr(request, name)
+            if function is not None and getattr(function, "__self__", None) is not self._spider:
+                raise Unstorable("is not a method of the spider", name)
+        if cls is Request and not (request._body or request.errback):
+            fields = self._plain_fields(request)
         else:
-            name = tagged.class_name(cls)
-            fields["_class"] = cls if self._trusted else name
+            fields = self._all_fields(request)
+        if cls is not Request:
+            path = tagged.class_name(cls)
+            fields["_class"] = cls if self._trusted else path
         if request.led_from:
             fields["_led_from"] = request.led_from
         return fields
+
+    def _all_fields(self, request: Request) -> dict[str, Any]:
+        try:
+            return request.to_dict(spider=self._spider)
+        except ValueError:
+            raise Unstorable("has no name in the spider", "callback or errback") from None
+
+    def _plain_fields(self, request: Request) -> dict[str, Any]:
+        """`_all_fields` of the usual request, less those that have their default."""
+        name = getattr(request.callback, "__name__", None)
+        is_usual = request.method == "GET" and request.encoding == "utf-8"
+        if not is_usual or request.callback != getattr(self._spider, name or "", None):
+            return self._all_fields(request)
+        fields = {
+            "url": request.url,
+            "callback": name,
+            "headers": request._headers and dict(dict.items(request._headers)),
+            "cookies": request._cookies,
+            "meta": request._meta,
+            "cb_kwargs": request._cb_kwargs,
+            "flags": request._flags,
+            "priority": request.priority,
+            "dont_filter": request.dont_filter,
+        }
+        return {name: value for name, value in fields.items() if value}
 
     def _blame(self, fields: dict[str, Any]) -> None:
         """Raise for the first field, or key of a field, that cannot be stored by itself."""

@@ -182,9 +182,9 @@ class Courier:
     async def _guarded_exchange(self) -> None:
         try:
             await self._exchange()
-        except Exception:
+        except Exception as error:
             self._is_open, self._is_broken = False, True
-            self._crawler.abort("job_error", "The job cannot go on", Failure())
+            self._crawler.abort("job_error", "The job cannot go on", Failure(error))
 
     async def _exchange(self) -> bool:
         """False if the worker had lost its leases."""

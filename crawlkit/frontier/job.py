@@ -23,8 +23,7 @@ from crawlkit.frontier.seats import Seats
 from crawlkit.frontier.seen import SeenSet
 from crawlkit.frontier.session import Session
 from crawlkit.frontier.stock import Stock, rank_of
-from crawlkit.frontier.store import SUSPECT_AT, Stored
-from crawlkit.frontier.tagged import Unstorable
+from crawlkit.frontier.store import SUSPECT_AT, Stored, Unstorable
 from crawlkit.frontier.values import Values
 
 if TYPE_CHECKING:
@@ -115,7 +114,7 @@ class JobFrontier(Frontier):
         try:
             return self._enqueue(request) is not False
         except Exception as error:
-            self._crawler.report_failure(f"Could not queue {request}", Failure())
+            self._crawler.report_failure(f"Could not queue {request}", Failure(error))
             lease.failure = f"A request could not be queued: {error!r}"
             return False
         finally:

@@ -121,7 +121,7 @@ class JobLease:
             for data in self.items:
                 # After a failure the items may be an errback's, and must not take the places
                 # of those that a later success will bring.
-                keys = (self.marker.content_key(data),) if failure else ()
+                keys = (self.marker.content_key(self.marker.family(b""), data),) if failure else ()
                 self._outbox.add(Output(self, data, keys))
             self.items = []
         self.release()
@@ -227,4 +227,7 @@ class Outbox:
     def _mark(self, lease: JobLease, output: Output) -> None:
         marker = lease.marker
         output.family = marker.family(family_name(output.request) if output.request else b"")
-        output.keys = (marker.place_key(output.family), marker.content_key(output.data))
+        output.keys = (
+            marker.place_key(output.family),
+            marker.content_key(output.family, output.data),
+        )

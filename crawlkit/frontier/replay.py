@@ -34,7 +34,7 @@ class Tally:
 
     def next_key(self, mark: bytes) -> bytes:
         """Count a digest, and return a key that stands for this occurrence of it."""
-        bucket = self._once[mark[0] << 4 | mark[1] >> 4]
+        bucket = self._once[mark[6] << 4 | mark[7] >> 4]
         if mark[8:] not in bucket:
             bucket += mark[8:]
             return mark
@@ -81,8 +81,9 @@ class Marker(Generic[T]):
     def place_key(self, family: bytes) -> bytes:
         return self._tally.next_key(family)
 
-    def content_key(self, data: bytes) -> bytes:
-        return self._tally.next_key(digest(b"content" + self.identity + data))
+    def content_key(self, family: bytes, data: bytes) -> bytes:
+        # Starting like the family puts both of a request's keys on one page of a B-tree.
+        return self._tally.next_key(family[:3] + digest(family + data)[3:])
 
     def branch(self, family: bytes) -> Marker[T]:
         """The marker for the output of a family of requests that cannot be stored."""

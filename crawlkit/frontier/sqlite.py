@@ -7,13 +7,14 @@ the write-ahead log, a thread of its own flushes that to disk, and a taken lock 
 
 from __future__ import annotations
 
+import heapq
 import json
 import math
 import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,7 +83,6 @@ class SqliteStore(Store):
             refused = self._add(batch.entries, counts)
             self._settle(holder, batch, counts)
             values = self._swap_values(batch, counts)
-            self._update_heads()
             seats = Counter(batch.seats)
             leased = self._lease(holder, batch.wish, seats, others)
             counts.queued -= len(leased)
@@ -266,15 +266,25 @@ class SqliteStore(Store):
             )
         return newer
 
-    def _update_heads(self) -> None:
+    def _heads(self, slots: Iterable[str]) -> list[tuple[bytes | None, str]]:
         best = f"SELECT min(rank) FROM requests WHERE holder = {QUEUED} AND slot = ?"
-        while self._touched:
-            slot = self._touched.pop()
-            (head,) = self._db.execute(best, (slot,)).fetchone()
+        return [(self._db.execute(best, (slot,)).fetchone()[0], slot) for slot in slots]
+
+    def _update_heads(self) -> None:
+        for head, slot in self._heads(self._touched):
             if head is None:
                 self._db.execute("DELETE FROM slots WHERE slot = ?", (slot,))
             else:
                 self._db.execute("REPLACE INTO slots VALUES (?, ?)", (slot, head))
+        self._touched.clear()
+
+    def _slots_in_order(self) -> Generator[str, None, None]:
+        """Every slot with a queue, best first. Many are emptied before their row is written."""
+        touched = set(self._touched)
+        fresh = sorted(pair for pair in self._heads(touched) if pair[0] is not None)
+        with closing(self._db.execute("SELECT head, slot FROM slots ORDER BY head")) as rows:
+            for _, slot in heapq.merge(fresh, (row for row in rows if row[1] not in touched)):
+                yield slot
 
     def _lease(
         self, holder: int, wish: Wish, seats: Counter[str], others: list[dict[str, int]]
@@ -282,8 +292,8 @@ class SqliteStore(Store):
         leased: list[Stored] = []
         if not wish.total:
             return leased
-        with closing(self._db.execute("SELECT slot FROM slots ORDER BY head")) as slots:
-            for (slot,) in slots:
+        with closing(self._slots_in_order()) as slots:
+            for slot in slots:
                 count = min(wish.only.get(slot, wish.each), wish.total - len(leased))
                 if wish.limit:
                     taken = sum(held.get(slot, 0) for held in others)

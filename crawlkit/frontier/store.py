@@ -36,6 +36,14 @@ class SessionLost(Exception):
     """
 
 
+class Unstorable(ValueError):
+    """A value has no stored form. `path` leads to it."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(problem)
+        self.path = path
+
+
 class Entry(NamedTuple):
     """A request or an item. It is stored only if the seen set has none of its keys."""
 

@@ -19,21 +19,13 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from itemadapter import ItemAdapter
-
+from crawlkit.frontier.store import Unstorable
+from crawlkit.itemfields import fields_of, is_record
 from crawlkit.link import Link
 
 _TAG = "$"
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _FACTORIES = {each.__name__: each for each in (dict, float, int, list, set, str)}
-
-
-class Unstorable(ValueError):
-    """A value has no stored form. `path` leads to it."""
-
-    def __init__(self, problem: str, path: str = "") -> None:
-        super().__init__(problem)
-        self.path = path
 
 
 def _pairs(mapping: Any) -> list[Any]:
@@ -144,9 +136,15 @@ def _pack(value: Any) -> Any:
         return str(value)
     if isinstance(value, tuple) and hasattr(cls, "_fields"):
         return {_TAG: ["namedtuple", class_name(cls), _listed(value)]}
-    if ItemAdapter.is_item(value):
-        return {_TAG: ["item", class_name(cls), _pairs(ItemAdapter(value))]}
+    if is_record(value) and _is_item_class(cls):
+        return {_TAG: ["item", class_name(cls), _pairs(fields_of(value))]}
     raise Unstorable(f"is a {cls.__qualname__}, which is not plain data")
+
+
+def _is_item_class(cls: type) -> bool:
+    from itemadapter import ItemAdapter
+
+    return ItemAdapter.is_item_class(cls)
 
 
 def _class_of_kind(name: str, is_of_kind: Callable[[type], bool]) -> Any:
@@ -165,7 +163,7 @@ def _namedtuple(name: str, values: list[Any]) -> Any:
 
 
 def _item(name: str, pairs: list[Any]) -> Any:
-    cls = _class_of_kind(name, ItemAdapter.is_item_class)
+    cls = _class_of_kind(name, _is_item_class)
     if issubclass(cls, MutableMapping):
         item: Any = cls()
         for key, value in pairs:
