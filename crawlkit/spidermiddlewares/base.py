@@ -19,6 +19,8 @@ RequestStep = Callable[[Request], "Request | None"]
 class BaseSpiderMiddleware:
     """Override `get_processed_request` or `get_processed_item`, and every hook uses them."""
 
+    _never_called: tuple[str, ...] = ("_get_processed",)
+
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
 

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 class DepthMiddleware(LinkMiddleware):
     """Set `meta["depth"]`, and apply DEPTH_LIMIT and DEPTH_PRIORITY by it."""
 
+    _never_called = ("_filter",)
+
     def __init__(
         self, maxdepth: int, stats: StatsCollector, verbose_stats: bool = False, prio: int = 1
     ) -> None:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from crawlkit.downloadermiddlewares.offsite import DomainFilter
+from crawlkit.downloadermiddlewares.offsite import DomainFilter, PortWarning, URLWarning
 from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
 
 if TYPE_CHECKING:
     from crawlkit.core.spider import Spider
     from crawlkit.http import Request, Response
 
+__all__ = ["OffsiteMiddleware", "PortWarning", "URLWarning"]
+
 
 class OffsiteMiddleware(DomainFilter, LinkMiddleware):
     """Drop each link to a host outside the spider's `allowed_domains`."""
 
+    _never_called = ("_filter",)
     _spider: Spider | None = None
 
     def spider_opened(self, spider: Spider) -> None:

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 class UrlLengthMiddleware(BaseSpiderMiddleware):
     """Drop each request whose URL is longer than URLLENGTH_LIMIT."""
 
+    _never_called = ("_filter",)
+
     def __init__(self, maxlength: int) -> None:
         self.maxlength = maxlength
 

@@ -11,6 +11,7 @@ from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
 from crawlkit.spidermiddlewares.referer import policies
 from crawlkit.spidermiddlewares.referer.policies import ReferrerPolicy
 from crawlkit.utils.misc import load_object, load_setting
+from crawlkit.utils.python import to_bytes
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -30,6 +31,8 @@ class UnknownPolicyError(SetupError, RuntimeError):
 
 class RefererMiddleware(LinkMiddleware):
     """Set Referer on each request that has none, as far as the referrer policy allows."""
+
+    _never_called = ("_set_referer", "_load_policy_class")
 
     def __init__(self, settings: BaseSettings | None = None) -> None:
         self.policies = {policy.name: policy for policy in policies.BUILT_IN}
@@ -98,10 +101,8 @@ class RefererMiddleware(LinkMiddleware):
 
     def _by_name(self, names: str) -> type[ReferrerPolicy] | None:
         """The last known policy of a list. Safe for a header, since it imports nothing."""
-        for name in reversed(names.lower().split(",")):
-            if name.strip() in self.policies and (name.strip() or not names.strip()):
-                return self.policies[name.strip()]
-        return None
+        listed = names.lower().replace(",", " ").split() or [""]
+        return next((self.policies[n] for n in reversed(listed) if n in self.policies), None)
 
     def _by_name_or_path(self, choice: Any) -> type[ReferrerPolicy] | None:
         named = self._by_name(choice) if isinstance(choice, str) else None
@@ -115,7 +116,7 @@ class RefererMiddleware(LinkMiddleware):
             return lambda request: request
         page_url, declared = response.url, _declared_policy(response)
         # A built-in policy gives one answer for all the links to an origin.
-        answers: dict[str, bytes] = {}
+        answers: dict[str, dict[bytes, list[bytes]]] = {}
         may_share = type(self).policy is RefererMiddleware.policy
 
         def refer(request: Request) -> Request:
@@ -125,14 +126,15 @@ class RefererMiddleware(LinkMiddleware):
             elif _PAGE_POLICY in meta:  # It came with a copy of an earlier page's meta.
                 del meta[_PAGE_POLICY]
             ordinary = may_share and "referrer_policy" not in meta
-            referrer = answers.get(origin) if ordinary else None
-            if referrer is None:
+            headers = answers.get(origin) if ordinary else None
+            if headers is None:
                 policy = self.policy(response, request)
-                referrer = (policy.referrer(page_url, request.url) or "").encode()
+                referrer = policy.referrer(page_url, request.url)
+                headers = {b"Referer": [to_bytes(referrer)]} if referrer else {}
                 if ordinary and type(policy) in policies.BUILT_IN:
-                    answers[origin] = referrer
-            if referrer:
-                dict.setdefault(request.headers, b"Referer", [referrer])
+                    answers[origin] = headers
+            if headers:
+                request.share_headers(headers)
             return request
 
         return refer

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from crawlkit.http.urls import split_url
+from crawlkit.utils.url import strip_url
 
 LOCAL_SCHEMES: tuple[str, ...] = ("about", "blob", "data", "filesystem")
 
@@ -44,7 +45,7 @@ class ReferrerPolicy:
         if not url:
             return None
         parts = split_url(url)
-        stripped = parts.origin + parts.target
+        stripped = url if url == parts.origin + parts.target else strip_url(url)
         return f"{parts.origin}/" if origin_only or len(stripped) > _LONGEST_REFERRER else stripped
 
     def origin(self, url: str) -> str | None:
