@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from functools import cached_property
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet import defer, error
@@ -115,7 +117,13 @@ class HttpCacheMiddleware:
                 return stale
             self._freshen_cached_response(stale, response)
             response = stale
-        return self._keep(request, response, spider or self.crawler.spider)
+        if self._hook_takes_spider:
+            storing = self._cache_response(spider or self.crawler.spider, response, request, stale)
+        else:
+            storing = self._cache_response(response, request)
+        if isinstance(storing, defer.Deferred):
+            return storing.addCallback(lambda _: response)
+        return response
 
     def process_exception(
         self, request: Request, exception: BaseException, spider: Spider | None = None
@@ -145,11 +153,18 @@ class HttpCacheMiddleware:
             if name not in _FRAMING_HEADERS:
                 cachedresponse.headers.setlist(name, response.headers.getlist(name))
 
-    def _keep(self, request: Request, response: Response, spider: Spider) -> Any:
-        """Store `response` if the policy wants it. Give it back, or a Deferred of it."""
+    @cached_property
+    def _hook_takes_spider(self) -> bool:
+        return len(signature(self._cache_response).parameters) != 2
+
+    def _cache_response(self, *arguments: Any) -> defer.Deferred[None] | None:
+        """Takes `(response, request)` or `(spider, response, request, cachedresponse)`."""
+        if len(arguments) == 2:
+            arguments = (self.crawler.spider, *arguments)
+        spider, response, request = arguments[:3]
         if not self.policy.should_cache_response(response, request):
             self.stats.inc_value("httpcache/uncacheable")
-            return response
+            return None
 
         def store() -> OSError | None:
             try:
@@ -158,15 +173,15 @@ class HttpCacheMiddleware:
                 return problem
             return None
 
-        def count(problem: OSError | None) -> Response:
+        def count(problem: OSError | None) -> None:
             self.stats.inc_value("httpcache/store_failed" if problem else "httpcache/store")
             if problem:
                 logger.error("Cannot cache %s: %s", request, problem, extra={"spider": spider})
-            return response
 
         if len(response.body) > _SLOW_TO_WRITE and self._may_store_in_thread():
             return in_thread(spider.crawler.reactor, store).addCallback(count)
-        return count(store())
+        count(store())
+        return None
 
     def _may_store_in_thread(self) -> bool:
         """A user's storage may not be thread-safe, and a subclass expects no Deferred."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from calendar import timegm
-from email.utils import parsedate_tz
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
 from crawlkit.http import Request, Response
@@ -38,8 +38,8 @@ def parse_cachecontrol(header: bytes) -> Directives:
 def rfc1123_to_epoch(date_str: str | bytes | None) -> int | None:
     """An HTTP date as seconds since 1970, or None if it is no date."""
     try:
-        fields = parsedate_tz(to_unicode(date_str or "", "latin-1"))
-        return None if fields is None else timegm(fields[:6]) - (fields[9] or 0)
+        moment = parsedate_to_datetime(to_unicode(date_str or "", "latin-1"))
+        return timegm(moment.utctimetuple())
     except (ValueError, OverflowError, IndexError):
         return None
 

@@ -41,10 +41,12 @@ def pack(record: dict[str, Any]) -> bytes:
 
 def unpack(data: bytes) -> dict[str, Any]:
     """Read a pickled dict without running any code that it names."""
-    record = dict(_PlainUnpickler(io.BytesIO(data), encoding="latin-1").load())
-    if record.get("format", FORMAT) > FORMAT:
-        raise UnreadableEntry(f"it has format {record['format']}, from a newer crawlkit")
-    return record
+    return dict(_PlainUnpickler(io.BytesIO(data), encoding="latin-1").load())
+
+
+def check_format(number: int) -> None:
+    if number > FORMAT:
+        raise UnreadableEntry(f"it has format {number}, from a newer crawlkit")
 
 
 def details_of(response: Response) -> dict[str, Any]:
@@ -56,7 +58,8 @@ def details_of(response: Response) -> dict[str, Any]:
     if isinstance(response, TextResponse):
         details["encoding"] = response._encoding  # Not a guess: the body may still be compressed.
     details["flags"] = [flag for flag in response.flags if flag != "cached"]
-    details["_class"] = class_path(type(response))
+    if type(response) is not Response:  # For a plain one, its headers and body decide.
+        details["_class"] = class_path(type(response))
     return details
 
 
@@ -67,7 +70,7 @@ def rebuild(record: dict[str, Any]) -> Response:
     wanted = own_path(record.get("_class", ""))
     cls = next((known for known in _family(Response) if class_path(known) == wanted), None)
     cls = cls or responsetypes.from_args(record["headers"], record["url"], body=record["body"])
-    return cls.from_dict(record)
+    return cls(**{name: record[name] for name in cls.attributes if name in record})
 
 
 def _family(cls: type[Response]) -> Iterator[type[Response]]:

@@ -56,7 +56,8 @@ class _Storage:
                 extra={"spider": spider},
             )
             return None
-        request.meta["cache_timestamp"] = record.get("timestamp")
+        if "timestamp" in record:
+            request.meta["cache_timestamp"] = record["timestamp"]
         return response
 
     def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
@@ -110,7 +111,9 @@ class FilesystemCacheStorage(_Storage):
         path = Path(self._get_request_path(spider, request), "pickled_meta")
         if not path.exists() or self._has_expired(path.stat().st_mtime):
             return None
-        return records.unpack(self._read(path))
+        meta = records.unpack(self._read(path))
+        records.check_format(meta.get("format", 1))
+        return meta
 
     def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
         meta = self._read_meta(spider, request)
@@ -170,10 +173,10 @@ class DbmCacheStorage(_Storage):
 
     def store_response(self, spider: Spider, request: Request, response: Response) -> None:
         key = self._key(spider, request)
+        self.db[f"{key}_format"] = str(records.FORMAT)
         self.db[f"{key}_data"] = records.pack(
             {
                 **records.details_of(response),
-                "format": records.FORMAT,
                 "url": response.url,
                 "status": response.status,
                 "headers": dict(response.headers.items()),
@@ -186,6 +189,8 @@ class DbmCacheStorage(_Storage):
         key = self._key(spider, request)
         if f"{key}_time" not in self.db:
             return None
+        if f"{key}_format" in self.db:
+            records.check_format(int(self.db[f"{key}_format"]))
         stored_at = float(self.db[f"{key}_time"])
         if self._has_expired(stored_at):
             return None

@@ -1,0 +1,103 @@
+import random
+import time
+from email.utils import formatdate
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit import Request
+from crawlkit.extensions.httpcache import RFC2616Policy, parse_cachecontrol, rfc1123_to_epoch
+from crawlkit.http import Response
+from crawlkit.settings import Settings
+
+URL = "http://a.test/"
+CC = "Cache-Control"
+
+
+def date(offset):
+    return formatdate(time.time() + offset, usegmt=True)
+
+
+def keeps(headers, status=200, **settings):
+    policy = RFC2616Policy(Settings(settings))
+    return policy.should_cache_response(Response(URL, status, headers), Request(URL))
+
+
+def is_fresh(headers, wish="", status=200, **settings):
+    """Whether a response made 100 seconds ago may be used."""
+    cached = Response(URL, status, {"Date": date(-100), **headers})
+    request = Request(URL, headers={CC: wish})
+    return RFC2616Policy(Settings(settings)).is_cached_response_fresh(cached, request)
+
+
+class RFCPolicyTests(SynchronousTestCase):
+    def test_what_is_kept(self):
+        for headers, status, kept in [
+            ({}, 200, False),
+            ({}, 301, True),
+            ({"ETag": "1"}, 200, True),
+            ({"ETag": "1"}, 404, False),
+            ({"Expires": date(9)}, 404, True),
+            ({CC: "max-age=9"}, 302, True),
+            ({CC: "max-age=9"}, 206, False),
+            ({CC: "max-age=9"}, 304, False),
+            ({CC: ["No-Store", "max-age=9"]}, 200, False),
+        ]:
+            self.assertEqual(keeps(headers, status), kept, (headers, status))
+
+    def test_settings_overrule_the_server(self):
+        self.assertTrue(keeps({}, HTTPCACHE_ALWAYS_STORE=True))
+        self.assertFalse(keeps({CC: "max-age=9"}, 500, HTTPCACHE_IGNORE_HTTP_CODES=[500]))
+        ignoring = {"HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS": ["no-cache"]}
+        self.assertTrue(is_fresh({CC: "no-cache, max-age=999"}, **ignoring))
+        self.assertFalse(is_fresh({CC: "max-age=999"}, "no-cache", **ignoring))
+
+    def test_what_is_fresh(self):
+        for headers, wish, fresh in [
+            ({}, "", False),
+            ({CC: "max-age=200"}, "", True),
+            ({CC: 'max-age="200"'}, "", True),
+            ({CC: "max-age=200", "Age": "300"}, "", False),
+            ({CC: "max-age=200, no-cache"}, "", False),
+            ({CC: "max-age=200"}, "max-age=50", False),
+            ({CC: "max-age=50", "Expires": date(999)}, "", False),
+            ({CC: "max-age=50"}, "max-stale", True),
+            ({CC: "max-age=50"}, "max-stale=99", True),
+            ({CC: "max-age=50"}, "max-stale=9", False),
+            ({CC: "max-age=50, must-revalidate"}, "max-stale", False),
+            ({"Expires": date(99)}, "", True),
+            ({"Expires": "0", "Last-Modified": date(-9999)}, "", False),
+            ({"Last-Modified": date(-2000)}, "", True),
+            ({"Last-Modified": date(-500)}, "", False),
+        ]:
+            self.assertEqual(is_fresh(headers, wish), fresh, (headers, wish))
+        self.assertTrue(is_fresh({}, status=308))
+
+    def test_must_revalidate_forbids_hiding_a_server_error(self):
+        cached, error = Response(URL, headers={CC: "must-revalidate"}), Response(URL, 500)
+        policy = RFC2616Policy(Settings())
+        self.assertFalse(policy.is_cached_response_valid(cached, error, Request(URL)))
+
+    def test_garbled_headers_give_an_answer(self):
+        rng, policy = random.Random(1), RFC2616Policy(Settings())
+        words = [*date(0).split(), "max-age=", "9" * 400, "-1", ",", '"', "é", "00", "+9999", ":"]
+        for _ in range(2000):
+            names = rng.sample([CC, "Date", "Expires", "Last-Modified", "Age"], 3)
+            headers = {n: rng.choice(["", " "]).join(rng.choices(words, k=6)) for n in names}
+            cached = Response(URL, headers=headers)
+            self.assertIn(policy.is_cached_response_fresh(cached, Request(URL)), (True, False))
+
+
+class HeaderTests(SynchronousTestCase):
+    def test_directives(self):
+        self.assertEqual(
+            parse_cachecontrol(b"Public,, max-age = 3"), {b"public": None, b"max-age": b"3"}
+        )
+
+    def test_the_three_date_formats_of_http(self):
+        for text in (
+            b"Sun, 06 Nov 1994 08:49:37 GMT",
+            "Sunday, 06-Nov-94 08:49:37 GMT",
+            "Sun Nov  6 08:49:37 1994",
+        ):
+            self.assertEqual(rfc1123_to_epoch(text), 784111777)
+        self.assertEqual([rfc1123_to_epoch(text) for text in (None, "", "-1")], [None] * 3)
