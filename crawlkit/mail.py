@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.misc import arg_to_iter
+from crawlkit.utils.overrides import warn_of_dead_overrides
 from crawlkit.utils.python import to_bytes, to_unicode
 from crawlkit.utils.reactor import global_reactor
 
@@ -37,6 +38,8 @@ def format_stats(stats: Mapping[str, Any]) -> str:
 class MailSender:
     """Sends through one SMTP server. A password goes only over TLS, to a verified server."""
 
+    _never_called = ("_sent_ok", "_sent_failed", "_create_sender_factory")
+
     def __init__(
         self,
         smtphost: str = "localhost",
@@ -54,6 +57,7 @@ class MailSender:
         self.mailfrom = mailfrom
         self.debug = debug
         self._reactor: Any = None
+        warn_of_dead_overrides(self)
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Self:

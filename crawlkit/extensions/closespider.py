@@ -33,6 +33,8 @@ _LIMITS = (
 class CloseSpider:
     """Close the spider, with the reason `closespider_<limit>`, at the first limit reached."""
 
+    _never_called = ("spider_opened_no_item", "item_scraped_no_item", "_count_items_produced")
+
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
         self.close_on = {

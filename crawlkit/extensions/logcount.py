@@ -31,7 +31,7 @@ class LogCount:
     def from_crawler(cls, crawler: Crawler) -> Self:
         extension = cls(crawler)
         crawler.signals.connect(extension.spider_opened, signals.spider_opened)
-        crawler.signals.connect(extension.spider_closed, signals.spider_closed)
+        crawler.signals.connect(extension.engine_stopped, signals.engine_stopped)
         return extension
 
     def spider_opened(self, spider: Spider) -> None:
@@ -43,7 +43,7 @@ class LogCount:
                 sources.append(own)
         self._counters = [_Counter(self.crawler, source) for source in sources]
 
-    def spider_closed(self, spider: Spider, reason: str) -> None:
+    def engine_stopped(self) -> None:
         while self._counters:
             self._counters.pop().detach()
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from crawlkit import signals
 from crawlkit.exceptions import NotConfigured
-from crawlkit.extensions.timers import start_repeating, stop_repeating
+from crawlkit.extensions.timers import Repeater
 
 if TYPE_CHECKING:
-    from twisted.internet.task import LoopingCall
     from typing_extensions import Self
 
     from crawlkit.core.spider import Spider
@@ -27,7 +26,7 @@ class LogStats:
         self.stats = stats
         self.interval = interval
         self.multiplier = 60 / interval
-        self.task: LoopingCall | None = None
+        self.task: Repeater | None = None
         self.pagesprev = self.itemsprev = 0
 
     @classmethod
@@ -40,10 +39,11 @@ class LogStats:
         return extension
 
     def spider_opened(self, spider: Spider) -> None:
-        self.task = start_repeating(spider.crawler.reactor, self.interval, lambda: self.log(spider))
+        self.task = Repeater(spider.crawler.reactor, self.interval, lambda: self.log(spider))
 
     def spider_closed(self, spider: Spider, reason: str) -> None:
-        stop_repeating(self.task)
+        if self.task is not None:
+            self.task.stop()
         responses, items = self.calculate_final_stats(spider)
         self.stats.set_value("responses_per_minute", responses)
         self.stats.set_value("items_per_minute", items)

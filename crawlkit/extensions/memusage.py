@@ -8,14 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from crawlkit import signals
-from crawlkit.exceptions import NotConfigured
-from crawlkit.extensions.timers import start_repeating, stop_repeating
+from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.extensions.timers import Repeater
 
 if sys.platform != "win32":
     import resource
 
 if TYPE_CHECKING:
-    from twisted.internet.task import LoopingCall
     from typing_extensions import Self
 
     from crawlkit.crawler import Crawler
@@ -37,9 +36,11 @@ class MemoryUsage:
         self.limit = settings.getint("MEMUSAGE_LIMIT_MB") * MIB
         self.warning = settings.getint("MEMUSAGE_WARNING_MB") * MIB
         self.check_interval = settings.getfloat("MEMUSAGE_CHECK_INTERVAL_SECONDS")
+        if self.check_interval <= 0:
+            raise SetupError("MEMUSAGE_CHECK_INTERVAL_SECONDS must be above 0")
         self.notify_mails = settings.getlist("MEMUSAGE_NOTIFY_MAIL")
         self.warned = False
-        self.tasks: list[LoopingCall] = []
+        self.tasks: list[Repeater] = []
         crawler.signals.connect(self.engine_started, signals.engine_started)
         crawler.signals.connect(self.update, signals.spider_closed)
         crawler.signals.connect(self.engine_stopped, signals.engine_stopped)
@@ -61,11 +62,11 @@ class MemoryUsage:
 
     def engine_started(self) -> None:
         self.crawler.stats.set_value("memusage/startup", self.get_virtual_size())
-        self.tasks.append(start_repeating(self.crawler.reactor, self.check_interval, self._check))
+        self.tasks.append(Repeater(self.crawler.reactor, self.check_interval, self._check))
 
     def engine_stopped(self) -> None:
         for task in self.tasks:
-            stop_repeating(task)
+            task.stop()
 
     def update(self) -> None:
         self.crawler.stats.max_value("memusage/max", self.get_virtual_size())

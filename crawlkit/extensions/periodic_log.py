@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 from crawlkit import signals
 from crawlkit.exceptions import NotConfigured
 from crawlkit.extensions.corestats import crawl_time
-from crawlkit.extensions.timers import start_repeating, stop_repeating
+from crawlkit.extensions.timers import Repeater
 from crawlkit.utils.misc import arg_to_iter
 from crawlkit.utils.serialize import ScrapyJSONEncoder
 
 if TYPE_CHECKING:
-    from twisted.internet.task import LoopingCall
     from typing_extensions import Self
 
     from crawlkit.core.spider import Spider
@@ -47,7 +46,7 @@ class PeriodicLog:
         self.stats = stats
         self.interval = interval
         self.ext_timing_enabled = ext_timing_enabled
-        self.task: LoopingCall | None = None
+        self.task: Repeater | None = None
         self.encoder = ScrapyJSONEncoder(sort_keys=True, indent=4)
         self.delta_prev: dict[str, float] = {}
         self._stats_selection = ext_stats or {}
@@ -72,11 +71,11 @@ class PeriodicLog:
     def spider_opened(self, spider: Spider) -> None:
         self._spider = spider
         self._opened_at = self.time_prev = crawl_time(spider)
-        self.task = start_repeating(spider.crawler.reactor, self.interval, self.log)
+        self.task = Repeater(spider.crawler.reactor, self.interval, self.log)
 
     def spider_closed(self, spider: Spider, reason: str) -> None:
         if self.task is not None:
-            stop_repeating(self.task)
+            self.task.stop()
             self.log()
 
     def log(self) -> None:

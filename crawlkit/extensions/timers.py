@@ -5,18 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from twisted.internet.task import LoopingCall
 
+class Repeater:
+    """Calls `work` now and then every `interval` seconds, until it is stopped.
 
-def start_repeating(clock: Any, interval: float, work: Callable[[], object]) -> LoopingCall:
-    """Call `work` now and then every `interval` seconds."""
-    task = LoopingCall(work)
-    task.clock = clock
-    task.start(interval)
-    return task
+    Twisted's LoopingCall would install the global reactor, whatever its clock.
+    """
 
+    def __init__(self, clock: Any, interval: float, work: Callable[[], object]) -> None:
+        self._clock = clock
+        self._interval = interval
+        self._work = work
+        self._repeat()
 
-def stop_repeating(task: LoopingCall | None) -> None:
-    """Stop a task, which may never have started or have stopped by itself."""
-    if task is not None and task.running:
-        task.stop()
+    @property
+    def running(self) -> bool:
+        return bool(self._next.active())
+
+    def stop(self) -> None:
+        if self.running:
+            self._next.cancel()
+
+    def _repeat(self) -> None:
+        self._next = self._clock.callLater(self._interval, self._repeat)
+        try:
+            self._work()
+        except BaseException:
+            self.stop()
+            raise
