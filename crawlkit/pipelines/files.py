@@ -33,6 +33,7 @@ from crawlkit.pipelines.stores import (
 )
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import md5sum
+from crawlkit.utils.overrides import warn_of_dead_overrides
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -70,6 +71,7 @@ class FilesPipeline(MediaPipeline):
     STORE_SCHEMES: dict[str, Any] = {"": FSFilesStore, "file": FSFilesStore, "s3": S3FilesStore}
 
     _PREFIX = "FILES"
+    _never_called = ("_file_downloaded", "_onsuccess", "_update_stores")
 
     def __init__(
         self,
@@ -88,6 +90,7 @@ class FilesPipeline(MediaPipeline):
         self.files_urls_field = self._field("FILES_URLS_FIELD")
         self.files_result_field = self._field("FILES_RESULT_FIELD")
         self.store = self._get_store(os.fspath(store_uri))
+        warn_of_dead_overrides(self.store)
         self._access = StoreAccess(self)
 
     @classmethod
@@ -133,10 +136,12 @@ class FilesPipeline(MediaPipeline):
     ) -> Any:
         if response.status != 200:
             redirect = " (see MEDIA_ALLOW_REDIRECTS)" if 300 <= response.status < 400 else ""
-            self._note_failure(f"code: {response.status}", request, info, redirect)
+            self._note_failure(
+                info, f"code: {response.status}", f"Error downloading file from {request}{redirect}"
+            )
             raise FileException("download-error")
         if not response.body:
-            self._note_failure("empty-content", request, info, ": the body is empty")
+            self._note_failure(info, "empty-content", f"Empty file from {request}")
             raise FileException("empty-content")
         status = "cached" if "cached" in response.flags else "downloaded"
 
@@ -147,9 +152,9 @@ class FilesPipeline(MediaPipeline):
         def explain(failure: Failure) -> NoReturn:
             error = failure.value
             if isinstance(error, FileException):
-                self._note_failure("error", request, info, f": {error}")
+                self._note_failure(info, "error", f"Cannot store {request}: {error}")
                 raise error
-            self._note_failure("unknown-error", request, info, f": {error}", failure)
+            self._note_failure(info, "unknown-error", f"Cannot store {request}: {error!r}", failure)
             raise FileException(str(error)) from error
 
         stored = self._attempt(self.file_downloaded, response, request, info, item=item)
@@ -169,7 +174,7 @@ class FilesPipeline(MediaPipeline):
     def media_failed(self, failure: Failure, request: Request, info: Any) -> NoReturn:
         error = failure.value
         kind = "filtered" if isinstance(error, IgnoreRequest) else "unknown-error"
-        self._note_failure(kind, request, info, f": {error}")
+        self._note_failure(info, kind, f"Cannot download {request}: {error}")
         raise FileException(str(error)) from error
 
     def item_completed(self, results: list[Any], item: Any, info: Any) -> Any:
@@ -189,6 +194,7 @@ class FilesPipeline(MediaPipeline):
     def _field(self, name: str) -> Any:
         """An item field's name, from the settings, a class attribute or its DEFAULT_ twin."""
         default = getattr(self, name, getattr(self, f"DEFAULT_{name}"))
+        setattr(self, name, default)  # Subclasses read it, whether or not they define it.
         return self._settings.get(self._key_for_pipe(name), default)
 
     def _get_store(self, uri: str) -> Any:
@@ -234,17 +240,26 @@ class FilesPipeline(MediaPipeline):
         spider = getattr(info, "spider", None)
         wants_spider = len(inspect.signature(self.inc_stats).parameters) > 1
         self.inc_stats(*((spider, status) if wants_spider else (status,)))
-        logger.debug("File (%s): %s is %s", status, request, path, extra={"spider": spider})
+        logger.debug(
+            "File (%s): Downloaded file from %s to %s",
+            *(status, request, path),
+            extra={"spider": spider},
+        )
         return {"url": request.url, "path": path, "checksum": checksum, "status": status}
 
-    def _note_failure(
-        self, kind: str, request: Request, info: Any, detail: str, bug: Failure | None = None
-    ) -> None:
+    def _cache_result_and_execute_waiters(self, result: Any, fp: bytes, info: Any) -> None:
+        if isinstance(result, Failure) and not isinstance(result.value, FileException):
+            text = f"{type(self).__name__} raised {result.value!r}"
+            self._note_failure(info, "unknown-error", text, result)
+        super()._cache_result_and_execute_waiters(result, fp, info)
+
+    def _note_failure(self, info: Any, kind: str, text: str, bug: Failure | None = None) -> None:
         self._count("file_failed_count")
         logger.log(
             logging.ERROR if bug else logging.DEBUG if kind == "filtered" else logging.WARNING,
-            "File (%s): Error downloading file from %s%s",
-            *(kind, request, detail),
+            "File (%s): %s",
+            kind,
+            text,
             exc_info=failure_to_exc_info(bug),
             extra={"spider": getattr(info, "spider", None)},
         )

@@ -13,7 +13,7 @@ from crawlkit.pipelines.files import FilesPipeline, url_digest
 from crawlkit.pipelines.media import FileException, call_offering
 from crawlkit.pipelines.storeaccess import overrides
 from crawlkit.utils.defer import gather
-from crawlkit.utils.misc import MissingDependency, md5sum, require
+from crawlkit.utils.misc import md5sum
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -51,10 +51,11 @@ class ImagesPipeline(FilesPipeline):
         crawler: Crawler | None = None,
     ) -> None:
         try:
-            self._Image = require("PIL.Image", "ImagesPipeline")
-            self._ImageOps = require("PIL.ImageOps", "ImagesPipeline")
-        except MissingDependency as error:
-            raise NotConfigured(f"ImagesPipeline requires installing Pillow. {error}") from error
+            from PIL import Image, ImageOps
+        except ImportError as error:
+            message = "ImagesPipeline requires installing Pillow: pip install pillow"
+            raise NotConfigured(message) from error
+        self._Image, self._ImageOps = Image, ImageOps
         super().__init__(store_uri, download_func, settings, crawler=crawler)
         settings, key = self._settings, self._key_for_pipe
         self.images_urls_field = self._field("IMAGES_URLS_FIELD")
@@ -136,7 +137,7 @@ class ImagesPipeline(FilesPipeline):
         """`image` as an RGB JPEG that fits `size`. One that already is keeps its own bytes."""
         if image.format == "JPEG" and image.mode == "RGB" and not size and response_body:
             return image, response_body
-        if image.mode == "RGB":
+        if image.mode == "RGB" and "transparency" not in image.info:
             flat = image.copy() if size else image
         else:
             translucent = image.convert("RGBA")
@@ -166,7 +167,7 @@ class ImagesPipeline(FilesPipeline):
     def _open_upright(self, body: bytes) -> Image:
         try:
             image: Image = self._Image.open(BytesIO(body))
-        except self._Image.UnidentifiedImageError:
+        except OSError:
             raise ImageException("The body is not an image that Pillow can read") from None
         except self._Image.DecompressionBombError as error:
             raise ImageException(str(error)) from None

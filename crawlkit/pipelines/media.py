@@ -68,6 +68,8 @@ class MediaPipeline:
 
     LOG_FAILED_RESULTS = True
 
+    _never_called: tuple[str, ...] = ("_check_media_to_download", "_log_exception")
+
     class SpiderInfo:
         """The downloads of one crawl, by request fingerprint. Hooks get it as `info`."""
 
@@ -115,7 +117,7 @@ class MediaPipeline:
             self._start(spider)
         info = self.spiderinfo
         requests = list(arg_to_iter(self.get_media_requests(item, info)))
-        outcomes = [self._process_request(request, info, item) for request in requests]
+        outcomes = [self._attempt(self._process_request, r, info, item=item) for r in requests]
         return DeferredList(outcomes, consumeErrors=True).addCallback(
             lambda results: self._attempt(self.item_completed, results, item, info)
         )

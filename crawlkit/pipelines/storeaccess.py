@@ -13,6 +13,7 @@ from twisted.python.failure import Failure
 from crawlkit.pipelines.media import FileException
 from crawlkit.pipelines.stores import FSFilesStore, name_in_store
 from crawlkit.utils.defer import as_deferred, gather, in_thread
+from crawlkit.utils.overrides import users_classes
 
 # Older subclasses expect plain values from these, and newer ones await them.
 _TWO_STYLE_HOOKS = ("media_downloaded", "file_downloaded", "image_downloaded")
@@ -21,8 +22,7 @@ _THREADS = 4
 
 def overrides(component: object, name: str) -> list[Any]:
     """The definitions of a method that come from outside crawlkit."""
-    theirs = (cls for cls in type(component).__mro__ if not cls.__module__.startswith("crawlkit."))
-    return [vars(cls)[name] for cls in theirs if name in vars(cls)]
+    return [vars(cls)[name] for cls in users_classes(component) if name in vars(cls)]
 
 
 class StoreAccess:

@@ -109,6 +109,8 @@ class S3FilesStore:
     POLICY = "private"
     HEADERS = {"Cache-Control": "max-age=172800"}
 
+    _never_called = ("_get_boto_key", "_onsuccess")
+
     def __init__(self, uri: str) -> None:
         self.bucket, _, folder = uri.partition("://")[2].partition("/")
         if not self.bucket or "@" in self.bucket:
