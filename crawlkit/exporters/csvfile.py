@@ -5,12 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from itertools import islice
 from typing import IO, Any
 
 _ROWS_CHECKED = 20
+_TAIL = 64 * 1024
 _LARGEST_CELL = 2**31 - 1
 
 
@@ -33,9 +34,25 @@ class CsvLayout:
         theirs = [mark for mark in ",;\t|" if mark != ours and mark in header[0]]
         if len(header) == 1 and theirs:
             raise ValueError(f"it is separated by {theirs[0]!r}, and the feed by {ours!r}")
-        if any(len(row) > len(header) for row in rows):
+        if any(len(row) > len(header) for row in [*rows, *self._last_row(file)]):
             raise ValueError("its first row is shorter than later ones, so it is not the header")
         return header
+
+    def _last_row(self, file: IO[bytes]) -> list[list[str]]:
+        """It shows whether a run was killed after it had found columns that the header lacks."""
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _TAIL))
+        lines = file.read().decode(self._encoding, "replace").rstrip("\r\n").split("\n")
+        # An odd number of quotes means that the line only ends a row.
+        is_whole = len(lines) > 1 and lines[-1].count(self._dialect.quotechar or '"') % 2 == 0
+        return list(self._reader(lines[-1:])) if is_whole and "\r" not in lines[-1] else []
+
+    def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        # The limit is the whole process's, and by default less than many a page.
+        csv.field_size_limit(_LARGEST_CELL)
+        unquoted = self._dialect.quoting == csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+        return csv.reader(lines, self._dialect, quoting=quoting)
 
     def widen(
         self, source: IO[bytes], target: IO[bytes], headings: list[str] | None, width: int
@@ -61,8 +78,6 @@ class CsvLayout:
 
     def _records(self, file: IO[bytes], errors: str) -> Generator[tuple[str, list[str]]]:
         """Each row as it stands in the file, and as cells."""
-        # The reader's limit is the process's own, and by default less than many a page.
-        csv.field_size_limit(_LARGEST_CELL)
         reading = io.TextIOWrapper(file, self._encoding, errors, newline="")
         taken: list[str] = []
 
@@ -71,10 +86,8 @@ class CsvLayout:
                 taken.append(line)
                 yield line.removeprefix("\ufeff")
 
-        unquoted = self._dialect.quoting == csv.QUOTE_NONE
-        quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
         try:
-            for cells in csv.reader(lines(), self._dialect, quoting=quoting):
+            for cells in self._reader(lines()):
                 yield "".join(taken), cells
                 taken.clear()
         finally:

@@ -36,6 +36,7 @@ class AppendTests(FeedCase):
         for name, old, added in [
             ("x.jsonl", b'{"a": 0}', b'\n{"a": 1}\n'),
             ("x.csv", b'\xef\xbb\xbf"b",a\n0,0', b"\r\n,1\r\n"),
+            ("x.csv", b'a\n"1\n2,3,4"\n', b"1\r\n"),
             ("x.csv", b"\r\n\r\nb,a\r\n", b",1\r\n"),
         ]:
             self.assertEqual(self.add_to(name, old, {"a": 1}), old + added)
@@ -57,6 +58,7 @@ class AppendTests(FeedCase):
             ("x.xml", b'<?xml version="1.0" encoding="latin1"?><items></items>', "in latin1"),
             ("x.csv", b"a;b\n1;2\n", "separated by ';'"),
             ("x.csv", b"My teas\na,b\n", "not the header"),
+            ("x.csv", b"a\n" + b"1\n" * 50 + b"1,2\n", "not the header"),
             ("x.csv", "a,b\n".encode("utf-16"), "encoding"),
             ("x.json.gz", b"[]", "Not a gzipped file"),
             ("x.jsonl.gz", b"{}\n", "Not a gzipped file"),
