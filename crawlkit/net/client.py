@@ -69,9 +69,8 @@ class Client:
             raise errors.DownloadCancelledError("The downloader has been closed")
         exchange = _Exchange(self, route, method, message, receiver, public_only)
         result = exchange.result = Deferred(exchange.cancel)
-        now = self.reactor.seconds()
-        self.deadlines.add(exchange, now + (receiver.timeout or inf))
-        connection = self.pool.take(route, now)
+        self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
+        connection = self.pool.take(route)
         if connection is None:
             exchange.open()
         elif (public_only and not is_public(connection.address)) or (

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
-from twisted.internet.interfaces import IDelayedCall, IReactorTime
+from twisted.internet.interfaces import IReactorTime
 
 from crawlkit.net.connection import Connection
 from crawlkit.net.route import Route
@@ -16,9 +16,6 @@ from crawlkit.utils.defer import Event
 MAX_IDLE = 2048
 #: Routers drop quiet connections without a word, and a request sent into one would just hang.
 MAX_IDLE_SECONDS = 60
-#: Seconds that a request may wait for a socket while others reuse theirs. Handing every socket on
-#: at once would turn a slight shortage into a handshake for each request.
-PATIENCE = 1.0
 
 
 def socket_allowance() -> int:
@@ -33,6 +30,14 @@ def socket_allowance() -> int:
     return max(1, limit - max(32, limit // 8))
 
 
+def concurrency_allowance() -> int:
+    """The most requests worth having in flight.
+
+    With no sockets to spare, each new connection would evict one that is about to be used again.
+    """
+    return max(1, socket_allowance() * 7 // 8)
+
+
 class Pool:
     """Idle connections by route. The longest idle gives way when its socket is needed."""
 
@@ -41,11 +46,9 @@ class Pool:
         self._sockets = DeferredSemaphore(max_sockets)
         self._by_route: dict[Route, list[Connection]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
-        self._relief: IDelayedCall | None = None
-        self._overdue = 0  # Claims that have waited long enough to get the next free connection.
         self._closed: Event | None = None
 
-    def take(self, route: Route, now: float) -> Connection | None:
+    def take(self, route: Route) -> Connection | None:
         """The most recently used idle connection on `route`, if there is one."""
         idle = self._by_route.get(route)
         if not idle:
@@ -53,16 +56,15 @@ class Pool:
         connection = idle.pop()
         if not idle:
             del self._by_route[route]
-        if now - self._idle_since.pop(connection) <= MAX_IDLE_SECONDS:
+        if self._clock.seconds() - self._idle_since.pop(connection) <= MAX_IDLE_SECONDS:
             return connection
         for stale in [connection, *idle]:
             stale.close()
         return None
 
     def put(self, connection: Connection) -> None:
-        """Keep `connection` for another request, unless its socket is owed to one that waits."""
-        if self._closed or (self._overdue > 0 and self._sockets.waiting):
-            self._overdue -= 1
+        """Keep `connection` for another request, unless others are waiting for a socket."""
+        if self._closed or self._sockets.waiting:
             connection.close()
             return
         self._by_route.setdefault(connection.route, []).append(connection)
@@ -82,15 +84,12 @@ class Pool:
         claim = self._sockets.acquire()
         if not claim.called:
             self.shed(1)
-            self._relief = self._relief or self._clock.callLater(PATIENCE, self._relieve)
         return claim
 
-    def shed(self, count: int = MAX_IDLE) -> int:
-        """Close up to `count` idle connections, the longest idle first; return how many."""
-        count = min(count, len(self._idle_since))
-        for _ in range(count):
+    def shed(self, count: int = MAX_IDLE) -> None:
+        """Close up to `count` idle connections, the longest idle first."""
+        for _ in range(min(count, len(self._idle_since))):
             next(iter(self._idle_since)).close()
-        return count
 
     def free_socket(self) -> None:
         self._sockets.release()
@@ -99,17 +98,9 @@ class Pool:
     def close(self) -> Deferred[None]:
         """Close the idle connections, and wait until every socket is gone."""
         self._closed = self._closed or Event()
-        if self._relief is not None:
-            self._relief.cancel()
-            self._relief = None
         self.shed()
         self._notice_empty()
         return self._closed.wait()
-
-    def _relieve(self) -> None:
-        waiting = len(self._sockets.waiting)
-        self._overdue = waiting - self.shed(waiting)
-        self._relief = self._clock.callLater(PATIENCE, self._relieve) if waiting else None
 
     def _notice_empty(self) -> None:
         if self._closed and self._sockets.tokens == self._sockets.limit:

@@ -128,22 +128,7 @@ class FileLimitTests(ClientTestCase):
         for number in range(1, 6):
             self.assertLessEqual(len(self.network.open_sockets()), 2)
             self.peers[number].accept().send(reply())
-            self.network.advance(pool.PATIENCE)
         self.assertEqual([self.successResultOf(result) for result in results], [b"ok"] * 5)
-
-    def test_busy_connections_are_reused_but_cannot_starve_one_that_waits(self):
-        peers = [self.warm_up(host) for host in "ab"]
-        results = [self.send(host) for host in "abc"]
-        peers[0].send(reply())
-        results.append(self.send("a"))
-        self.assertEqual((len(self.network.open_sockets()), len(self.peers)), (2, 2))
-        self.network.advance(pool.PATIENCE)
-        for peer in peers:
-            peer.send(reply())
-        self.network.advance(0)
-        self.assertEqual([peer.gone for peer in self.peers], [True, False, False])
-        self.peers[2].accept().send(reply())
-        self.assertEqual([self.successResultOf(result) for result in results], [b"ok"] * 4)
 
     def test_idle_sockets_are_given_up_when_the_process_runs_out(self):
         self.warm_up("idle")
