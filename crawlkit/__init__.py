@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from crawlkit.core.spider import Spider
     from crawlkit.http import FormRequest, Request
     from crawlkit.item import Field, Item
+    from crawlkit.library import CrawlResult, crawl, crawl_blocking, stream
     from crawlkit.selector import Selector
 
 __all__ = [
+    "CrawlResult",
     "Field",
     "FormRequest",
     "Item",
@@ -21,17 +23,24 @@ __all__ = [
     "Selector",
     "Spider",
     "__version__",
+    "crawl",
+    "crawl_blocking",
+    "stream",
     "version_info",
 ]
 
 # Imported on first use, so that a program pays only for what it touches.
 _HOMES = {
+    "CrawlResult": "library",
     "Field": "item",
     "FormRequest": "http",
     "Item": "item",
     "Request": "http",
     "Selector": "selector",
     "Spider": "core.spider",
+    "crawl": "library",
+    "crawl_blocking": "library",
+    "stream": "library",
 }
 
 

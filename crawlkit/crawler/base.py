@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,10 +25,11 @@ from crawlkit.utils.log import (
     failure_to_exc_info,
     get_scrapy_root_handler,
     install_scrapy_root_handler,
+    log_level,
 )
 from crawlkit.utils.misc import build_from_crawler, load_setting
 from crawlkit.utils.overrides import warn_of_dead_overrides
-from crawlkit.utils.reactor import choose_reactor, verify_requested_reactor
+from crawlkit.utils.reactor import choose_reactor, installed_reactor, verify_requested_reactor
 
 logger = logging.getLogger("crawlkit.crawler")
 
@@ -56,6 +58,7 @@ class Crawler:
             raise ValueError(f"The spidercls argument must be a class, not {spidercls!r}")
         self.spidercls = spidercls
         self.settings: BaseSettings = as_settings(settings).copy()
+        self.settings.frozen = False
         spidercls.update_settings(self.settings)
         self.signals = SignalManager(self)
         self.addons = AddonManager(self)
@@ -102,7 +105,12 @@ class Crawler:
         return type(self.logformatter) is not LogFormatter
 
     def _follow_log_settings(self) -> None:
-        """A spider may have log settings of its own, but only our own handler follows them."""
+        """A spider may have log settings of its own, but only our own handlers follow them."""
+        if self.settings.getbool("LOG_TO_TWISTED"):
+            from crawlkit.utils.twistedlog import log_to_twisted
+
+            names = [self.spider.name] if self.spider is not None else []
+            log_to_twisted(log_level(self.settings), *names)
         if get_scrapy_root_handler() is not None and self._given_reactor is None:
             install_scrapy_root_handler(self.settings)
 
@@ -142,11 +150,30 @@ class Crawler:
     async def _crawl(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:
             self._assemble(args, kwargs)
-            await self.engine.open_spider(self.spider)
-            await self.engine.start()
+            with self._stopping_with_the_reactor():
+                await self.engine.open_spider(self.spider)
+                await self.engine.start()
         finally:
             self.crawling = False
             self.finished.fire()
+
+    @contextmanager
+    def _stopping_with_the_reactor(self) -> Iterator[None]:
+        """If the program shuts down meanwhile, have it wait for feeds and jobs to close."""
+        if self.reactor is not installed_reactor():
+            yield
+            return
+
+        def stop() -> Deferred[None]:
+            triggers.clear()
+            return self.stop()
+
+        triggers = [self.reactor.addSystemEventTrigger("before", "shutdown", stop)]
+        try:
+            yield
+        finally:
+            for trigger in triggers:
+                self.reactor.removeSystemEventTrigger(trigger)
 
     def _assemble(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:

@@ -64,7 +64,6 @@ class CrawlerProcessBase(CrawlerRunnerBase):
             reactor.callWhenRunning(install_shutdown_handlers, self._signalled)
         if self._active or not stop_after_crawl:
             reactor.suggestThreadPoolSize(self.settings.getint("REACTOR_THREADPOOL_MAXSIZE"))
-            reactor.addSystemEventTrigger("before", "shutdown", self._stop)
             self._run(install_signal_handlers)
         self._exit_if_failed()
 

@@ -145,7 +145,34 @@ def deferred_to_future(d: Deferred[T]) -> asyncio.Future[T]:
 def maybe_deferred_to_future(d: Deferred[T]) -> Awaitable[T]:
     """`d` in the form that the calling coroutine can await."""
     loop = running_loop()
-    return d.asFuture(loop) if loop and asyncio.current_task(loop) else d
+    return _PortableFuture(d, loop) if loop and asyncio.current_task(loop) else d
+
+
+class _PortableFuture(asyncio.Future[T]):
+    """A Deferred's outcome, which a coroutine that Twisted drives can await too.
+
+    Being inside a task proves nothing: the task may have fired the Deferred that woke the caller.
+    """
+
+    def __init__(self, deferred: Deferred[T], loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop=loop)
+        deferred.addBoth(self._settle)
+        self.add_done_callback(lambda _: deferred.cancel() if self.cancelled() else None)
+
+    def _settle(self, result: Any) -> None:
+        if self.done():
+            return
+        if isinstance(result, Failure) and result.value is not None:
+            self.set_exception(result.value)
+        else:
+            self.set_result(result)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        if not self.done():
+            yield next(super().__await__())
+        if not self.done():  # Twisted sends back at once whatever is not a Deferred.
+            yield from Deferred.fromFuture(self)
+        return self.result()
 
 
 def ensure_awaitable(o: Any) -> Awaitable[Any]:

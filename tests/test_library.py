@@ -1,0 +1,202 @@
+import gc
+import logging
+import os
+import signal
+import threading
+import weakref
+
+from twisted.internet import reactor
+from twisted.internet.defer import CancelledError, Deferred, gatherResults
+from twisted.internet.task import Clock, deferLater
+from twisted.trial.unittest import SynchronousTestCase, TestCase
+
+import crawlkit
+from crawlkit.exceptions import SetupError
+from tests.support import run_python
+from tests.support.crawls import spider_with
+from tests.support.servers import reply, serve_raw, trust_authority
+
+Texts = spider_with(parse=lambda self, response: {"text": response.text})
+
+
+class RealSocketTests(TestCase):
+    """trial fails each of these if it leaves a timer or a socket in the reactor."""
+
+    async def test_a_crawl_leaves_the_host_as_it_was(self):
+        site = serve_raw(self, reply(b"hello"), tls=trust_authority(self).good)
+        url = site.url("/").replace("127.0.0.1", "localhost")
+
+        def host_state():
+            ours = [thread for thread in threading.enumerate() if thread.name == "crawlkit"]
+            handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+            root = logging.root.level, list(logging.root.handlers)
+            return ours, handlers, root, reactor.nameResolver, set(reactor.getReaders())
+
+        await deferLater(reactor, 0)
+        before = host_state()
+        result = await crawlkit.crawl(Texts, start_urls=[url])
+        self.assertEqual((result.items, result.finish_reason), ([{"text": "hello"}], "finished"))
+        self.assertEqual(result.stats["downloader/response_count"], 1)
+        self.assertEqual(host_state(), before)
+
+    async def test_crawls_at_once_share_nothing(self):
+        site = serve_raw(self, reply(b"hello", b"Set-Cookie: seen=yes"))
+        crawls = [
+            crawlkit.crawl(Texts, {"USER_AGENT": name}, start_urls=[site.url("/")])
+            for name in "abc"
+        ]
+        results = await gatherResults(crawls)
+        self.assertEqual([len(result.items) for result in results], [1, 1, 1])
+        self.assertEqual(len(site.visits), 3)
+
+    async def test_cancelling_ends_a_stalled_crawl_before_it_fails(self):
+        site = serve_raw(self, b"")
+        crawl = crawlkit.crawl(Texts, {"SHUTDOWN_TIMEOUT": 0}, start_urls=[site.url("/")])
+        while not site.visits:
+            await deferLater(reactor, 0.01)
+        crawl.cancel()
+        await self.assertFailure(crawl, CancelledError)
+
+
+class ClockTests(SynchronousTestCase):
+    def setUp(self):
+        self.clock = Clock()
+
+    def stream(self, pages, settings=None):
+        urls = [f"data:,{number}" for number in range(pages)]
+        return crawlkit.stream(Texts, settings, reactor=self.clock, start_urls=urls)
+
+    def test_a_crawl_that_cannot_start_fails(self):
+        self.failureResultOf(
+            crawlkit.crawl(Texts, {"SCHEDULER": "no.Such"}, reactor=self.clock), SetupError
+        )
+
+    def test_a_finished_crawl_is_not_kept(self):
+        spiders = []
+        spider = spider_with(closed=lambda self, reason: spiders.append(weakref.ref(self)))
+        crawl = crawlkit.crawl(spider, reactor=self.clock, start_urls=["data:,"])
+        self.clock.advance(0)
+        self.successResultOf(crawl)
+        del crawl
+        gc.collect()
+        self.assertEqual([ref() for ref in spiders], [None])
+
+    def test_a_stream_waits_for_its_reader(self):
+        items, gate, stream = [], Deferred(), self.stream(500)
+
+        async def read():
+            async for item in stream:
+                items.append(item)
+                await gate
+
+        reading = Deferred.fromCoroutine(read())
+        self.clock.advance(100)
+        self.assertLess(stream.crawler.stats.get_value("response_received_count"), 50)
+        gate.callback(None)
+        self.clock.advance(0)
+        self.successResultOf(reading)
+        self.assertEqual((len(items), stream.result.finish_reason), (500, "finished"))
+
+    def test_leaving_a_stream_stops_its_crawl(self):
+        async def plain(stream):
+            async for _ in stream:
+                break
+
+        async def managed(stream):
+            async with stream:
+                await plain(stream)
+            self.assertFalse(stream.crawler.crawling)
+
+        for read in (plain, managed):
+            stream = self.stream(500)
+            reading = Deferred.fromCoroutine(read(stream))
+            self.clock.advance(0)
+            self.successResultOf(reading)
+            self.assertEqual(
+                (stream.result.finish_reason, self.clock.getDelayedCalls()), ("shutdown", [])
+            )
+
+    def test_a_stream_raises_what_kept_its_crawl_from_starting(self):
+        async def read():
+            return [item async for item in self.stream(1, {"SCHEDULER": "no.Such"})]
+
+        self.failureResultOf(Deferred.fromCoroutine(read()), SetupError)
+
+
+SPIDER = """
+import asyncio, crawlkit, sys
+
+class Sample(crawlkit.Spider):
+    name = "sample"
+    start_urls = sys.argv[1:]
+
+    async def parse(self, response):
+        from twisted.internet import reactor, task
+        await task.deferLater(reactor, 0)
+        yield {"text": response.text}
+"""
+
+
+class HostTests(SynchronousTestCase):
+    def lines(self, code, before=""):
+        url = serve_raw(self, reply(b"hello")).url("/")
+        done = run_python(f"{before}\n{SPIDER}\n{code}", url)
+        self.assertEqual(done.stderr, "")
+        return done.stdout.splitlines()
+
+    def test_every_reactor_runs_a_crawl_and_a_stream(self):
+        code = """
+async def main(reactor):
+    print((await crawlkit.crawl(Sample)).items)
+    print([item async for item in crawlkit.stream(Sample)])
+from twisted.internet import task
+task.react(main)
+"""
+        names = ["select", "asyncio"] + (["epoll"] if os.uname().sysname == "Linux" else [])
+        for name in names:
+            install = f"from twisted.internet.{name}reactor import install; install()"
+            self.assertEqual(self.lines(code, install), ["[{'text': 'hello'}]"] * 2)
+
+    def test_the_blocking_form_runs_again_and_again_even_within_an_event_loop(self):
+        code = """
+async def notebook():
+    print(crawlkit.crawl_blocking(Sample).items)
+asyncio.run(notebook())
+print(crawlkit.crawl_blocking(Sample).items)
+"""
+        self.assertEqual(self.lines(code), ["[{'text': 'hello'}]"] * 2)
+
+    def test_a_runner_and_the_blocking_form_work_under_the_hosts_crochet(self):
+        code = """
+from crawlkit.crawler import CrawlerRunner
+print(crochet.wait_for(60)(CrawlerRunner().crawl)(Sample))
+print(crawlkit.crawl_blocking(Sample).items)
+"""
+        self.assertEqual(
+            self.lines(code, "import crochet; crochet.setup()"), ["None", "[{'text': 'hello'}]"]
+        )
+
+    def test_blocking_where_it_would_hang_is_refused(self):
+        code = """
+from twisted.internet import reactor
+def attempt():
+    try:
+        crawlkit.crawl_blocking(Sample)
+    except crawlkit.exceptions.SetupError as error:
+        print(error)
+reactor.callWhenRunning(lambda: (attempt(), reactor.stop()))
+reactor.run()
+attempt()
+"""
+        inside, after = self.lines(code)
+        self.assertIn("would block the reactor", inside)
+        self.assertIn("runs only once", after)
+
+    def test_a_host_that_stops_its_reactor_waits_for_the_crawl_to_close(self):
+        code = """
+from twisted.internet import reactor
+crawlkit.crawl(Sample).addCallback(lambda result: print(result.finish_reason))
+reactor.callWhenRunning(reactor.stop)
+reactor.run()
+"""
+        self.assertEqual(self.lines(code), ["shutdown"])
