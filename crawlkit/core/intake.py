@@ -43,7 +43,7 @@ class Intake(Drain):
         scraper = self.scraper
         self.streams.append(start_stream(scraper.spidermw.start_stages, scraper.spider, first))
 
-    def ask_for(self, count: float, scheduler: Any) -> None:
+    def ask_for(self, count: int, scheduler: Any) -> None:
         """The scheduler has nothing to send, and the downloader has room for `count`."""
         if not self._paused or self._credit:
             return
@@ -54,7 +54,7 @@ class Intake(Drain):
             queued = len(scheduler) if isinstance(scheduler, Sized) else 0
             self.backlog = min(self.backlog, queued)
         if self.backlog < lookahead:
-            self._credit = int(min(count, MAX_BATCH))
+            self._credit = min(count, MAX_BATCH)
             self.resume()
 
     def must_pause(self) -> bool:

@@ -126,13 +126,14 @@ class Pump:
         return True
 
     def _starved(self) -> None:
+        if self.scraper.queue:
+            return  # Callbacks that are due come first: their hosts have connections open.
         if self._empty.receivers and not self.scheduler.has_pending_requests():
             self._empty.send()
             if self.scheduler.has_pending_requests():
                 self._dispatch(self.scraper.now() + TIME_SLICE)
-        if not self.intake.finished and not (
-            self._leasing is not None and self._leasing.needs_backout()
-        ):
+        backed_up = self._leasing is not None and self._leasing.needs_backout()
+        if not (self.intake.finished or backed_up):
             self.intake.ask_for(self.downloader.spare_capacity(), self.scheduler)
 
     def schedule(

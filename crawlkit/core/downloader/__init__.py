@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import logging
 import random
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -19,6 +19,7 @@ from crawlkit.core.downloader.slot import Fetch, Slot
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook, HookWrapper
+from crawlkit.net.pool import concurrency_allowance
 from crawlkit.net.resolver import Resolver
 from crawlkit.resolver import build_resolver
 
@@ -29,6 +30,20 @@ __all__ = ["Downloader", "Slot"]
 
 #: Seconds for which an idle slot keeps its state, such as a delay that AutoThrottle found.
 SLOT_MEMORY = 60
+
+logger = logging.getLogger(__name__)
+
+
+def _within_file_limit(wanted: int) -> int:
+    """0 asks for as many requests at once as there can be."""
+    allowed = concurrency_allowance()
+    if wanted > allowed:
+        logger.warning(
+            "CONCURRENT_REQUESTS is %d, and the limit on open files (ulimit -n) allows only %d",
+            wanted,
+            allowed,
+        )
+    return min(wanted or allowed, allowed)
 
 
 class Downloader:
@@ -45,7 +60,7 @@ class Downloader:
         #: Called with a slot's key whenever it may have gained room.
         self.on_room: Callable[[str], None] = lambda key: None
 
-        self.total_concurrency = settings.getint("CONCURRENT_REQUESTS") or math.inf
+        self.total_concurrency = _within_file_limit(settings.getint("CONCURRENT_REQUESTS"))
         self.ip_concurrency = settings.getint("CONCURRENT_REQUESTS_PER_IP")
         self.domain_concurrency = getattr(
             crawler.spider, "max_concurrent_requests", None
@@ -97,7 +112,7 @@ class Downloader:
     def is_idle(self) -> bool:
         return not self._fetches
 
-    def spare_capacity(self) -> float:
+    def spare_capacity(self) -> int:
         return self.total_concurrency - len(self._fetches) + self._pacer.parked
 
     def needs_backout(self) -> bool:

@@ -13,7 +13,7 @@ from crawlkit.core.downloader.slot import Fetch, Slot
 class Pacer:
     """Lets requests leave at once if they may, and otherwise queues them in their slot."""
 
-    def __init__(self, clock: Any, limit: float, on_change: Callable[[Slot], None]) -> None:
+    def __init__(self, clock: Any, limit: int, on_change: Callable[[Slot], None]) -> None:
         self.limit = limit
         #: Requests that wait in the slot that admitted them, and so hold up no other host.
         self.parked = 0
