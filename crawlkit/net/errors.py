@@ -14,6 +14,9 @@ from crawlkit import exceptions
 class Explained(Exception):
     """Shows its message alone; Twisted's classes would put their docstring in front of it."""
 
+    #: The operating system's error number, if it gave one.
+    osError: int | None = None
+
     def __init__(self, message: str = "") -> None:
         Exception.__init__(self, message)
 
@@ -32,8 +35,6 @@ class CannotResolveHostError(Explained, exceptions.CannotResolveHostError, error
 class CannotConnectError(Explained, exceptions.DownloadFailedError, error.ConnectError):
     """No connection could be made, for a reason other than a refusal."""
 
-    osError = None
-
 
 class NoRouteError(CannotConnectError, error.NoRouteError):
     """The network has no way to the host."""
@@ -44,13 +45,9 @@ class DownloadConnectionRefusedError(
 ):
     """Nothing listens at any of the host's addresses."""
 
-    osError = None
-
 
 class DownloadTimeoutError(Explained, exceptions.DownloadTimeoutError, error.TimeoutError):
     """The deadline for the whole download passed."""
-
-    osError = None
 
 
 class ConnectTimeoutError(DownloadTimeoutError, error.TCPTimedOutError):
@@ -74,7 +71,7 @@ class TunnelError(Exception):
 
 
 # Twisted's errors for a connection that was never made, the most specific first.
-_TWINS: dict[type[Exception], type[Exception]] = {
+_TWINS: dict[type[Exception], type[Explained]] = {
     error.DNSLookupError: CannotResolveHostError,
     error.ConnectionRefusedError: DownloadConnectionRefusedError,
     error.TimeoutError: DownloadTimeoutError,
@@ -86,7 +83,9 @@ _TWINS: dict[type[Exception], type[Exception]] = {
 def cannot_connect(message: str, cause: BaseException | None) -> Exception:
     """The error that stands for Twisted's `cause` in both eras."""
     twins = (ours for theirs, ours in _TWINS.items() if isinstance(cause, theirs))
-    return next(twins, CannotConnectError)(message)
+    twin = next(twins, CannotConnectError)(message)
+    twin.osError = getattr(cause, "osError", None)
+    return twin
 
 
 # The rest derive from classes in twisted.web, which a crawl with no failures need not import.

@@ -168,7 +168,7 @@ class ReplyReader:
         if b"Proxy-Connection" in fields:
             options = (options or []) + fields.pop(b"Proxy-Connection")
         fields.pop(b"Keep-Alive", None)
-        codings = fields.pop(b"Transfer-Encoding", None)
+        chunked = b"Transfer-Encoding" in fields and _take_transfer_codings(fields)
 
         self.reusable = protocol == "HTTP/1.1"
         if options:
@@ -180,10 +180,10 @@ class ReplyReader:
         if status in (101, 204, 304) or self._method in ("HEAD", "CONNECT"):
             length = 0
             # A careless server may go on to send the body that its 204 announced.
-            announced = codings or fields.get(b"Content-Length", [b"0"]) != [b"0"]
+            announced = chunked or fields.get(b"Content-Length", [b"0"]) != [b"0"]
             if status == 101 or self._method == "CONNECT" or (status == 204 and announced):
                 self.reusable = False
-        elif codings and b"chunked" in b",".join(codings).lower():
+        elif chunked:
             self._step = ReplyReader._read_chunk_size
         elif (length := _content_length(fields)) is not None:
             self._step = ReplyReader._read_sized_body
@@ -289,6 +289,15 @@ def _unfold(lines: list[bytes]) -> list[bytes]:
         else:
             groups.append([line.strip()])
     return [b" ".join(group) for group in groups]
+
+
+def _take_transfer_codings(fields: Fields) -> bool:
+    """Return whether the body is chunked. Any compression is left to whoever unpacks content."""
+    codings = b" ".join(fields.pop(b"Transfer-Encoding")).lower().replace(b",", b" ").split()
+    for coding in codings:
+        if coding in (b"gzip", b"x-gzip", b"deflate"):
+            fields.setdefault(b"Content-Encoding", []).append(coding)
+    return b"chunked" in codings
 
 
 def _content_length(fields: Fields) -> int | None:

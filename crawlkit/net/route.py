@@ -45,6 +45,8 @@ class Route(NamedTuple):
 @lru_cache(maxsize=4096)
 def locate(scheme: str, host: str | None, port: int | None) -> tuple[Server, bytes]:
     """Return the server at those parts of a URL, and its name as the Host header gives it."""
+    if scheme not in ("http", "https"):
+        raise UnsupportedURLSchemeError(f"A site or a proxy must be http or https, not {scheme}")
     if not host or not host.isprintable() or " " in host:
         raise InvalidRequestError(f"The URL has no valid host name: {host or ''!r}")
     if not host.isascii():
@@ -54,7 +56,7 @@ def locate(scheme: str, host: str | None, port: int | None) -> tuple[Server, byt
             host = idna.encode(host, uts46=True).decode()
         except UnicodeError as error:
             raise InvalidRequestError(f"{host!r} is not a valid host name: {error}") from None
-    default = DEFAULT_PORTS.get(scheme, 80)
+    default = DEFAULT_PORTS[scheme]
     server = Server(host, default if port is None else port, scheme == "https")
     if not 0 < server.port < 65536:
         raise InvalidRequestError(f"The URL has no valid port: {port}")
@@ -68,10 +70,6 @@ def parse_proxy(url: str) -> tuple[Server, bytes | None]:
         port = parts.port
     except ValueError:  # Its message could quote a password.
         raise InvalidRequestError("The proxy's URL has an invalid host or port") from None
-    if parts.scheme not in ("http", "https"):
-        raise UnsupportedURLSchemeError(
-            f"Only http:// and https:// proxies are supported, not {parts.scheme}://"
-        )
     server = locate(parts.scheme, parts.hostname, port)[0]
     if parts.username is None:
         return server, None

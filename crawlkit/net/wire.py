@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
@@ -66,11 +65,10 @@ class Wire(Protocol):
         """Whether nothing, not even the peer's hang-up, is waiting to be read."""
         if self._socket is None:
             return True
-        with suppress(OSError):
-            try:
-                self._socket.recv(1, socket.MSG_PEEK)
-            except BlockingIOError:
-                return True
+        try:
+            self._socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
         return False
 
     def loseConnection(self) -> None:

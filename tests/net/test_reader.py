@@ -142,6 +142,11 @@ class ReadingTests(SynchronousTestCase):
         }
         self.assertEqual(head, (200, "HTTP/1.1", expected, None, True))
 
+    def test_compression_in_transit_is_reported_as_the_content_s(self):
+        reading = Reading(OK + b"Transfer-Encoding: GZIP,chunked\r\n\r\n" + CHUNKS)
+        self.assertEqual(reading.head.fields, {b"Content-Encoding": [b"gzip"]})
+        self.assertEqual(reading.body, b"hello")
+
     def test_replies_that_have_no_body(self):
         for method, status in [("HEAD", 200), ("GET", 204), ("GET", 304), ("GET", 101)]:
             for framing in (b"Content-Length: 5", b"Transfer-Encoding: chunked", b"X: y"):

@@ -82,7 +82,8 @@ class DownloadHandlers:
             why = self._notconfigured.get(scheme, "no handler available for that scheme")
             raise NotSupported(f"Unsupported URL scheme {scheme!r}: {why}")
         label = f"{type(handler).__name__}.download_request"
-        return handler, bind_hook(getattr(handler, "download_request", None), ["request"], label)  # type: ignore[arg-type]
+        method: Any = getattr(handler, "download_request", None)
+        return handler, bind_hook(method, ["request"], label)
 
     def _get_handler(self, scheme: str) -> Any:
         """The handler for `scheme`, built if need be, or None."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, execute
 from w3lib.encoding import resolve_encoding
-from w3lib.url import parse_data_uri
 
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
 from crawlkit.http import Request, Response, TextResponse
@@ -21,6 +20,8 @@ class DataURIDownloadHandler(BaseDownloadHandler):
 
 
 def _decode(url: str) -> Response:
+    from w3lib.url import parse_data_uri
+
     uri = parse_data_uri(url)
     cls = responsetypes.from_mimetype(uri.media_type)
     if issubclass(cls, TextResponse):

@@ -7,7 +7,6 @@ from io import BytesIO
 from typing import Any
 
 from twisted.internet.defer import Deferred, fail
-from w3lib.url import file_uri_to_path
 
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
 from crawlkit.core.downloader.handlers.download import max_size, too_large
@@ -21,6 +20,8 @@ class FileDownloadHandler(BaseDownloadHandler):
     """Read a local file, unless a remote page led to it."""
 
     def download_request(self, request: Request, spider: Any = None) -> Deferred[Response]:
+        from w3lib.url import file_uri_to_path
+
         crawler = self.crawler or spider.crawler
         settings = crawler.settings
         if request.led_from is not None and not settings.getbool("DOWNLOAD_ALLOW_REMOTE_TO_FILE"):

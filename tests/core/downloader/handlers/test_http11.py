@@ -1,5 +1,6 @@
 """The HTTP handler over real sockets."""
 
+import errno
 import ipaddress
 import socket
 import threading
@@ -116,6 +117,7 @@ class FailureTests(HandlerTestCase):
         url = f"http://localhost:{closed_port(self)}/"
         problem = await self.failure(exceptions.DownloadConnectionRefusedError, url)
         self.assertIsInstance(problem, error.ConnectionRefusedError)
+        self.assertEqual(problem.osError, errno.ECONNREFUSED)
 
     async def test_a_timeout_names_its_setting_and_hides_the_password(self):
         url = serve_raw(self, UNSIZED).url(host="me:secret@127.0.0.1")
