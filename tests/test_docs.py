@@ -13,7 +13,7 @@ from pathlib import Path
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from tests.support import ROOT, child_environment
+from tests.support import ROOT, child_environment, require_module, require_program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.M | re.S)
@@ -45,6 +45,10 @@ class DocsTests(SynchronousTestCase):
 
     def run_page(self, page):
         text = page.read_text(encoding="utf-8")
+        if re.search(r'import.*selenium|selenium.*import|"browser":', text):
+            require_module("selenium")
+            require_program("chromium")
+            require_program("chromedriver")
         if DEMO_SITE in text:
             text = text.replace(DEMO_SITE, self.serve_demo_site())
         scratch = tempfile.TemporaryDirectory()

@@ -59,6 +59,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.httpproxy.HttpProxyMiddleware": 750,
     "crawlkit.downloadermiddlewares.stats.DownloaderStats": 850,
     "crawlkit.downloadermiddlewares.httpcache.HttpCacheMiddleware": 900,
+    "crawlkit.downloadermiddlewares.browser.BrowserMiddleware": 950,
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
 EXTENSIONS: dict[Any, Any] = {}
@@ -228,6 +229,13 @@ ROBOTSTXT_PARSER = "crawlkit.robotstxt.ProtegoRobotParser"
 ROBOTSTXT_USER_AGENT = None
 USER_AGENT = f"crawlkit/{__version__}"
 USER_AGENTS: list[str] = []
+
+# Browser
+
+BROWSER_ARGUMENTS: list[str] = []
+BROWSER_DRIVER_PATH = None
+BROWSER_PATH = None
+BROWSER_POOL_SIZE = 2
 
 # HTTP cache
 
