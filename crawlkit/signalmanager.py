@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from operator import itemgetter
 from typing import Any
 
 from twisted.internet.defer import Deferred, gatherResults, succeed
@@ -21,28 +22,40 @@ from crawlkit.utils.reactor import installed_reactor
 logger = logging.getLogger(__name__)
 
 Receiver = Callable[..., Any]
+Caller = Callable[[dict[str, Any]], Any]
 Results = list[tuple[Receiver, Any]]
 
 
-def _wanted_names(receiver: Receiver) -> tuple[str, ...] | None:
-    """The arguments that `receiver` takes, or None if it takes them all."""
+def _caller(receiver: Receiver) -> Caller:
+    """A function that calls `receiver` with those of a signal's arguments that it takes."""
     parameters = inspect.signature(receiver).parameters.values()
+    names = [parameter.name for parameter in parameters]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return None
-    return tuple(parameter.name for parameter in parameters)
+        return lambda given: receiver(**given)
+
+    def by_keyword(given: dict[str, Any]) -> Any:
+        return receiver(**{name: given[name] for name in names if name in given})
+
+    required = (p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters)
+    if not (names and all(required)) or hasattr(receiver, "__wrapped__"):
+        return by_keyword
+    pick, needed = itemgetter(*names), frozenset(names)
+    if len(names) == 1:
+        return lambda given: receiver(pick(given)) if names[0] in given else by_keyword(given)
+    return lambda given: receiver(*pick(given)) if given.keys() >= needed else by_keyword(given)
 
 
 class Channel:
     """One signal's receivers. Hot code checks `receivers` before it builds any argument."""
 
     def __init__(self, signal: object, sender: Any) -> None:
-        self.receivers: tuple[tuple[Receiver, tuple[str, ...] | None], ...] = ()
+        self.receivers: tuple[tuple[Receiver, Caller], ...] = ()
         self._signal = signal
         self._sender = sender
 
     def connect(self, receiver: Receiver) -> None:
         if all(known != receiver for known, _ in self.receivers):
-            self.receivers += ((receiver, _wanted_names(receiver)),)
+            self.receivers += ((receiver, _caller(receiver)),)
 
     def disconnect(self, receiver: Receiver) -> None:
         self.receivers = tuple(entry for entry in self.receivers if entry[0] != receiver)
@@ -52,40 +65,34 @@ class Channel:
 
         Exceptions are logged, except those of the types in `dont_log`.
         """
-        arguments["signal"] = self._signal
-        arguments.setdefault("sender", self._sender)
-        results = []
-        for receiver, names in self.receivers:
-            try:
-                if names is None:
-                    result = receiver(**arguments)
-                else:
-                    result = receiver(**{n: arguments[n] for n in names if n in arguments})
-            except Exception:
-                result = self._report(Failure(), receiver, dont_log, arguments)
-            else:
-                if result is not None:
-                    result = self._follow(result, receiver, dont_log, arguments)
-            results.append((receiver, result))
-        return results
+        return self._deliver(arguments, dont_log)[0]
 
     def send_and_wait(self, dont_log: Any = (), **arguments: Any) -> Results | Deferred[Results]:
         """`send`, giving a Deferred of the final results if a receiver is still at work."""
-        results = self.send(dont_log, **arguments)
-        for _, result in results:
-            if result is not None and isinstance(result, Deferred):
-                return gatherResults(
-                    [
-                        pair[1] if isinstance(pair[1], Deferred) else succeed(pair)
-                        for pair in results
-                    ]
-                )
-        return results
+        results, waiting = self._deliver(arguments, dont_log)
+        if not waiting:
+            return results
+        return gatherResults(
+            [r if isinstance(r, Deferred) else succeed((to, r)) for to, r in results]
+        )
+
+    def _deliver(self, arguments: dict[str, Any], dont_log: Any) -> tuple[Results, bool]:
+        arguments["signal"] = self._signal
+        if "sender" not in arguments:
+            arguments["sender"] = self._sender
+        results, waiting = [], False
+        for receiver, call in self.receivers:
+            try:
+                result = call(arguments)
+            except Exception:
+                result = self._report(Failure(), receiver, dont_log, arguments)
+            if result is not None and hasattr(type(result), "__await__"):
+                result, waiting = self._follow(result, receiver, dont_log, arguments), True
+            results.append((receiver, result))
+        return results, waiting
 
     def _follow(self, result: Any, receiver: Receiver, *context: Any) -> Any:
-        """For an awaitable, a Deferred of the receiver's entry in the results."""
-        if not hasattr(type(result), "__await__"):
-            return result
+        """A Deferred of the receiver's entry in the results."""
         reactor = getattr(self._sender, "reactor", None) or installed_reactor()
         return as_deferred(result, reactor).addCallbacks(
             lambda value: (receiver, value),

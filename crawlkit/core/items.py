@@ -35,10 +35,14 @@ class ItemFlow:
         self.pending = 0
         self._crawler = crawler
         self._scraped = crawler.signals.channel(signals.item_scraped)
-        self._always_format = crawler.has_own_logformatter()
+        self._verbose = True
         overridden = more_derived(self.processor, "process_item", "process_item_async")
         direct = None if overridden else getattr(self.processor, "pass_item", None)
         self._pass = direct or self._method("process_item", 1)
+
+    def check_log(self) -> None:
+        """Find out whether items are logged. It is too slow to ask for each one."""
+        self._verbose = self._crawler.has_own_logformatter() or is_heard(logger, logging.DEBUG)
 
     def _method(self, name: str, count: int) -> Callable[..., Any]:
         name = more_derived(self.processor, name, f"{name}_async") or name
@@ -79,7 +83,7 @@ class ItemFlow:
     def _passed(self, item: Any, source: Any, keep: Keep | None) -> Any:
         if keep is not None:
             keep(item)
-        if self._always_format or is_heard(logger, logging.DEBUG):
+        if self._verbose:
             self._log("scraped", None, item, source)
         return self._scraped.send_and_wait(item=item, response=source, spider=self._crawler.spider)
 

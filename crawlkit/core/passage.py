@@ -29,6 +29,8 @@ class Stage(NamedTuple):
     plain: Hook | None
     asynchronous: Hook | None
     on_exception: Hook | None
+    #: False for a built-in that would only pass an exception on, and so needs no watch before it.
+    notices_errors: bool
 
 
 class Passage:
@@ -96,30 +98,29 @@ class Passage:
     def _descend(self, stream: Any, start: int) -> Any:
         """Pass `stream` through the output hooks from the stage at `start` on."""
         stages = self._manager.stages
+        waits, watched = is_async(stream), False
         for index in range(start, len(stages)):
-            plain, asynchronous, _ = stages[index]
-            if type(stream) is not GeneratorType and is_async(stream):
-                if asynchronous is None and plain is not None:
-                    self._manager.note_buffering(plain)
-                    waiting = self._manager.as_deferred(buffered(stream))
-                    return waiting.addCallback(self._descend, start)
-                hook = asynchronous
-                feed: Any = hook and self._watch_async(stream, start)
-            else:
-                hook = plain or asynchronous
-                feed = hook and self._watch(stream, start)
-                if hook is not None and hook is not plain:
-                    feed = as_async_generator(feed)
+            plain, asynchronous, _, notices_errors = stages[index]
+            if waits and plain is not None and asynchronous is None:
+                self._manager.note_buffering(plain)
+                waiting = self._manager.as_deferred(buffered(stream))
+                return waiting.addCallback(self._descend, index)
+            if notices_errors and not watched:
+                stream = (self._watch_async if waits else self._watch)(stream, index)
+                watched = True
+            hook = asynchronous if waits else plain or asynchronous
             if hook is None:
                 continue
-            start = index + 1
+            if hook is asynchronous and not waits:
+                stream = as_async_generator(stream)
             try:
-                stream = hook.call(self._response, feed, self._spider)
+                stream = hook.call(self._response, stream, self._spider)
             except Exception:
-                return self._recover(Failure(), start)
+                return self._recover(Failure(), index + 1)
             if type(stream) is not GeneratorType:
-                return self._when_ready(stream, self._output_hook_done, hook, start)
-        return self._watch_async(stream, start) if is_async(stream) else self._watch(stream, start)
+                return self._when_ready(stream, self._output_hook_done, hook, index + 1)
+            waits = watched = False
+        return stream
 
     def _output_hook_done(self, stream: Any, hook: Hook, start: int) -> Any:
         if not is_stream(stream):

@@ -51,11 +51,11 @@ class Pump:
         self._call: Any = None
         self._running = self._stopped = False
         self._abandoned: set[Request] = set()
-        self._always_format = crawler.has_own_logformatter()
         self._scheduled = crawler.signals.channel(signals.request_scheduled)
         self._dropped = crawler.signals.channel(signals.request_dropped)
         self._received = crawler.signals.channel(signals.response_received)
         self._empty = crawler.signals.channel(signals.scheduler_empty)
+        self._check_log()
 
     def use(self, scheduler: Any) -> None:
         self.scheduler = scheduler
@@ -83,6 +83,7 @@ class Pump:
 
     def _run(self) -> None:
         self._call, self._running = None, True
+        self._check_log()
         now, ready = self.scraper.now, self.scraper.queue
         deadline = now() + TIME_SLICE
         try:
@@ -102,6 +103,10 @@ class Pump:
             self._at_rest()
         else:
             self.wake()
+
+    def _check_log(self) -> None:
+        self._verbose = self._crawler.has_own_logformatter() or is_heard(logger, logging.DEBUG)
+        self.scraper.items.check_log()
 
     def needs_backout(self) -> bool:
         return (
@@ -169,7 +174,7 @@ class Pump:
     def received(self, response: Response, request: Request) -> None:
         if response.request is None:
             response.request = request
-        if self._always_format or is_heard(logger, logging.DEBUG):
+        if self._verbose:
             log_event(logger, self._crawler, "crawled", (response.request, response, self._spider))
         self._received.send(response=response, request=response.request, spider=self._spider)
 

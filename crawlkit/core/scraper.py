@@ -142,15 +142,14 @@ class Scraper:
         )
         if isinstance(error, IgnoreRequest):
             self.report_ignored(request, error)
-        elif _is_expected(error):
+            return
+        self.stats.inc_value("download_error_count")
+        about = (failure, request, self.spider)
+        if is_about_the_web(error):
             reason = f"{type(error).__name__}: {error}"
-            log_event(
-                logger, self.crawler, "download_error", (failure, request, self.spider, reason)
-            )
+            log_event(logger, self.crawler, "download_error", (*about, reason))
         else:
-            log_event(
-                logger, self.crawler, "download_error", (failure, request, self.spider), failure
-            )
+            log_event(logger, self.crawler, "download_error", about, failure)
 
     def report_ignored(self, request: Request, reason: IgnoreRequest) -> None:
         self.stats.inc_value("request_ignored_count")
@@ -158,9 +157,12 @@ class Scraper:
         logger.debug("Ignored %s: %s", request, why, extra={"spider": self.spider})
 
 
-def _is_expected(error: BaseException | None) -> bool:
-    """Whether `error` tells of the web and not of a bug, so that a traceback would be noise."""
-    return type(error).__module__.startswith(("crawlkit.", "twisted."))
+def is_about_the_web(error: BaseException | None) -> bool:
+    """Whether a download's error tells of the web and not of a bug, which needs a traceback."""
+    named = type(error).__module__.startswith(("crawlkit.", "twisted."))
+    return isinstance(error, OSError | IgnoreRequest) or (
+        named and not isinstance(error, TypeError)
+    )
 
 
 def _call_callback(request: Request, response: Response, spider: Any) -> Any:

@@ -19,6 +19,7 @@ from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
 from crawlkit.utils.binding import more_derived, spider_optional
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
+from crawlkit.utils.overrides import users_classes
 
 logger = logging.getLogger(__name__)
 
@@ -95,8 +96,8 @@ def _stage(mw: Any, own: dict[str, Hook], twins: tuple[str, str], on_exception: 
     chosen = more_derived(mw, *twins)
     older, newer = (own.get(name) if chosen in (None, name) else None for name in twins)
     if older and isasyncgenfunction(older.method):
-        return Stage(None, newer or older, on_exception)
-    return Stage(older, newer, on_exception)
+        older, newer = None, newer or older
+    return Stage(older, newer, on_exception, bool(on_exception or users_classes(mw)))
 
 
 def _joined(first: Any, later: deque[Any]) -> Any:

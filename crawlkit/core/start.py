@@ -41,7 +41,7 @@ def start_stream(stages: Sequence[Stage], spider: Spider, first: Any = None) -> 
     """The lazy stream that comes out of the start hooks, from `first` or the spider's own."""
     stream: Any = start_method(spider)() if first is None else first
     stream = awaited_stream(stream) if inspect.isawaitable(stream) else as_stream(stream)
-    for plain, asynchronous, _ in stages:
+    for plain, asynchronous, *_ in stages:
         if plain is not None and not is_async(stream):
             stream = _call(plain, iter(stream), spider)
         elif asynchronous is not None:

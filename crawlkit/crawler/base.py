@@ -71,7 +71,8 @@ class Crawler:
         self.failures: list[str] = []
         self.finished = Event()
         self._started = False
-        self._owns_process = init_reactor
+        #: Whether the crawl is the whole program, and so may write to its terminal.
+        self.owns_process = init_reactor
         self._given_reactor = reactor
         self._follow_log_settings()
 
@@ -79,7 +80,7 @@ class Crawler:
     def reactor(self) -> Any:
         if self._given_reactor is not None:
             return self._given_reactor
-        return choose_reactor(self.settings, install_default=self._owns_process)
+        return choose_reactor(self.settings, install_default=self.owns_process)
 
     # Built on first use, since older spiders reach for them before the settings are final.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -39,6 +40,7 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         return Crawler(self._spider_class(spidercls), self.settings, init_reactor=True)
 
     def _crawl(self, crawler: Crawler, /, *args: Any, **kwargs: Any) -> Deferred[None]:
+        crawler.owns_process = True
         crawl = super()._crawl(crawler, *args, **kwargs)
 
         def ran(_: None) -> None:
@@ -69,10 +71,14 @@ class CrawlerProcessBase(CrawlerRunnerBase):
 
     def _run(self, install_signal_handlers: bool) -> None:
         before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        # A crawl makes many short-lived objects and few cycles, so collecting often is waste.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(thresholds[0] and max(thresholds[0], 10_000))
         try:
             self._reactor.run(installSignalHandlers=install_signal_handlers)
         finally:
             self._last_resort.cancel()
+            gc.set_threshold(*thresholds)
             if install_signal_handlers:
                 for number, handler in before.items():
                     signal.signal(number, handler)

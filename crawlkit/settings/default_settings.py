@@ -349,9 +349,11 @@ LOG_TO_TWISTED = False
 PERIODIC_LOG_DELTA = None
 PERIODIC_LOG_STATS = None
 PERIODIC_LOG_TIMING_ENABLED = False
+PROGRESS_ENABLED = True
 RECORD_FILE = None
 STATS_CLASS = "crawlkit.statscollectors.MemoryStatsCollector"
 STATS_DUMP = True
+SUMMARY_ENABLED = True
 
 # Mail
 

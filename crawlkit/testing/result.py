@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.core.scraper import is_about_the_web
 from crawlkit.crawler import Crawler
-from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook
 
@@ -81,11 +81,7 @@ class CrawlRecord:
 
     def _download_failed(self, failure: Failure) -> None:
         self.errors.append(failure)
-        about_the_web = (IgnoreRequest, OSError)
-        module = type(failure.value).__module__
-        if isinstance(failure.value, AssertionError | TypeError) or not (
-            isinstance(failure.value, about_the_web) or module.startswith(("crawlkit.", "twisted."))
-        ):
+        if not is_about_the_web(failure.value):
             self.bugs.append(failure)
 
     def observe(self, hook: Hook) -> Callable[..., Any]:
