@@ -84,6 +84,17 @@ class LoadingTests(CrawlTestCase):
             selfless = type("Selfless", (), {"process_request": hook})
             self.assertIn("Selfless.process_request has no self", self.refusal({selfless: 1}))
 
+    def test_a_plugin_may_swap_a_method_of_a_running_chain(self):
+        swapped = []
+
+        def parse(spider, response):
+            methods = spider.crawler.engine.downloader.middleware.methods["process_request"]
+            methods[0] = lambda request: swapped.append(request.url)
+            return response.follow("next")
+
+        self.crawl(spider_with(parse=parse), any_page)
+        self.assertEqual(swapped, [URL + "next"])
+
     def test_a_near_miss_gets_the_right_spelling(self):
         log = capture_log(self)
         hooks = {"process_reqeust": Plain.process_request, "process_results": Plain.process_request}

@@ -197,7 +197,7 @@ class Pump:
 
     def abandon(self, requests: set[Request]) -> None:
         """Cancel downloads as the crawl closes. No errback runs, and a job keeps them queued."""
-        own = requests.intersection(self.flights)
+        own = requests.intersection(self.flights) - self._abandoned
         self._abandoned |= own
         if own:
             self._crawler.stats.inc_value("downloader/abandoned_count", len(own))
@@ -207,3 +207,9 @@ class Pump:
                 extra={"spider": self._spider},
             )
         self.downloader.cancel(requests)
+        if self._leasing is None:  # It has forgotten them, and its filter has seen them.
+            for request in own:
+                try:
+                    self.scheduler.enqueue_request(request.replace(dont_filter=True))
+                except Exception:
+                    self._crawler.report_failure(f"Could not queue {request} again", Failure())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.middleware.components import Entry, plan_components
-from crawlkit.middleware.hooks import Hook, HookWrapper, find_hook, warn_of_near_misses
+from crawlkit.middleware.hooks import Hook, HookWrapper, MethodList, find_hook, warn_of_near_misses
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.defer import as_deferred
 from crawlkit.utils.log import Pretty
@@ -79,10 +79,10 @@ class MiddlewareManager:
                 hooks.insert(0 if name in self.descending else len(hooks), hook)
 
     @property
-    def methods(self) -> dict[str, list[Any]]:
+    def methods(self) -> dict[str, MethodList]:
         """The components' own methods of each name, in the order in which they run."""
-        found = {name: [hook.method for hook in hooks] for name, hooks in self.hooks.items()}
-        return defaultdict(list, found)
+        names = (*self.ascending, *self.descending)
+        return {name: MethodList(self.hooks[name], name) for name in names}
 
     def wrap_hooks(self, wrap: HookWrapper) -> None:
         """Put an observer around every hook, from now on."""

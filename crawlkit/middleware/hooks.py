@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, MutableSequence
 from typing import Any
 
 from crawlkit.exceptions import InvalidOutput
@@ -55,10 +55,41 @@ HookWrapper = Callable[[Hook], Callable[..., Any]]
 
 def find_hook(component: Any, name: str) -> Hook | None:
     method = getattr(component, name, None)
-    if method is None:
-        return None
+    return None if method is None else _bound(component, name, method)
+
+
+def _bound(component: Any, name: str, method: Any) -> Hook:
     label = f"{type(component).__qualname__}.{name}"
     return Hook(component, name, bind_hook(method, ARGUMENTS[name], label), method)
+
+
+class MethodList(MutableSequence[Any]):
+    """A chain's hooks as the methods behind them. Plugins change it to swap a middleware."""
+
+    def __init__(self, hooks: list[Hook], name: str) -> None:
+        self._hooks = hooks
+        self._name = name
+
+    def __len__(self) -> int:
+        return len(self._hooks)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [hook.method for hook in self._hooks][index]
+
+    def __setitem__(self, index: Any, method: Any) -> None:
+        self._hooks[index] = self._hook(method)
+
+    def __delitem__(self, index: Any) -> None:
+        del self._hooks[index]
+
+    def insert(self, index: int, method: Any) -> None:
+        self._hooks.insert(index, self._hook(method))
+
+    def appendleft(self, method: Any) -> None:
+        self.insert(0, method)
+
+    def _hook(self, method: Any) -> Hook:
+        return _bound(getattr(method, "__self__", method), self._name, method)
 
 
 def warn_of_near_misses(component: Any, hooks: Collection[str]) -> None:

@@ -179,6 +179,22 @@ class ClosingTests(CrawlTestCase):
         self.assertEqual((len(result.urls), result.elapsed), (1, 5))
         self.assertEqual(result.stats["downloader/abandoned_count"], 1)
 
+    def test_a_scheduler_that_does_not_lease_gets_back_what_was_not_sent(self):
+        class Listed:
+            queue = []
+            enqueue_request = queue.append
+
+            def has_pending_requests(self):
+                return bool(self.queue)
+
+            def next_request(self):
+                return self.queue.pop() if self.queue else None
+
+        urls = [f"{URL}{n}" for n in range(9)]
+        settings = {"CLOSESPIDER_TIMEOUT": 5, "SCHEDULER": Listed, "DOWNLOAD_DELAY": 100}
+        result = self.crawl(spider_with(start_urls=urls), any_page, settings)
+        self.assertEqual(sorted(result.urls + [request.url for request in Listed.queue]), urls)
+
     def test_stop_gives_up_on_a_stalled_download_but_not_on_a_prompt_one(self):
         failures = []
         requests = [Request(URL + path, errback=failures.append) for path in ("stalled", "prompt")]

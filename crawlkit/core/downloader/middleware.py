@@ -75,7 +75,9 @@ class DownloaderMiddlewareManager(MiddlewareManager):
             return self._ascend(rest, download, *context)
         if isinstance(result, Request):
             if result.url_parts.origin != context[0].url_parts.origin:
-                result.led_from = None  # The middleware chose this host, and no page did.
+                # The middleware chose this host, and no page did.
+                result.led_from = None
+                result.meta["_chosen_host"] = result.url_parts.host
         elif not isinstance(result, Response):
             raise hook.invalid(result, "None, a Response or a Request")
         return result
