@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from crawlkit.spiders import Spider
 
 SHORTCUTS = {
-    "fetch": "fetch(url or request, redirect=True) downloads a page and updates these names",
+    "fetch": "fetch(url or request, redirect=True) downloads another page",
     "view": "view(response) opens a response in the browser",
     "shelp": "shelp() prints this help",
 }
@@ -67,16 +67,13 @@ class Shell:
         if target := url or request:
             self.fetch(target, spider, redirect)
         else:
-            self.populate_vars(response, response and response.request, spider)
+            self.populate_vars(response, response.request if response else None, spider)
         if self.code:
             print(eval(self.code, self.vars))
             return
-        preferred = os.environ.get("SCRAPY_PYTHON_SHELL") or get_config().get(
-            "settings", "shell", fallback=""
-        )
-        start_python_console(
-            self.vars, self.get_help(), preferred.lower().replace(",", " ").split()
-        )
+        configured = get_config().get("settings", "shell", fallback="")
+        preferred = os.environ.get("SCRAPY_PYTHON_SHELL", configured).lower().replace(",", " ")
+        start_python_console(self.vars, self.get_help(), preferred.split())
 
     def fetch(
         self,
@@ -92,7 +89,7 @@ class Shell:
             request = Request(guess_scheme(request_or_url), **{"dont_filter": True, **kwargs})
         if not redirect:
             request.meta["dont_redirect"] = True
-        download = self.crawler.engine.download
+        download: Callable[[Request], Any] = self.crawler.engine.download
         response = blockingCallFromThread(self.crawler.reactor, download, request)
         self.populate_vars(response, request, spider)
 

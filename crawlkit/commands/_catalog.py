@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import pkgutil
 from importlib import import_module
 from types import ModuleType
@@ -32,8 +31,8 @@ def load_command(name: str, settings: BaseSettings) -> ScrapyCommand | None:
     if entry_point is None:
         return None
     loaded = entry_point.load()
-    if not inspect.isclass(loaded):
-        raise SetupError(f"The entry point of the command {name} must name a class.")
+    if not _is_command(loaded):
+        raise SetupError(f"The entry point of the command {name} must name a ScrapyCommand class.")
     command: ScrapyCommand = loaded()
     return command
 
@@ -64,11 +63,9 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def _command_in(module: ModuleType) -> type[ScrapyCommand] | None:
-    defined = [
-        value
-        for value in vars(module).values()
-        if inspect.isclass(value)
-        and ScrapyCommand in value.__mro__
-        and value.__module__ == module.__name__
-    ]
-    return defined[-1] if defined else None
+    found = reversed([*filter(_is_command, vars(module).values())])
+    return next((value for value in found if value.__module__ == module.__name__), None)
+
+
+def _is_command(value: object) -> bool:
+    return isinstance(value, type) and ScrapyCommand in value.__mro__

@@ -63,8 +63,9 @@ def _serve(port: int) -> str:
 
     from crawlkit.demo.site import DemoSite
 
+    site = Site(DemoSite())  # type: ignore[no-untyped-call]
     try:
-        listener = global_reactor().listenTCP(port, Site(DemoSite()), interface="127.0.0.1")
+        listener = global_reactor().listenTCP(port, site, interface="127.0.0.1")
     except (CannotListenError, OverflowError) as error:
         raise SetupError(f"{error} Choose another with --port; 0 picks a free one.") from error
     return f"http://127.0.0.1:{listener.getHost().port}/"

@@ -17,7 +17,7 @@ In every project, unlike Scrapy, crawlkit:
   verifies TLS certificates (DOWNLOAD_VERIFY_CERTIFICATES = False accepts any);
   lets no public page lead to a private address (DOWNLOAD_ALLOW_PRIVATE_ADDRESSES)
     and no remote page to a file (DOWNLOAD_ALLOW_REMOTE_TO_FILE);
-  waits as Retry-After asks;
+  waits as Retry-After asks (RETRY_AFTER_MAX = 0 does not);
   exits non-zero after a failed start or a feed that could not be written."""
 
 

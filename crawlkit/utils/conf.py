@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import configparser
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from configparser import ConfigParser
 from numbers import Real
 from pathlib import Path, PurePath
 from typing import Any
 
-from crawlkit.exceptions import UsageError
+from crawlkit.exceptions import SetupError, UsageError
 from crawlkit.settings import BaseSettings
 from crawlkit.settings.parsing import SettingError
 
@@ -72,9 +72,13 @@ def get_sources(use_closest: bool = True) -> list[str]:
     return [*shared, closest_scrapy_cfg()] if use_closest else shared
 
 
-def get_config(use_closest: bool = True) -> ConfigParser:
-    config = ConfigParser()
-    config.read(get_sources(use_closest), encoding="utf-8-sig")
+def get_config(use_closest: bool = True) -> configparser.ConfigParser:
+    config = configparser.ConfigParser()
+    for source in get_sources(use_closest):
+        try:
+            config.read(source, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeDecodeError) as error:
+            raise SetupError(f"Cannot read {source} as an INI file in UTF-8: {error}") from None
     return config
 
 

@@ -98,6 +98,11 @@ class RunSpiderTests(FolderTestCase):
         done = self.crawlkit("runspider", "spiders/json.py", "-o", "-:json")
         self.assertEqual(len(json.loads(done.stdout)), 1)
 
+    def test_a_file_that_the_spider_never_closes_is_still_written(self):
+        self.write("echo.py", ECHO + "        file = open('out', 'w'); file.write('kept')\n")
+        self.crawlkit("runspider", "echo.py")
+        self.assertEqual(self.read("out"), "kept")
+
     def test_mistakes(self):
         self.write("empty.py")
         self.assertIn("No spider found", self.refusal("runspider", "empty.py"))

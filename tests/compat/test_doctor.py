@@ -88,5 +88,22 @@ class DoctorTests(FolderTestCase):
         self.write_project(spiders="class A(scrapy.Spider):\n def a(self): super()._gone()")
         self.check({"shop/spiders.py:3": "breaks crawlkit's Spider has no _gone"})
 
+    def test_dead_overrides_and_engine_internals(self):
+        self.write_project(
+            spiders="""\
+            from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+            class Quiet(RobotsTxtMiddleware):
+                def _logerror(self, failure, request, spider):
+                    self.crawler.engine.downloader.slots.get("a").anything
+                    self.crawler.engine.spider.my_own
+                    self.crawler.engine.downloader._gone.clear()
+            """
+        )
+        expected = {
+            "shop/spiders.py:4": "breaks _logerror overrides",
+            "shop/spiders.py:7": r"breaks crawlkit has no crawler.engine.downloader._gone\.",
+        }
+        self.check(expected)
+
     def test_a_folder_with_no_code_is_an_error(self):
         self.assertIn("no Python file", self.refusal("doctor", "nowhere"))

@@ -25,6 +25,10 @@ class ProjectTests(FolderTestCase):
         (self.folder / "scrapy.cfg").write_bytes(config.encode())
         self.assertEqual(self.report(SCRAPY_PROJECT="second")[1], "other")
 
+    def test_a_malformed_config_is_named(self):
+        self.write("scrapy.cfg", "default = shop.settings")
+        self.assertIn(str(self.folder / "scrapy.cfg"), self.refusal("list"))
+
     def test_a_settings_module_needs_no_config(self):
         self.write("mine.py", "BOT_NAME = 'mine'")
         report = self.report(SCRAPY_SETTINGS_MODULE="mine")

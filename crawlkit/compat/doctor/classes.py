@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from crawlkit.compat.doctor.source import Finding, Source, is_ours, resolve
-from crawlkit.core.hooks import ARGUMENTS
+from crawlkit.middleware.hooks import ARGUMENTS
 
 _HOOKS = (*ARGUMENTS, "from_crawler", "from_settings", "start_requests")
 
@@ -49,6 +49,9 @@ def _examine_method(
         return
     if near := get_close_matches(name, _HOOKS, n=1, cutoff=0.9):
         yield source.differs(method, f"{name} is never called.", f"Did you mean {near[0]}?")
+    elif any(name in getattr(base, "_never_called", ()) for base in bases):
+        problem = f"{name} overrides a private method of Scrapy's that crawlkit never calls."
+        yield source.breaks(method, problem, "Move its work to a documented method.")
     elif bases and name.startswith("_") and not name.startswith("__"):
         problem = f"Neither the project nor crawlkit's {bases[0].__name__} calls {name}."
         remedy = "If it overrides a private method of Scrapy's, override a documented one."

@@ -13,6 +13,7 @@ from crawlkit.settings import Settings
 from crawlkit.utils.misc import load_object
 
 _DEFAULTS = Settings()
+_CREDENTIAL_WORDS = _DEFAULTS.getlist("REDIRECT_CREDENTIAL_HEADERS")
 
 # The beginnings of the names of settings that nothing reads, and why.
 _IGNORED = {
@@ -29,7 +30,6 @@ _IGNORED = {
     "TELNETCONSOLE_": "crawlkit listens on no port",
 }
 _MISSING_SCHEMES = {"ftp://": "FTP", "ftps://": "FTP", "gs://": "Google Cloud Storage"}
-_CREDENTIAL_WORDS = ("api-key", "apikey", "auth-token", "access-token")
 
 
 def examine(source: Source) -> Iterator[Finding]:
@@ -103,10 +103,12 @@ def _examine_components(source: Source, value: ast.expr) -> Iterator[Finding]:
 def _examine_header(source: Source, node: ast.AST, name: str) -> Iterator[Finding]:
     if name == "Cookie":
         problem = "crawlkit sends a Cookie header, where Scrapy drops it while cookies are enabled."
-        yield source.differs(node, problem, "Remove the header if its cookies are stale.")
-    elif name.lower().startswith("x-") and name.lower().endswith(_CREDENTIAL_WORDS):
+        yield source.differs(node, problem, "COOKIES_MERGE_HEADER = False drops it.")
+    elif name.lower().startswith("x-") and any(word in name.lower() for word in _CREDENTIAL_WORDS):
         problem = f"crawlkit drops {name} when a redirect leads to another origin."
-        yield source.differs(node, problem, "Request the final URL if that origin needs it.")
+        yield source.differs(
+            node, problem, "If that origin needs it, see REDIRECT_CREDENTIAL_HEADERS."
+        )
 
 
 def _literal(node: ast.expr | None) -> Any:
