@@ -1,0 +1,123 @@
+"""The benchmark's spiders, as a script. Scrapy runs it too, with only its imports renamed."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from crawlkit import Request, Spider
+from crawlkit.crawler import CrawlerProcess
+from crawlkit.linkextractors import LinkExtractor
+from crawlkit.spiders import CrawlSpider, Rule
+
+SETTINGS = {
+    "LOG_LEVEL": "INFO",
+    "CONCURRENT_REQUESTS": 32,
+    "CONCURRENT_REQUESTS_PER_DOMAIN": 32,
+    "FEED_EXPORT_ENCODING": "utf-8",
+    "REMOTE_CONTROL_ENABLED": False,
+    "TELNETCONSOLE_ENABLED": False,
+}
+
+
+def broad_hosts(pages: int) -> list[str]:
+    """Loopback addresses, one for every ten pages."""
+    return [f"127.1.{host // 250}.{host % 250 + 1}" for host in range(max(1, pages // 10))]
+
+
+class Fetch(Spider):
+    """Parses nothing, so that all the cost is the framework's."""
+
+    name = "fetch"
+
+    def parse(self, response: Any) -> Iterator[Any]:
+        yield {"url": response.url, "size": len(response.body)}
+
+
+class Quotes(Spider):
+    """Many small selections, and ten items a page."""
+
+    name = "quotes"
+
+    def parse(self, response: Any) -> Iterator[Any]:
+        for quote in response.css("div.quote"):
+            yield {
+                "id": quote.attrib["id"],
+                "text": quote.css("span.text::text").get(),
+                "author": quote.xpath("span/small/text()").get(),
+                "tags": quote.css("div.tags a.tag::text").getall(),
+            }
+        yield from response.follow_all(css="li.next a")
+
+
+class Shop(CrawlSpider):
+    """A whole site, with some 80 links a page that were nearly all seen before."""
+
+    name = "shop"
+    allowed_domains = ["127.0.0.1"]
+    rules = [Rule(LinkExtractor(allow=r"/\d+\?"), callback="parse_product", follow=True)]
+
+    def parse_product(self, response: Any) -> Iterator[Any]:
+        yield {
+            "sku": response.css("main.product::attr(data-sku)").get(),
+            "name": response.css("h1::text").get(),
+            "price": response.css("p.price::text").re_first(r"[\d.]+"),
+            "specs": response.xpath("//table//td/text()").getall(),
+        }
+
+
+class Broad(Spider):
+    """Many slow hosts over TLS."""
+
+    name = "broad"
+    custom_settings = {"CONCURRENT_REQUESTS": 1000}
+
+    def parse(self, response: Any) -> Iterator[Any]:
+        yield {"url": response.url}
+        yield from response.follow_all(css="a")
+
+
+class Flood(Spider):
+    """One callback yields every request, while a timer notes how long the reactor is held."""
+
+    name = "flood"
+    pages: int
+    longest_hold = 0.0
+
+    def parse(self, response: Any) -> Iterator[Any]:
+        from twisted.internet import reactor
+
+        self.tick(reactor, time.thread_time())
+        for number in range(1, self.pages):
+            yield Request(response.urljoin(str(number)), self.count)
+
+    def count(self, response: Any) -> Iterator[Any]:
+        yield {"url": response.url}
+
+    def tick(self, reactor: Any, last: float) -> None:
+        now = time.thread_time()  # CPU time, which other programs on the machine do not inflate.
+        self.longest_hold = max(self.longest_hold, now - last)
+        self.timer = reactor.callLater(0.001, self.tick, reactor, now)
+
+    def closed(self, reason: str) -> None:
+        self.timer.cancel()
+        print(f"reactor held for at most {self.longest_hold * 1000:.0f} ms")
+
+
+def main(workload: str, port: int, pages: int, settings: dict[str, Any]) -> None:
+    start_urls = [f"http://127.0.0.1:{port}/0?ref=list&lang=en"]
+    if workload == "fetch":
+        start_urls = [f"http://127.0.0.1:{port}/{number}" for number in range(pages)]
+    elif workload == "broad":
+        start_urls = [f"https://{host}:{port}/0" for host in broad_hosts(pages)]
+    spiders = {spider.name: spider for spider in (Fetch, Quotes, Shop, Broad, Flood)}
+    process = CrawlerProcess(SETTINGS | settings)
+    process.crawl(spiders[workload], start_urls=start_urls, pages=pages)
+    process.start()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), json.loads(sys.argv[4]))

@@ -1,0 +1,85 @@
+"""`crawlkit bench`"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from argparse import ArgumentParser, Namespace
+from importlib.metadata import PackageNotFoundError, distribution
+
+from crawlkit.bench import WORKLOADS, Run, measure, serving
+from crawlkit.commands import ScrapyCommand, parse_pairs, refuse_unknown_options
+from crawlkit.exceptions import SetupError, UsageError
+
+USUAL = ["fetch", "quotes", "shop"]
+
+
+class Command(ScrapyCommand):
+    standalone = True
+    requires_crawler_process = False
+
+    def syntax(self) -> str:
+        return "[options] [workload ...]"
+
+    def short_desc(self) -> str:
+        return "Measure crawlkit, beside Scrapy if that is installed"
+
+    def long_desc(self) -> str:
+        return (
+            f"Crawl a generated site on loopback. The workloads are {', '.join(WORKLOADS)}; "
+            "the first three run by default. -s applies to crawlkit's crawls."
+        )
+
+    def add_options(self, parser: ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--pages", type=int, metavar="N", help="the size of each crawl")
+        parser.add_argument("--scrapy", metavar="PYTHON", help="a Python that has Scrapy")
+        parser.add_argument("--alone", action="store_true", help="leave Scrapy out")
+
+    def run(self, args: list[str], opts: Namespace) -> None:
+        refuse_unknown_options(args)
+        if unknown := [name for name in args if name not in WORKLOADS]:
+            raise UsageError(f"Unknown workload: {unknown[0]}. Choose from {', '.join(WORKLOADS)}.")
+        if opts.pages is not None and opts.pages < 1:
+            raise UsageError("--pages must be at least 1.")
+        if not hasattr(os, "wait4"):
+            raise SetupError("The benchmark needs Linux or macOS, to read a process's CPU time.")
+        peer = None if opts.alone else _scrapy_python(opts.scrapy)
+        for workload in args or USUAL:
+            pages = opts.pages or WORKLOADS[workload]
+            print(
+                f"{f'{workload}, {pages} pages':<22}   CPU s  wall s  peak MB    items", flush=True
+            )
+            with serving(workload, pages) as site:
+                ours = measure(site, "crawlkit", sys.executable, parse_pairs("-s", opts.set))
+                _show("crawlkit", ours)
+                if peer is not None:
+                    self._compare(ours, measure(site, "scrapy", peer, {}))
+
+    def _compare(self, ours: Run, theirs: Run) -> None:
+        _show("Scrapy", theirs)
+        same = ours.digest == theirs.digest
+        items = "the same items" if same else "DIFFERENT items"
+        print(f"  {theirs.cpu / ours.cpu:.1f} times Scrapy's speed, with {items}", flush=True)
+        self.exitcode |= not same
+
+
+def _scrapy_python(given: str | None) -> str | None:
+    if given is not None:
+        found = shutil.which(given)
+        if found is None:
+            raise UsageError(f"--scrapy: there is no program {given}.")
+        return os.path.abspath(found)
+    try:
+        distribution("scrapy")
+    except PackageNotFoundError:
+        return None
+    return sys.executable
+
+
+def _show(name: str, run: Run) -> None:
+    figures = f"{run.cpu:8.2f}{run.wall:8.2f}{run.megabytes:9.0f}{run.items:9}"
+    print(f"  {name:<20}{figures}", flush=True)
+    if run.notes:
+        print(f"    {run.notes}", flush=True)

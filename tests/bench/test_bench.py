@@ -1,0 +1,34 @@
+import sys
+from pathlib import Path
+from unittest import SkipTest
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit.bench import measure, serving
+from tests.support import run_python
+
+COMMAND_LINE = "from crawlkit.cmdline import execute; execute()"
+
+
+class BenchTests(SynchronousTestCase):
+    def test_each_workload_crawls_all_its_pages(self):
+        for workload, items in {"fetch": 30, "quotes": 300, "shop": 30, "flood": 29}.items():
+            with serving(workload, 30) as site:
+                self.assertEqual(measure(site, "crawlkit", sys.executable, {}).items, items)
+
+    def test_the_broad_crawl_verifies_every_host(self):
+        if sys.platform != "linux":
+            raise SkipTest("only Linux answers at every loopback address")
+        with serving("broad", 30) as site:
+            self.assertEqual(measure(site, "crawlkit", sys.executable, {}).items, 30)
+
+    def test_items_are_compared_with_the_peers(self):
+        # crawlkit under the alias stands in for Scrapy, which is no dependency of the tests.
+        peer = Path(self.mktemp())
+        peer.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m crawlkit run "$@"\n')
+        peer.chmod(0o755)
+        words = ["bench", "quotes", "--pages", "9", "--scrapy", str(peer.absolute())]
+        self.assertIn("with the same items", run_python(COMMAND_LINE, *words).stdout)
+        cut_short = run_python(COMMAND_LINE, *words, "-s", "DEPTH_LIMIT=1", check=False)
+        self.assertIn("with DIFFERENT items", cut_short.stdout)
+        self.assertEqual(cut_short.returncode, 1)
