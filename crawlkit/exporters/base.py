@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from functools import cached_property
 from typing import IO, Any
 
@@ -120,4 +121,4 @@ class FileItemExporter(BaseItemExporter):
 
 
 def is_collection(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray)
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Enum)

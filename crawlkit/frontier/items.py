@@ -11,14 +11,14 @@ import io
 import json
 import pickle
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
+from crawlkit.frontier import tagged
 from crawlkit.item import Field, Item
 from crawlkit.itemfields import build_item, field_metadata, field_names, fields_of, is_record
 from crawlkit.utils.misc import class_path
@@ -26,19 +26,6 @@ from crawlkit.utils.serialize import Described, ScrapyJSONEncoder
 
 # A record starts with its kind and the version of that kind.
 _PICKLE, _JSON = b"P1", b"J1"
-_SCALARS = frozenset([str, int, float, bool, type(None)])
-_TAGGED: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    tuple: (list, tuple),
-    set: (list, set),
-    frozenset: (list, frozenset),
-    bytes: (bytes.hex, bytes.fromhex),
-    bytearray: (bytearray.hex, bytearray.fromhex),
-    date: (date.isoformat, date.fromisoformat),
-    datetime: (datetime.isoformat, datetime.fromisoformat),
-    time: (time.isoformat, time.fromisoformat),
-    timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda p: timedelta(*p)),
-    Decimal: (str, Decimal),
-}
 _packed_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -48,10 +35,9 @@ def pack_item(item: Any, trusted: bool) -> bytes:
         with suppress(Exception):  # What pickle refuses can still be described.
             return _pickled(item)
     try:
-        text = json.dumps(_to_json(item), ensure_ascii=False, separators=(",", ":"))
+        return _JSON + tagged.dumps(item, _without_class)
     except Exception as error:
         raise ValueError(f"{_culprit(item)} cannot be stored: {error!r}") from error
-    return _JSON + text.encode("utf-8", "surrogatepass")
 
 
 def unpack_item(data: bytes, trusted: bool) -> Any:
@@ -59,7 +45,7 @@ def unpack_item(data: bytes, trusted: bool) -> Any:
     if kind == _PICKLE and trusted:
         return pickle.loads(body)
     if kind == _JSON:
-        return json.loads(body.decode("utf-8", "surrogatepass"), object_hook=_from_json)
+        return tagged.loads(body, _put_together)
     raise ValueError(f"the item log has a record of the kind {kind!r}, which is not read from it")
 
 
@@ -147,26 +133,24 @@ def _has_described(value: Any) -> bool:
     return isinstance(value, Described)
 
 
-def _to_json(value: Any) -> Any:
-    """`value` in JSON's types. Any other is a dict with one key, which starts with `$`."""
-    kind = type(value)
-    if kind in _SCALARS:
-        return value
-    if kind is list:
-        return list(map(_to_json, value))
-    if kind is dict:
-        if all(type(key) is str and key[:1] != "$" for key in value):
-            return {key: _to_json(each) for key, each in value.items()}
-        return {"$dict": [_to_json(list(pair)) for pair in value.items()]}
-    if kind in _TAGGED:
-        return {f"${kind.__name__}": _to_json(_TAGGED[kind][0](value))}
+def _without_class(value: Any) -> list[Any]:
+    """A value of a type that `tagged` lacks, in a form that can be read without that type."""
     if isinstance(value, str):
-        return str.__str__(value)
+        return ["like", str.__str__(value)]
+    if isinstance(value, bytes | bytearray):
+        return ["like", bytes(value)]
     if is_record(value):
-        return {"$item": _to_json(list(_take_apart(value)))}
-    if isinstance(value, Collection) and not isinstance(value, bytes):
-        return _to_json(list(value))
-    return {"$other": [kind.__name__, str(value), repr(value), *_json_form(value)]}
+        return ["item", *_take_apart(value)]
+    if isinstance(value, Collection) and not isinstance(value, Enum):
+        return ["like", list(value)]
+    return ["described", type(value).__name__, str(value), repr(value), *_json_form(value)]
+
+
+def _put_together(parts: list[Any]) -> Any:
+    kind, *arguments = parts
+    if kind == "like":
+        return arguments[0]
+    return restore_item(*arguments) if kind == "item" else Described(*arguments)
 
 
 def _json_form(value: Any) -> list[Any]:
@@ -176,28 +160,12 @@ def _json_form(value: Any) -> list[Any]:
         return []
 
 
-_READERS: Mapping[str, Callable[[Any], Any]] = {
-    **{f"${kind.__name__}": read for kind, (_, read) in _TAGGED.items()},
-    "$dict": dict,
-    "$item": lambda parts: restore_item(*parts),
-    "$other": lambda parts: Described(*parts),
-}
-
-
-def _from_json(fields: dict[str, Any]) -> Any:
-    if len(fields) == 1:
-        [(tag, value)] = fields.items()
-        if tag in _READERS:
-            return _READERS[tag](value)
-    return fields
-
-
 def _culprit(item: Any) -> str:
     fields = fields_of(item) if is_record(item) else {}
     for name, value in fields.items():
         try:
             serializer = field_metadata(fields, name).get("serializer", _giving(None))
-            _to_json([value, serializer(value)])
+            tagged.dumps([value, serializer(value)], _without_class)
         except Exception:
             return f"The field {name!r} of an item"
     return "An item"

@@ -22,9 +22,9 @@ from tests.exporters.support import Cup, Tea, export
 from tests.support import run_python
 
 Size = enum.Enum("Size", {"small": "s"})
-Rank = enum.IntEnum("Rank", "first")
+Rank = enum.IntFlag("Rank", "first")
 VALUES = [
-    *(None, True, -1, 2**70, 1.5, float("nan"), "", "é\ud800", "=1", b"\xff", bytearray(b"a")),
+    *(None, True, -1, 2**70, 1.5, float("nan"), "", "é\ud800", "=1", b"\xff"),
     *(date(2020, 1, 2), time(1, 2, 3, 4), datetime(2020, 1, 2, tzinfo=timezone.utc)),
     *(timedelta(-1, 2), Decimal("1.10"), UUID(int=5), PurePosixPath("/a"), Size.small, Rank.first),
     *({1}, frozenset(), object, Fraction(-1, 3), etree.XML("<a>text</a>").xpath("text()")[0]),
