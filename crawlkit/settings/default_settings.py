@@ -74,6 +74,9 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.recorder.Recorder": 0,
     "crawlkit.extensions.spiderstate.SpiderState": 0,
     "crawlkit.extensions.throttle.AutoThrottle": 0,
+    "crawlkit.extensions.progress.Progress": 0,
+    "crawlkit.extensions.summary.Summary": 0,
+    "crawlkit.extensions.trace.Trace": 0,
 }
 ITEM_PIPELINES: dict[Any, Any] = {}
 ITEM_PIPELINES_BASE: dict[Any, Any] = {}
