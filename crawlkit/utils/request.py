@@ -47,20 +47,38 @@ def _plain_get_fingerprint(url: str) -> bytes:
     return _digest(f'{{"body": "", "headers": {{}}, "method": "GET", "url": {quoted}}}')
 
 
+def _rendering(request: Request) -> dict[str, Any] | None:
+    """What the request asks of the browser, or None if it is a plain one."""
+    wanted = request._meta.get("browser") if request._meta else None
+    if isinstance(wanted, dict):
+        return {str(name): repr(value) for name, value in wanted.items() if value}
+    return {} if wanted is True else None
+
+
 def fingerprint(
     request: Request, *, include_headers: HeaderNames = None, keep_fragments: bool = False
 ) -> bytes:
     """20 bytes that are equal for requests with the same method, canonical URL and body.
 
-    They are the bytes that Scrapy computes, so stored fingerprints and caches stay valid.
+    They are the bytes that Scrapy computes, so stored fingerprints and caches stay valid. A
+    request for the browser differs from the plain one, and by its options.
     """
-    verbatim = request._meta and request._meta.get("verbatim_url")
+    meta = request._meta
     if request.method == "GET" and not (
-        request._body or include_headers or keep_fragments or verbatim
+        request._body
+        or include_headers
+        or keep_fragments
+        or (meta and (meta.get("verbatim_url") or "browser" in meta))
     ):
         return _plain_get_fingerprint(request._url)
+    rendering = _rendering(request)
+    if rendering is not None and request.url.partition("#")[2].startswith(("/", "!")):
+        keep_fragments = True  # To a browser, such a fragment names another page.
+    verbatim = meta and meta.get("verbatim_url")
     url = request.url if verbatim else canonical_url(request.url, keep_fragments)
     identity = {"body": request.body.hex(), "headers": {}, "method": request.method, "url": url}
+    if rendering is not None:
+        identity["browser"] = rendering
     if include_headers:
         identity["headers"] = _headers_when_first_asked(request, tuple(include_headers))
     return _digest(json.dumps(identity, sort_keys=True))
@@ -102,7 +120,7 @@ class RequestFingerprinter:
 
     def fingerprint(self, request: Request) -> bytes:
         """The bytes by which duplicate filters and caches know the request."""
-        if self._old_digest:
+        if self._old_digest and _rendering(request) is None:
             return bytes.fromhex(request_fingerprint(request))
         return fingerprint(request)
 
@@ -123,7 +141,9 @@ def request_from_dict(d: dict[str, Any], *, spider: object = None) -> Request:
     for name in ("callback", "errback"):
         if d.get(name) and spider is not None:
             arguments[name] = _spider_method(spider, d[name])
-    return cls(**arguments)
+    request = cls(**arguments)
+    request.led_from = d.get("_led_from")
+    return request
 
 
 def request_to_curl(request: Request) -> str:
