@@ -39,6 +39,7 @@ class AjaxCrawlMiddleware:
         if not (
             isinstance(response, HtmlResponse)
             and (request.method, response.status) == ("GET", 200)
+            and "browser" not in response.flags
             and "ajax_crawlable" not in request.meta
             and "_escaped_fragment_=" not in url
             and self._has_ajax_crawlable_variant(response)

@@ -260,6 +260,7 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
         if (
             not isinstance(response, HtmlResponse)
             or not _may_refresh(response.body)
+            or "browser" in response.flags
             or request.method == "HEAD"
             or request.meta.get("dont_redirect")
             or request.url_parts.scheme not in ("http", "https")

@@ -1,0 +1,62 @@
+"""Download a page as any other, and then have a browser from the pool render it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.defer import Deferred, maybeDeferred
+
+from crawlkit import signals
+from crawlkit.browser.options import read_options
+from crawlkit.browser.page import Page
+from crawlkit.browser.pool import Pool
+from crawlkit.browser.relay import Services, check_scheme
+from crawlkit.browser.response import BrowserResponse
+from crawlkit.browser.traffic import is_page
+from crawlkit.exceptions import SetupError
+from crawlkit.http import Request, Response
+
+if TYPE_CHECKING:
+    from crawlkit.crawler import Crawler
+
+
+class Renderer:
+    def __init__(self, crawler: Crawler, services: Services) -> None:
+        self._crawler = crawler
+        self._services = services
+        self._pool: Pool | None = None
+        self._unusable: str | None = None
+        if hasattr(crawler.reactor, "callFromThread"):  # The clock of a test has no threads.
+            try:
+                self._pool = Pool(crawler)
+            except SetupError as error:
+                self._unusable = str(error)
+                crawler.report_failure(self._unusable)
+            else:
+                crawler.signals.connect(self._pool.close, signals.engine_stopped)
+
+    def render(self, request: Request) -> Deferred[Request | Response]:
+        return Deferred.fromCoroutine(self._render(request))
+
+    async def _render(self, request: Request) -> Request | Response:
+        if self._unusable:
+            raise SetupError(self._unusable)
+        check_scheme(request)
+        options = read_options(request.meta["browser"])
+        engine: Any = self._crawler.engine
+        # Only the download is within the slot, since the page may need the slot to move on.
+        packed = await engine.downloader.through_slot(
+            request, engine.downloader.handlers.download_request
+        )
+        document: Request | Response = packed
+        if isinstance(packed, Response):
+            document = await maybeDeferred(self._services.unpack, request, packed)
+        if isinstance(document, Request) or not is_page(document):
+            return document  # The chain follows a redirect, as for a plain request.
+        document.request = request
+        if self._pool is None:
+            return document.replace(cls=BrowserResponse, flags=[*document.flags, "browser"])
+        page = Page(self._crawler, self._services, request, options, document)
+        response = await self._pool.use(page.render)
+        self._crawler.stats.inc_value("browser/pages")
+        return response
