@@ -54,6 +54,8 @@ class Client:
         self.pool = Pool(reactor, max_sockets or socket_allowance())
         self.opener = Opener(reactor, self.pool, resolver, tls, max_head)
         self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
+        self._unsent: list[_Exchange[Any]] = []
+        self._departure: Any = None
         self._closed = False
 
     def send(
@@ -70,21 +72,23 @@ class Client:
         exchange = _Exchange(self, route, method, message, receiver, public_only)
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
-        connection = self.pool.take(route)
-        if connection is None:
-            exchange.open()
-        elif (public_only and not is_public(connection.address)) or (
-            method not in _IDEMPOTENT and not connection.wire.is_quiet()
-        ):
-            connection.close()
-            exchange.open()
-        else:
-            exchange.begin(connection, may_resend=method in _IDEMPOTENT)
+        if not self._unsent:
+            self._departure = self.reactor.callLater(0, self._depart)
+        self._unsent.append(exchange)
         return result
+
+    def _depart(self) -> None:
+        """Send a turn's requests together. Spread among callbacks, the system calls cost more."""
+        unsent, self._unsent = self._unsent, []
+        for exchange in unsent:
+            exchange.start()
 
     def close(self) -> Deferred[None]:
         """Cancel what is under way, and wait until no socket is left."""
         self._closed = True
+        if self._unsent:
+            self._unsent.clear()
+            self._departure.cancel()
         # Newest first, so that no socket is handed to an exchange that is about to be cancelled.
         for exchange in reversed(self.deadlines.clear()):
             exchange.cancel()
@@ -127,11 +131,31 @@ class _Exchange(Generic[T]):
         self._opening: Deferred[Any] | None = None
         self._connection: Connection | None = None
 
-    def open(self) -> None:
-        self._opening = self._client.opener.open(self._route, self._public_only)
-        self._opening.addCallback(self.begin).addErrback(self._cannot_open)
+    def start(self) -> None:
+        if self.result is not None:
+            try:
+                self._find_connection()
+            except Exception as error:  # It must not strand the requests that leave with this one.
+                self._finish(error)
 
-    def begin(self, connection: Connection, may_resend: bool = False) -> None:
+    def _find_connection(self) -> None:
+        connection = self._client.pool.take(self._route)
+        idempotent = self._method in _IDEMPOTENT
+        if connection is None:
+            self._open()
+        elif (self._public_only and not is_public(connection.address)) or not (
+            idempotent or connection.wire.is_quiet()
+        ):
+            connection.close()
+            self._open()
+        else:
+            self._begin(connection, may_resend=idempotent)
+
+    def _open(self) -> None:
+        self._opening = self._client.opener.open(self._route, self._public_only)
+        self._opening.addCallback(self._begin).addErrback(self._cannot_open)
+
+    def _begin(self, connection: Connection, may_resend: bool = False) -> None:
         self._opening = None
         self._may_resend = may_resend
         self._reader = ReplyReader(self._receiver, self._method, self._client.max_head)
@@ -171,7 +195,7 @@ class _Exchange(Generic[T]):
             # The server had given up this idle connection, or was still adding to its last reply.
             self._connection.close()
             self._connection = None
-            self.open()
+            self._open()
         else:
             self._finish(error)
 

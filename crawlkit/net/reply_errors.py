@@ -10,7 +10,8 @@ from crawlkit import exceptions
 
 class _ReplyError(ResponseFailed):
     def __init__(self, message: str, cause: BaseException | None = None) -> None:
-        super().__init__([Failure(cause or exceptions.DownloadFailedError(message))])
+        reason = Failure(cause or exceptions.DownloadFailedError(message))
+        super().__init__([reason])  # type: ignore[no-untyped-call]
         self.args = (message,)
         self.__cause__ = cause
 

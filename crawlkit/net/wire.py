@@ -17,7 +17,7 @@ class Wire(Protocol):
     """A transport for `wrappedProtocol`, which may be swapped for a TLS layer at any time.
 
     It writes straight to the socket while it can. Twisted would first wait for the socket to
-    be writable, which costs two system calls and a turn of the reactor for every request.
+    be writable, which costs two more system calls for every request.
     """
 
     transport: Any

@@ -54,7 +54,9 @@ class ClientTestCase(SynchronousTestCase):
 
     def send(self, host="a", method="GET", public_only=False, **route):
         route = Route(Server(host, 80, False), **route)
-        return self.client.send(route, method, b"request;", Body(), public_only)
+        result = self.client.send(route, method, b"request;", Body(), public_only)
+        self.network.advance(0)
+        return result
 
     def warm_up(self, host="a"):
         result = self.send(host)
@@ -200,6 +202,17 @@ class StoppingTests(ClientTestCase):
         for result in results:
             self.failureResultOf(result, exceptions.DownloadTimeoutError)
         self.assertEqual(self.network.open_sockets(), [])
+
+    def test_a_request_that_is_stopped_at_once_never_leaves(self):
+        for stop in (Deferred.cancel, lambda result: self.client.close()):
+            result = self.client.send(Route(Server("a", 80, False)), "GET", b"", Body())
+            stop(result)
+            self.failureResultOf(result, CancelledError)
+            self.assertEqual(self.network.open_sockets(), [])
+        self.assertEqual(self.peers, [])
+
+    def test_a_route_that_makes_no_sense_fails_its_request(self):
+        self.failureResultOf(self.send(bind=([], 0)), TypeError)
 
     def test_any_stage_can_be_cancelled(self):
         for result in self.stalled_at_every_stage():

@@ -191,6 +191,7 @@ class PrivateAddressTests(HandlerTestCase):
         request = Request(url, meta=meta)
         request.led_from = led_from
         result = handlers.download_request(request)
+        self.reactor.advance(0)
         result.cancel()
         expected = (
             exceptions.DownloadCancelledError
