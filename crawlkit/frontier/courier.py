@@ -16,7 +16,7 @@ from crawlkit.frontier.seats import Seats
 from crawlkit.frontier.seen import SeenSet
 from crawlkit.frontier.session import Session
 from crawlkit.frontier.stock import Stock
-from crawlkit.frontier.store import Batch, Reply, Stored, Wish
+from crawlkit.frontier.store import Batch, Reply, Stored
 from crawlkit.frontier.values import Values
 from crawlkit.utils.defer import Event
 
@@ -85,14 +85,14 @@ class Courier:
 
     def next_lease(self) -> JobLease | None:
         stock = self._stock
-        lease = None if stock.urgent else stock.pop()
+        lease = stock.pop(can_refill=bool(self.queued or stock.incoming))
         self._starved = lease is None
         if lease is None and self._is_worth_hurrying():
             if self._outbox.running or not self._session.store.local:
                 self._plan(hurry=True)  # After whatever else this turn of the reactor brings.
             else:
                 self._start()
-                lease = stock.pop()
+                lease = stock.pop(can_refill=False)
                 self._starved = lease is None
         return lease
 
@@ -106,9 +106,9 @@ class Courier:
 
     def has_pending(self) -> bool:
         if not (self._outbox.running or self._stock.waiting.size):
-            if self._has_news() and self._session.store.local:
+            if self._can_send() and self._session.store.local:
                 self._start()
-            self._plan(hurry=self._has_news() and self._values.is_due(self._reactor.seconds()))
+            self._plan(hurry=self._can_send())
         in_hand = self._stock.waiting.size or self._is_carrying or self._has_news()
         return bool(in_hand or self._elsewhere or self._is_broken)
 
@@ -137,6 +137,10 @@ class Courier:
     def _has_news(self) -> bool:
         can_accuse = self._is_open and self._stock.suspects and not self._suspect
         return bool(self._outbox.outputs or self._outbox.ended or can_accuse)
+
+    def _can_send(self) -> bool:
+        is_due = self._values.is_due(self._reactor.seconds())
+        return bool(self._outbox.outputs or (is_due and self._has_news()))
 
     def _is_worth_hurrying(self) -> bool:
         stock = self._stock
@@ -170,7 +174,7 @@ class Courier:
 
     async def _run(self, under_way: Event) -> None:
         before = self.queued, self._elsewhere
-        had_news = self._has_news()
+        had_news = self._can_send()
         await self._guarded_exchange()
         self._under_way = None
         self._plan(hurry=self.is_backed_up() or self._is_worth_hurrying())
@@ -212,7 +216,7 @@ class Courier:
         self._unsent_values = {}
         if suspect:
             self._stock.put(suspect)
-        self._receive(reply, batch.wish)
+        self._receive(reply)
         return True
 
     def _ask(self, batch: Batch) -> JobLease | None:
@@ -233,7 +237,7 @@ class Courier:
             self._seats.limit(batch.wish)
         return suspect
 
-    def _receive(self, reply: Reply, wish: Wish) -> None:
+    def _receive(self, reply: Reply) -> None:
         self.queued, self.last_id, self._version = reply.queued, reply.last_id, reply.version
         if _FINISHED in reply.values:
             self.was_finished = bool(reply.values[_FINISHED])
@@ -246,7 +250,7 @@ class Courier:
         for stored in reply.leased:
             self._recipient.leased(stored)
         self._elsewhere = reply.unfinished - len(self._outbox.held)
-        may_have_more = len(reply.leased) == wish.total > 0
+        may_have_more = bool(reply.leased and reply.queued)
         if may_have_more or (not self._seats and reply.queued and not self._stock.waiting.size):
             self._stock.hungry = True
         if reply.leased:

@@ -272,7 +272,8 @@ class JobFrontier(Frontier):
 
     def slot_freed(self, key: str) -> None:
         self._stock.waiting.slot_freed(key)
-        self._stock.hungry |= self._seats is not None
+        if self._seats:
+            self._stock.want(key)
 
     def has_pending(self) -> bool:
         if not self._outbox.running:

@@ -197,39 +197,50 @@ local function swap_values()
     return newer, version
 end
 
-local function lease(worker)
-    local total, each, only = number(), number(), numbers_by_name()
-    local default_limit, limits = number(), numbers_by_name()
-    local workers, leased, page = call('ZCARD', 'workers'), {}, 0
-    while #leased < total do
+local function free_seats(worker, slot, limit)
+    local own = tonumber(call('HGET', 'seats:' .. worker, slot) or 0)
+    local all = tonumber(call('HGET', 'seats', slot) or 0)
+    if own >= WHOLE_SLOT then return all == own and limit or 0 end
+    return math.min(math.ceil(limit / call('ZCARD', 'workers')) - own, limit - all)
+end
+
+-- The slots to lease from, and the most that each may give.
+local function offers(worker, wish)
+    local found, page, wanted = {}, 0, math.min(wish.total, wish.slots)
+    while #found < wanted do
         local slots = call('ZRANGE', 'slots', page, page + 99)
         if #slots == 0 then break end
         page = page + 100
         for _, member in ipairs(slots) do
-            local slot, all = member:sub(17), 0
-            local wanted = math.min(only[slot] or each, total - #leased)
-            if wanted > 0 and default_limit > 0 then
-                local limit = limits[slot] or default_limit
-                local own = tonumber(call('HGET', 'seats:' .. worker, slot) or 0)
-                all = tonumber(call('HGET', 'seats', slot) or 0)
-                if own >= WHOLE_SLOT then
-                    wanted = math.min(wanted, all == own and limit or 0)
-                else
-                    wanted = math.min(wanted, math.ceil(limit / workers) - own, limit - all)
-                end
+            local slot = member:sub(17)
+            local most = wish.only[slot] or wish.each
+            if most > 0 and wish.limit > 0 then
+                most = math.min(most, free_seats(worker, slot, wish.limits[slot] or wish.limit))
             end
-            if wanted > 0 then
-                local popped = call('ZPOPMIN', 'queue:' .. slot, wanted)
-                for i = 1, #popped, 2 do
-                    local id = struct.unpack('>I8', popped[i], 17)
-                    call('HSET', 'held:' .. worker, string.format('%d', id), pack(slot, popped[i]))
-                    leased[#leased + 1] = popped[i]
-                end
-                touched[slot] = true
-                if default_limit > 0 then
-                    add_seats(worker, slot, all > 0 and #popped / 2 or WHOLE_SLOT)
-                end
-            end
+            if most > 0 then found[#found + 1] = {slot = slot, most = most} end
+            if #found == wanted then break end
+        end
+    end
+    return found
+end
+
+local function lease(worker)
+    local wish, leased = {}, {}
+    wish.total, wish.each, wish.only, wish.slots = number(), number(), numbers_by_name(), number()
+    wish.limit, wish.limits = number(), numbers_by_name()
+    local chosen = offers(worker, wish)
+    for index, offer in ipairs(chosen) do
+        local slot, share = offer.slot, math.ceil((wish.total - #leased) / (#chosen - index + 1))
+        local popped = call('ZPOPMIN', 'queue:' .. slot, math.min(offer.most, share))
+        for i = 1, #popped, 2 do
+            local id = struct.unpack('>I8', popped[i], 17)
+            call('HSET', 'held:' .. worker, string.format('%d', id), pack(slot, popped[i]))
+            leased[#leased + 1] = popped[i]
+        end
+        touched[slot] = true
+        if wish.limit > 0 then
+            local is_vacant = call('HEXISTS', 'seats', slot) == 0
+            add_seats(worker, slot, is_vacant and WHOLE_SLOT or #popped / 2)
         end
     end
     return leased

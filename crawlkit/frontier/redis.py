@@ -84,7 +84,8 @@ class RedisStore(Store):
         arguments += len(batch.failed), *chain.from_iterable(batch.failed)
         arguments += len(batch.released), *batch.released
         arguments += batch.version, *_flat(batch.values), *_flat(batch.seats)
-        arguments += wish.total, wish.each, *_flat(wish.only), wish.limit, *_flat(wish.limits)
+        arguments += wish.total, wish.each, *_flat(wish.only), wish.slots
+        arguments += wish.limit, *_flat(wish.limits)
         refused, records, values, *counts = self._run("exchange", *arguments)
         named = {name.decode(): data for name, data in values}
         return Reply(dict(refused), [_stored(record) for record in records], named, *counts)

@@ -286,32 +286,42 @@ class SqliteStore(Store):
             for _, slot in heapq.merge(fresh, (row for row in rows if row[1] not in touched)):
                 yield slot
 
+    def _offers(
+        self, wish: Wish, seats: Counter[str], others: list[dict[str, int]]
+    ) -> list[tuple[str, int, bool]]:
+        """The slots to lease from, the most that each may give, and whether it is vacant."""
+        offers = []
+        with closing(self._slots_in_order()) as slots:
+            for slot in slots:
+                most, taken = wish.only.get(slot, wish.each), 0
+                if most and wish.limit:
+                    taken = sum(held.get(slot, 0) for held in others)
+                    limit = wish.limits.get(slot, wish.limit)
+                    most = min(most, _free_seats(limit, seats[slot], taken, len(others) + 1))
+                if most > 0:
+                    offers.append((slot, most, not (seats[slot] or taken)))
+                    if len(offers) == min(wish.total, wish.slots):
+                        break
+        return offers
+
     def _lease(
         self, holder: int, wish: Wish, seats: Counter[str], others: list[dict[str, int]]
     ) -> list[Stored]:
-        leased: list[Stored] = []
         if not wish.total:
-            return leased
-        with closing(self._slots_in_order()) as slots:
-            for slot in slots:
-                count = min(wish.only.get(slot, wish.each), wish.total - len(leased))
-                if wish.limit:
-                    taken = sum(held.get(slot, 0) for held in others)
-                    limit = wish.limits.get(slot, wish.limit)
-                    count = min(count, _free_seats(limit, seats[slot], taken, len(others) + 1))
-                if count <= 0:
-                    continue
-                rows = self._db.execute(
-                    "SELECT id, rank, data, replayed, crashes FROM requests"
-                    f" WHERE holder = {QUEUED} AND slot = ? ORDER BY rank LIMIT ?",
-                    (slot, count),
-                ).fetchall()
-                leased += map(Stored._make, rows)
-                self._touched.add(slot)
-                if wish.limit:
-                    seats[slot] += len(rows) if seats[slot] + taken else WHOLE_SLOT
-                if len(leased) == wish.total:
-                    break
+            return []
+        leased: list[Stored] = []
+        offers = self._offers(wish, seats, others)
+        for index, (slot, most, is_vacant) in enumerate(offers):
+            share = math.ceil((wish.total - len(leased)) / (len(offers) - index))
+            rows = self._db.execute(
+                "SELECT id, rank, data, replayed, crashes FROM requests"
+                f" WHERE holder = {QUEUED} AND slot = ? ORDER BY rank LIMIT ?",
+                (slot, min(most, share)),
+            ).fetchall()
+            leased += map(Stored._make, rows)
+            self._touched.add(slot)
+            if wish.limit:
+                seats[slot] += WHOLE_SLOT if is_vacant else len(rows)
         update = "UPDATE requests SET holder = ? WHERE id = ?"
         self._db.executemany(update, [(holder, stored.id) for stored in leased])
         return leased

@@ -51,6 +51,8 @@ class Stock:
         self._window = min(total if shared else 4 * total - 3, MOST)
         self._each = self._window if shared else min(4 * per_slot - 3, self._window)
         self._lowest: dict[str, int] = {}  # The lowest priority that each slot was given.
+        self._dry: set[str] = set()  # Empty slots that the store has not been asked about.
+        self._load, self._by_load = slots.load, order.by_load
         self._last_priority = 0
         self._arrivals = 0
 
@@ -67,20 +69,33 @@ class Stock:
         else:
             self.put(lease)
 
-    def pop(self) -> JobLease | None:
-        lease = self.waiting.pop()
-        if lease is not None:
-            self._last_priority = lease.request.priority
-            if lease.slot not in self.waiting.queues:
-                del self._lowest[lease.slot]
-                self.hungry = True
+    def pop(self, can_refill: bool) -> JobLease | None:
+        """The next request; None also if the store should be asked first."""
+        lease = None if self.urgent else self.waiting.pop()
+        if lease is None:
+            return None
+        # Slow hosts must not take over each place that a fast one frees between refills.
+        load = self._load(lease.slot) if can_refill and self._dry and self._by_load else 0
+        if load and any(self._load(slot) < load for slot in self._dry):
+            self.put(lease)
+            return None
+        self._last_priority = lease.request.priority
+        if lease.slot not in self.waiting.queues:
+            del self._lowest[lease.slot]
+            self.want(lease.slot)
         return lease
+
+    def want(self, slot: str) -> None:
+        """The store may be able to fill this slot, if it is empty."""
+        if slot not in self._lowest:
+            self.hungry = True
+            if len(self._dry) < self._window:
+                self._dry.add(slot)
 
     def notice(self, slot: str, priority: int) -> None:
         """A request is on its way to the store."""
         self.incoming += 1
-        if slot not in self._lowest:
-            self.hungry = True
+        self.want(slot)
         if self.waiting.size and priority > self._lowest.get(slot, self._last_priority):
             self.urgent[slot] += 1
             self.hungry = True
@@ -94,8 +109,9 @@ class Stock:
         is_full = not (starved or has_few_slots)
         total = min(self.urgent.total(), self._window) if is_full else self._window
         self.urgent.clear()
+        self._dry.clear()
         self.hungry = False
-        return Wish(total, self._each, only)
+        return Wish(total, self._each, only, self._concurrency)
 
     def at_hand(self) -> Counter[str]:
         """How many requests wait here for each slot."""

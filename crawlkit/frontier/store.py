@@ -65,11 +65,15 @@ class Stored(NamedTuple):
 
 @dataclass
 class Wish:
-    """What a worker would like to lease. Slots are served in the order of their best request."""
+    """What a worker would like to lease.
+
+    The total is split evenly among the slots with the best requests that can give any.
+    """
 
     total: int = 0
     each: int = 1  # From one slot.
     only: dict[str, int] = field(default_factory=dict)  # Exceptions to `each`.
+    slots: int = 1_000  # The most slots to split it among.
     #: If set, the most seats that all workers together may hold in a slot.
     limit: int = 0
     limits: dict[str, int] = field(default_factory=dict)  # Exceptions to `limit`.

@@ -1,0 +1,65 @@
+import random
+from collections import Counter
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from crawlkit.frontier.slotqueues import SlotQueues
+
+
+class CountingSlots:
+    def __init__(self, limit):
+        self.limit = limit
+        self.loads = Counter()
+        self.questions = 0
+
+    def has_room(self, key):
+        self.questions += 1
+        return self.loads[key] < self.limit
+
+    def load(self, key):
+        return self.loads[key]
+
+
+class SlotQueuesTests(SynchronousTestCase):
+    def test_agrees_with_a_search_of_every_request(self):
+        for seed in range(40):
+            dice, slots, by_load = random.Random(seed), CountingSlots(2), seed % 2 == 0
+            queues, model = SlotQueues(slots, by_load), []
+            for turn in dice.sample(range(1000), 400):
+                key, move = dice.choice("abcde"), dice.random()
+                if move < 0.4:
+                    model.append((key, dice.randint(-1, 1), turn))
+                    queues.push(*model[-1], model[-1])
+                elif move < 0.75:
+                    best = min(
+                        (each for each in model if slots.loads[each[0]] < 2),
+                        key=lambda each: (-each[1], slots.loads[each[0]] * by_load, each[2]),
+                        default=None,
+                    )
+                    self.assertEqual(queues.pop(), best, seed)
+                    if best:
+                        model.remove(best)
+                        slots.loads[best[0]] += 1
+                elif move < 0.98 and slots.loads[key]:
+                    slots.loads[key] -= 1
+                    queues.slot_freed(key)
+                elif key in queues.queues and move >= 0.98:
+                    self.assertCountEqual(queues.remove(key), [m for m in model if m[0] == key])
+                    model = [each for each in model if each[0] != key]
+                self.assertEqual(queues.size, len(model))
+
+    def test_a_full_slot_is_asked_once(self):
+        slots = CountingSlots(0)
+        queues = SlotQueues(slots, by_load=True)
+        for number in range(1000):
+            queues.push(str(number % 100), 0, number, number)
+            self.assertIsNone(queues.pop())
+        self.assertEqual(slots.questions, 100)
+
+    def test_outdated_tickets_do_not_pile_up(self):
+        queues = SlotQueues(CountingSlots(1), by_load=True)
+        for number in range(1, 5000):
+            queues.push("low", -1, -number, number)
+            queues.push("high", 0, number, number)
+            queues.pop()
+        self.assertLess(len(queues._line), 50)
