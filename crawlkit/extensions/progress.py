@@ -1,0 +1,110 @@
+"""The live line: a crawl's figures under its log, while it runs on a terminal."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import deque
+from functools import cache
+from typing import TYPE_CHECKING
+
+from crawlkit import signals
+from crawlkit.core.scheduler import Scheduler
+from crawlkit.exceptions import NotConfigured
+from crawlkit.extensions.footer import Footer, on_terminal
+from crawlkit.extensions.summary.totals import Totals, are_at_hand
+from crawlkit.extensions.timers import Repeater
+from crawlkit.extensions.wording import counted
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from crawlkit.crawler import Crawler
+
+INTERVAL = 0.2
+#: The rate is that of the last so many seconds.
+RATE_WINDOW = 10
+
+
+class Progress:
+    """Shows pages, rate, queue, items and errors, in a crawl that has the process to itself."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        crawler.signals.connect(self._started, signals.engine_started)
+        crawler.signals.connect(self._stopped, signals.engine_stopped)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        settings = crawler.settings
+        wanted = settings.getbool("PROGRESS_ENABLED") and settings.getbool("LOG_ENABLED")
+        # Workers share a terminal, and none of them knows what the others write.
+        alone = crawler.owns_process and settings["FRONTIER_WORKER"] is None
+        can_redraw = on_terminal() and os.environ.get("TERM", "dumb") != "dumb"
+        if not (wanted and alone and can_redraw and are_at_hand(crawler.stats)):
+            raise NotConfigured
+        return cls(crawler)
+
+    def _started(self) -> None:
+        _live_line().add(self._crawler)
+
+    def _stopped(self) -> None:
+        _live_line().remove(self._crawler)
+
+
+class LiveLine:
+    """Keeps the sum of some crawls' figures in `footer`."""
+
+    def __init__(self, footer: Footer) -> None:
+        self._footer = footer
+        self._crawlers: list[Crawler] = []
+        self._samples: deque[tuple[float, int]] = deque(maxlen=int(RATE_WINDOW / INTERVAL))
+        self._repeater: Repeater | None = None
+
+    def add(self, crawler: Crawler) -> None:
+        self._crawlers.append(crawler)
+        self._samples.clear()
+        if self._repeater is None:
+            self._footer.open()
+            self._repeater = Repeater(crawler.reactor, INTERVAL, self._update)
+
+    def remove(self, crawler: Crawler) -> None:
+        if crawler in self._crawlers:
+            self._crawlers.remove(crawler)
+            self._samples.clear()
+        if self._repeater is not None and not self._crawlers:
+            self._repeater.stop()
+            self._repeater = None
+            self._footer.close()
+
+    def _update(self) -> None:
+        totals = [Totals.of(crawler.stats.get_stats()) for crawler in self._crawlers]
+        pages, items, errors = map(sum, zip(*totals, strict=True))
+        now = self._crawlers[0].reactor.seconds()
+        self._samples.append((now, pages))
+        then, pages_then = self._samples[0]
+        rate = (pages - pages_then) / (now - then) if now > then else 0.0
+        parts = [
+            counted(pages, "page"),
+            f"{rate:.1f}/s" if rate < 100 else f"{rate:,.0f}/s",
+            f"{sum(map(_queued, self._crawlers)):,} queued",
+            counted(items, "item"),
+            counted(errors, "error"),
+        ]
+        if all(crawler.engine.closing for crawler in self._crawlers):
+            parts.append("closing")
+        self._footer.show(" | ".join(parts))
+
+
+@cache
+def _live_line() -> LiveLine:
+    """A process has one terminal, however many crawls it runs."""
+    return LiveLine(Footer(sys.stderr, sys.stdout))
+
+
+def _queued(crawler: Crawler) -> int:
+    if isinstance(crawler.engine.scheduler, Scheduler):
+        return len(crawler.engine.scheduler)
+    # Another scheduler's length may cost a trip to a server.
+    count = crawler.stats.get_value
+    return max(0, int(count("scheduler/enqueued", 0) - count("scheduler/dequeued", 0)))
