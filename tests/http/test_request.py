@@ -7,6 +7,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.http import FormRequest, JsonRequest, Request, XmlRpcRequest
 from crawlkit.http.request import NO_CALLBACK
+from crawlkit.utils.request import request_from_dict
 
 URL = "http://tea.example/"
 
@@ -84,6 +85,12 @@ class RequestTests(SynchronousTestCase):
         self.assertEqual((other.url, other.callback, other.priority), (URL + "b", len, 3))
         self.assertEqual(other.led_from, "public")
         self.assertEqual(pickle.loads(pickle.dumps(request)).led_from, "public")
+
+    def test_where_it_came_from_survives_a_stay_in_a_queue_of_dicts(self):
+        request = Request(URL)
+        for led_from in (None, "private", "public"):
+            request.led_from = led_from
+            self.assertEqual(request_from_dict(request.to_dict()).led_from, led_from)
 
     def test_url_and_body_are_read_only_but_anything_else_may_be_set(self):
         request = Request(URL)

@@ -79,6 +79,12 @@ class LeadsFromTests(SynchronousTestCase):
         response = Response(URL, request=request, ip_address=ip_address("127.0.0.1"))
         self.assertEqual(response.leads_from, "public")
 
+    def test_a_private_rendering_service_does_not_make_a_page_private(self):
+        request = Request("http://127.0.0.1:8050/render.html")
+        for url, expected in ((URL, "public"), ("http://10.0.0.7/", "private")):
+            response = Response(url, request=request, ip_address=ip_address("127.0.0.1"))
+            self.assertEqual(response.leads_from, expected)
+
     def test_by_host_when_the_address_is_unknown(self):
         for host in ("localhost", "a.localhost:80", "[::1]", "192.168.0.1"):
             self.assertEqual(Response(f"http://{host}/").leads_from, "private")

@@ -191,6 +191,8 @@ class Request(Message):
         fields = self._as_dict(self.attributes, Request)
         fields["callback"] = _method_name(spider, self.callback)
         fields["errback"] = _method_name(spider, self.errback)
+        if self.led_from is not None:
+            fields["_led_from"] = self.led_from
         return fields
 
     @classmethod

@@ -103,8 +103,11 @@ class Response(Message):
             return None if request is None else request.led_from
         if self.ip_address is None:
             return _reach(self.url_parts.host)
-        if request is not None and request.meta.get("proxy"):
-            return "public"  # The address is the proxy's, and says nothing of the page.
+        if request is not None:
+            if request.meta.get("proxy"):
+                return "public"  # The address is the proxy's, and says nothing of the page.
+            if request.url != self._url and request.url_parts.host != self.url_parts.host:
+                return _reach(self.url_parts.host)  # The address is a go-between's, as Splash.
         return _reach(self.ip_address)
 
     def __repr__(self) -> str:
