@@ -129,6 +129,8 @@ class DomainFilter:
             request.dont_filter
             or self.should_follow(request, spider)
             or request.meta.get("allow_offsite")
+            # A middleware sent an allowed request by way of a service, such as Splash.
+            or request.meta.get("_chosen_host") == request.url_parts.host
         ):
             return True
         host = request.url_parts.host

@@ -7,7 +7,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import Request
 from crawlkit.downloadermiddlewares.offsite import OffsiteMiddleware, PortWarning, URLWarning
 from crawlkit.exceptions import IgnoreRequest
-from tests.downloadermiddlewares.support import build, open_middleware
+from tests.downloadermiddlewares.support import build, open_middleware, redirect_to, visit
 
 
 def passes(middleware, url, **options):
@@ -94,3 +94,29 @@ class OffsiteTests(SynchronousTestCase):
             for host in (name() for _ in range(50)):
                 matched = offsite.host_regex.search(host) is not None
                 self.assertEqual(passes(offsite, f"http://{host}/"), matched, host)
+
+
+class Rendering:
+    def process_request(self, request):
+        if "page" in request.meta:
+            return None
+        return request.replace(url="http://service.test/", meta={"page": request.url})
+
+
+class ServiceTests(SynchronousTestCase):
+    """A middleware sends each request by way of a host that the spider does not list."""
+
+    def crawl(self, url, reply):
+        settings = {"DOWNLOADER_MIDDLEWARES": {Rendering: 700}}
+        return visit({"http://service.test/": reply}, settings, [url], allowed_domains=["a.test"])
+
+    def test_an_allowed_request_reaches_the_service(self):
+        self.assertEqual(len(self.crawl("http://a.test/", "").spider.pages), 1)
+
+    def test_an_offsite_request_does_not(self):
+        self.assertEqual(self.crawl("http://b.test/", "").urls, [])
+
+    def test_the_service_cannot_redirect_offsite(self):
+        result = self.crawl("http://a.test/", redirect_to("http://b.test/"))
+        self.assertEqual(result.urls, ["http://service.test/"])
+        self.assertEqual(result.stats["offsite/filtered"], 1)
