@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import CancelledError, Deferred, maybeDeferred, succeed
 from twisted.python.failure import Failure
 
+from crawlkit import signals
 from crawlkit.downloadermiddlewares._lists import rotation_list
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
@@ -138,6 +139,7 @@ class RobotsTxtMiddleware:
         self._parsers[site] = Deferred()
         fetched = maybeDeferred(self.crawler.engine.download, request)
         fetched.addCallback(self._call_parse_robots, site, cause, spider)
+        fetched.addCallback(lambda _: self._announce(self._parsers[site], cause))
         fetched.addErrback(self._unreadable, request)
         fetched.addCallback(lambda _: self._release(site))
 
@@ -163,6 +165,13 @@ class RobotsTxtMiddleware:
             in_thread(self.crawler.reactor, parse) if len(body) > INLINE_SIZE else succeed(parse())
         )
         return parsed.addCallback(partial(self._parsers.__setitem__, netloc))
+
+    def _announce(self, rules: Any, cause: Request) -> Deferred[Any] | None:
+        if rules is None or isinstance(rules, Deferred):  # An override kept no rules.
+            return None
+        return self.crawler.signals.send_catch_log_deferred(
+            signals.robots_parsed, robotparser=rules, request=cause
+        )
 
     def _unreadable(self, failure: Failure, request: Request) -> None:
         if isinstance(failure.value, IgnoreRequest | CancelledError):

@@ -1,6 +1,7 @@
+from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit import Request
+from crawlkit import Request, signals
 from crawlkit.downloadermiddlewares import robotstxt
 from crawlkit.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from crawlkit.robotstxt import ProtegoRobotParser
@@ -27,6 +28,23 @@ class RobotsTxtTests(SynchronousTestCase):
         self.assertEqual(str(result.spider.failures[0]), "Forbidden by robots.txt")
         for key in ("request_count", "response_count", "response_status_count/200", "forbidden"):
             self.assertEqual(result.stats[f"robotstxt/{key}"], 1)
+
+    def test_requests_wait_for_the_receivers_of_robots_parsed(self):
+        heard = []
+
+        class Listener:
+            @classmethod
+            def from_crawler(cls, crawler):
+                def parsed(robotparser, request):
+                    heard.append((robotparser.allowed(SHUT, "bot"), request.url))
+                    return deferLater(crawler.reactor, 3)
+
+                crawler.signals.connect(parsed, signals.robots_parsed)
+                return cls()
+
+        result = crawl(RULES, EXTENSIONS={Listener: 0})
+        self.assertEqual(heard, [(False, OPEN)])
+        self.assertEqual(result.times[OPEN], [3])
 
     def test_it_needs_no_spare_room(self):
         result = crawl(
