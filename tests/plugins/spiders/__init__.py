@@ -1,0 +1,1 @@
+"""Spiders as a user of Scrapy would write them. Only the crawling child process imports them."""
