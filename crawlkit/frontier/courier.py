@@ -203,6 +203,8 @@ class Courier:
             self._seats.answered(lease.slot for lease in self._outbox.ended)
         self._outbox.fill(batch, with_ends=is_due)
         self._stock.incoming = 0
+        if self._seats:
+            batch.seats = self._seats.claims(self._stock.at_hand())
         suspect = self._ask(batch) if self._is_open else None
         self._is_carrying = bool(batch.entries or batch.finished or batch.failed)
         reply = await self._session.exchange(batch)
@@ -226,8 +228,6 @@ class Courier:
             assert lease.stored is not None
             batch.released.append(lease.stored.id)
             del held[lease.stored.id]
-        if self._seats:
-            batch.seats = self._seats.claims(stock.at_hand())
         if self._suspect not in held:
             suspect = stock.suspects.popleft() if stock.suspects else None
             self._suspect = suspect.stored.id if suspect and suspect.stored else 0

@@ -109,6 +109,7 @@ end
 
 local function evict(worker, crashed, linger)
     local suspect = call('HGET', 'suspects', worker)
+    call('HDEL', 'suspects', worker) -- First, so that a full server lets a worker leave.
     local held = call('HGETALL', 'held:' .. worker)
     for i = 1, #held, 2 do
         requeue(held[i + 1], function(crashes)
@@ -117,7 +118,6 @@ local function evict(worker, crashed, linger)
         end)
     end
     call('DEL', 'held:' .. worker)
-    call('HDEL', 'suspects', worker)
     if linger > 0 then
         call('ZADD', 'workers', 'XX', now + linger, worker)
     else

@@ -56,7 +56,8 @@ class RedisServer:
 
     def kill(self):
         self._process.kill()
-        self._process.communicate()
+        self._process.wait()
+        self._process.stdout.close()
 
     def command(self, *words):
         with require_module("redis").Redis(host="127.0.0.1", port=self.port) as client:
