@@ -22,6 +22,7 @@ from crawlkit.net.errors import DownloadTimeoutError, ResponseTooLargeError
 if TYPE_CHECKING:
     from crawlkit.browser.driver import Driver
     from crawlkit.browser.options import Options
+    from crawlkit.browser.session import Sight
     from crawlkit.crawler import Crawler
 
 #: Seconds between looks at a page that is not ready.
@@ -131,7 +132,7 @@ class Page:
         driver, options, traffic = self._driver, self._options, self._traffic
         if options.wait_for:
             self._awaited = f"the selector {options.wait_for!r}"
-            while not (await self._look(options.wait_for))[1]:
+            while not (await self._look(options.wait_for)).found:
                 if traffic.document.status >= 400 and await self._has_settled():
                     break  # An error page will never have it, and its status says more.
                 await self._pause()
@@ -150,22 +151,22 @@ class Page:
             response.screenshot = await driver.run(driver.session.screenshot)
         return response
 
-    async def _look(self, selector: str | None = None) -> tuple[bool, bool]:
-        """Once a document has been parsed, say if it has loaded and if `selector` matches."""
+    async def _look(self, selector: str | None = None) -> Sight:
+        """Look at the tab's document, once it has been parsed."""
         while True:
             turn = self._traffic.navigations
             seen = await self._driver.run(self._driver.session.look, selector)
-            if self._is_current(seen and seen[0], turn) and seen and seen[1] != "loading":
-                return seen[1] == "complete", seen[2]
+            if seen and self._is_current(seen.url, turn) and seen.parsed:
+                return seen
             await self._pause()
 
     async def _has_settled(self) -> bool:
-        return (await self._look())[0] and self._traffic.quiet_for >= QUIET
+        return (await self._look()).loaded and self._traffic.quiet_for >= QUIET
 
     async def _settle(self) -> None:
         self._awaited = "the page to load"
         patience = min(MAX_SETTLING, self._timeout / 3 if self._timeout > 0 else MAX_SETTLING)
-        turn = None
+        turn, began = None, 0.0
         while True:
             await self._look()
             if turn != self._traffic.navigations:
@@ -182,7 +183,7 @@ class Page:
         while True:
             turn = self._traffic.navigations
             seen = await self._driver.run(self._driver.session.read, self._relay.max_size)
-            if self._is_current(seen and seen[0], turn) and seen:
+            if seen and self._is_current(seen[0], turn):
                 break
             await self._settle()
         url, body = seen
@@ -200,14 +201,14 @@ class Page:
         response.headers.pop(b"Content-Length", None)
         return response
 
-    def _is_current(self, url: str | None, turn: int) -> bool:
+    def _is_current(self, url: str, turn: int) -> bool:
         """Say whether what was seen at `url`, after `turn` navigations, is the tab's document."""
         traffic = self._traffic
         if traffic.failure:
             raise traffic.failure
         if not is_page(traffic.document):
             raise _NotAPage
-        if not url or traffic.navigating or turn != traffic.navigations:
+        if traffic.navigating or turn != traffic.navigations:
             return False
         if not url.startswith(("http:", "https:")):
             raise UnsupportedURLSchemeError(

@@ -55,7 +55,9 @@ class Renderer:
             return document  # The chain follows a redirect, as for a plain request.
         document.request = request
         if self._pool is None:
-            return document.replace(cls=BrowserResponse, flags=[*document.flags, "browser"])
+            flags = [*document.flags, "browser"]
+            stand_in: Response = document.replace(cls=BrowserResponse, flags=flags)
+            return stand_in
         page = Page(self._crawler, self._services, request, options, document)
         response = await self._pool.use(page.render)
         self._crawler.stats.inc_value("browser/pages")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from selenium.common import exceptions
 from selenium.webdriver import ChromeOptions, Remote
@@ -20,24 +21,24 @@ from urllib3.util import Retry
 from crawlkit.browser.errors import BrowserError, BrowserScriptError
 from crawlkit.browser.programs import Programs
 
-T = TypeVar("T")
-
-_LOOK = """
-let found;
-try { found = !arguments[0] || !!document.querySelector(arguments[0]); } catch { found = null; }
-return [location.href, document.readyState, found];
-"""
+# After document.open(), a page that has long been parsed says again that it is loading.
+_LOOK = """(selector => {
+    let found = null;
+    try { found = !selector || !!document.querySelector(selector); } catch {}
+    const parsed = document.readyState != "loading" || performance.timing.domInteractive > 0;
+    const loaded = document.readyState == "complete" || performance.timing.loadEventEnd > 0;
+    return [location.href, parsed, loaded, found];
+})(%s)"""
 # The driver cannot pass on half of a surrogate pair, which a script may leave in the page.
-_READ = """
-const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
-const html = doctype + (document.documentElement?.outerHTML ?? "");
-return [location.href, html.length > arguments[0] ? null : html.toWellFormed()];
-"""
-_RUN = """
-return (async () => {\n%s\n})().then(value => JSON.stringify(value ?? null) ?? "null");
-"""
-#: How the driver says that the document went away under a script.
-_INTERRUPTED = (exceptions.JavascriptException, exceptions.TimeoutException)
+_READ = """(limit => {
+    const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
+    const html = doctype + (document.documentElement?.outerHTML ?? "");
+    return [location.href, html.length > limit ? null : html.toWellFormed()];
+})(%d)"""
+_RUN = "(async () => {\n%s\n})()"
+_ANSWER_DIALOGS = "alert = print = () => {}; confirm = () => true; prompt = () => null;"
+#: How the driver says that the document went away, or was held up, under a script.
+_INTERRUPTED = re.compile("navigat|context|alert|dialog")
 
 _thread = threading.local()
 # Each command would otherwise be a line of the crawl's debug log. Users' own calls still are.
@@ -61,6 +62,16 @@ def _reason(error: exceptions.WebDriverException) -> str:
     return " ".join((error.msg or "").partition("(Session info")[0].split())[:500]
 
 
+class Sight(NamedTuple):
+    """What a look at the page showed."""
+
+    url: str
+    parsed: bool
+    loaded: bool
+    #: Whether the selector that was looked for matches.
+    found: bool
+
+
 class Session:
     """A browser, started by the driver that listens on `port`."""
 
@@ -69,7 +80,6 @@ class Session:
         options.binary_location = programs.browser
         options.page_load_strategy = "none"
         options.unhandled_prompt_behavior = "accept"
-        options.timeouts = {"script": 2**31 - 1}  # The page's own deadline is the only one.
         options.add_experimental_option("excludeSwitches", ["disable-popup-blocking"])
         for argument in programs.arguments:
             options.add_argument(argument)
@@ -93,23 +103,21 @@ class Session:
         self._driver.switch_to.window(tab)
         if user_agent:
             self._command("Emulation.setUserAgentOverride", userAgent=user_agent)
+        self._command("Page.addScriptToEvaluateOnNewDocument", source=_ANSWER_DIALOGS)
         self._command("Page.navigate", url=url, referrer=referrer, referrerPolicy="unsafeUrl")
 
     @_commanding()
-    def look(self, selector: str | None) -> tuple[str, str, bool] | None:
-        """The page's URL, its `readyState` and whether `selector` matches; None between pages."""
-        seen = _unless_interrupted(self._driver.execute_script, _LOOK, selector)
-        if seen is None:
-            return None
-        url, state, found = seen
-        if found is None:
+    def look(self, selector: str | None) -> Sight | None:
+        """How far the page has got; None between pages."""
+        seen = self._inspect(_LOOK % json.dumps(selector))
+        if seen and seen[-1] is None:
             raise BrowserScriptError(f"wait_for is not a CSS selector: {selector!r}")
-        return url, state, found
+        return Sight(*seen) if seen else None
 
     @_commanding()
     def read(self, limit: int) -> tuple[str, bytes | None] | None:
         """The page's URL and its HTML, which is None if over `limit`; None between pages."""
-        seen = _unless_interrupted(self._driver.execute_script, _READ, limit)
+        seen = self._inspect(_READ % limit)
         if seen is None:
             return None
         url, html = seen
@@ -120,21 +128,35 @@ class Session:
     def run(self, script: str) -> Any:
         """Run `script` as the body of an async function, and give what it returns."""
         try:
-            result = self._driver.execute_script(_RUN % script)
-        except _INTERRUPTED as error:
-            raise BrowserScriptError(f"The request's script failed: {_reason(error)}") from None
-        return json.loads(result or "null")
+            reply = self._evaluate(_RUN % script, awaitPromise=True)
+        except exceptions.WebDriverException as error:
+            self._inspect("0")  # If this fails too, the fault is the browser's.
+            problem = _reason(error)
+        else:
+            if "exceptionDetails" not in reply:
+                return reply["result"].get("value")
+            thrown = reply["exceptionDetails"]["exception"]
+            problem = str(thrown.get("description", thrown.get("value"))).partition("\n")[0]
+        raise BrowserScriptError(f"The request's script failed: {problem:.500}")
 
     @_commanding()
     def screenshot(self) -> bytes:
         return self._driver.get_screenshot_as_png()
 
-    def _command(self, name: str, **parameters: Any) -> None:
-        self._driver.execute("executeCdpCommand", {"cmd": name, "params": parameters})
+    def _inspect(self, expression: str) -> Any:
+        try:
+            return self._evaluate(expression)["result"].get("value") or None
+        except exceptions.WebDriverException as error:
+            if _INTERRUPTED.search(_reason(error)):
+                return None
+            raise
 
+    def _evaluate(self, expression: str, **parameters: Any) -> Any:
+        # Not execute_script, which fails on pages whose libraries change how JSON is written.
+        return self._command(
+            "Runtime.evaluate", expression=expression, returnByValue=True, **parameters
+        )
 
-def _unless_interrupted(function: Callable[..., T], *arguments: Any) -> T | None:
-    try:
-        return function(*arguments)
-    except _INTERRUPTED:
-        return None
+    def _command(self, name: str, **parameters: Any) -> Any:
+        reply = self._driver.execute("executeCdpCommand", {"cmd": name, "params": parameters})
+        return reply["value"]

@@ -33,7 +33,11 @@ class RenderingTests(BrowserTestCase):
                 "/gone": page("show('no ' + 'tea')", status=404),
                 "/json": reply(b'{"a": 1}', b"Content-Type: application/json"),
                 "/post": lambda visit: page(f"show('{visit.method} {visit.body.decode()}')"),
-                "/asks": page("alert(1); show(confirm('Tea?'))"),
+                "/asks": page("setInterval(alert, 10); show(confirm('Tea?'))"),
+                "/dated": page("Array.prototype.toJSON = () => 1; show('dated')"),
+                "/reopened": page(
+                    "onload = () => setTimeout(() => document.write('<output>anew</output>'))"
+                ),
                 "/later": reply(b"<meta http-equiv=refresh content='60;url=/json'>"),
                 "/app": page("show(location.hash); history.pushState(null, '', '/route')"),
             },
@@ -62,7 +66,8 @@ class RenderingTests(BrowserTestCase):
         response = await self.get(site.url("/post"), method="POST", body="q=1")
         self.assertEqual(shown(response), ["POST q=1"])
 
-        self.assertEqual(shown(await self.get(site.url("/asks"))), ["true"])
+        for path, text in [("/asks", "true"), ("/dated", "dated"), ("/reopened", "anew")]:
+            self.assertEqual(shown(await self.get(site.url(path))), [text])
         self.assertEqual((await self.get(site.url("/later"))).url, site.url("/later"))
 
         response = await self.get(site.url("/app#/teas"))
@@ -96,7 +101,8 @@ class RenderingTests(BrowserTestCase):
         for options, words in [
             ({"wait_for": "p'); alert('"}, "not a CSS selector"),
             ({"script": "throw new Error('no tea')"}, "no tea"),
-            ({"script": "return ("}, "script failed"),
+            ({"script": "return ("}, "SyntaxError"),
+            ({"script": "return window"}, "script failed"),
         ]:
             self.assertIn(words, await self.error(BrowserScriptError, site.url(), options))
         self.assertEqual(self.stat("browser/started"), 1)

@@ -94,9 +94,10 @@ class CookieTests(BrowserTestCase):
             if request.url == "http://shop.example/login":
                 return Page(headers={"Set-Cookie": ["wide=1; Domain=shop.example", "apex=1"]})
             if request.url == "http://www.shop.example/":
-                return """<script>document.cookie = "wide=2; domain=shop.example"</script>
-                    <script src="http://api.shop.example/part"></script>"""
-            return Page(headers={"Set-Cookie": "api=1", "Content-Type": "text/javascript"})
+                return """<script>document.cookie = "wide=2; domain=shop.example";
+                    document.cookie;  // Reading waits until the write has been stored.
+                    new Image().src = "http://api.shop.example/part"</script>"""
+            return Page(headers={"Set-Cookie": "api=1"})
 
         handlers = dict.fromkeys(["http", "https"], lambda: MemoryHandler(self.crawler, [answer]))
         await self.open(DOWNLOAD_HANDLERS=handlers)
