@@ -84,6 +84,7 @@ class DomainFilter:
 
     crawler: Crawler
     _watched: object = None
+    _warned_of_start = False
     _domains: frozenset[str] | None = None
     #: Set only where a subclass or its user decides by a pattern.
     _pattern: re.Pattern[str] | None = None
@@ -139,6 +140,16 @@ class DomainFilter:
             self.stats.inc_value("offsite/domains")
             logger.debug(
                 "Filtered offsite request to %r: %s", host, request, extra={"spider": spider}
+            )
+        if request.meta.get("is_start_request") and not self._warned_of_start:
+            # Scrapy let these through until 2.11.2, so an older spider may now crawl nothing.
+            self._warned_of_start = True
+            logger.warning(
+                "The start request %s is dropped, as %r is not in allowed_domains. List it there, "
+                "or give the request dont_filter=True. Further ones count in offsite/filtered.",
+                request,
+                host,
+                extra={"spider": spider},
             )
         self.stats.inc_value("offsite/filtered")
         return False

@@ -8,6 +8,7 @@ from crawlkit import Request
 from crawlkit.downloadermiddlewares.offsite import OffsiteMiddleware, PortWarning, URLWarning
 from crawlkit.exceptions import IgnoreRequest
 from tests.downloadermiddlewares.support import build, open_middleware, redirect_to, visit
+from tests.support.crawls import capture_log
 
 
 def passes(middleware, url, **options):
@@ -65,6 +66,15 @@ class OffsiteTests(SynchronousTestCase):
             passes(offsite, url)
         self.assertEqual(crawler.stats.get_value("offsite/filtered"), 3)
         self.assertEqual(crawler.stats.get_value("offsite/domains"), 2)
+
+    def test_the_first_start_request_to_be_dropped_is_warned_of(self):
+        lines = capture_log(self)
+        offsite = build(OffsiteMiddleware, allowed_domains=["a.test"])
+        self.assertFalse(passes(offsite, "http://link.test/"))
+        for url in ("http://b.test/", "http://c.test/"):
+            self.assertFalse(passes(offsite, url, meta={"is_start_request": True}))
+        (line,) = lines
+        self.assertIn("'b.test' is not in allowed_domains", line)
 
     def test_domains_may_change_during_the_crawl(self):
         offsite, crawler = open_middleware(OffsiteMiddleware, allowed_domains=["a.test"])
