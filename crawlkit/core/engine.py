@@ -22,6 +22,7 @@ from crawlkit.middleware.hooks import HookWrapper
 from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import Event, as_deferred, maybe_deferred_to_future
 from crawlkit.utils.misc import build_from_crawler, load_setting
+from crawlkit.utils.overrides import warn_of_dead_overrides
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -63,6 +64,7 @@ class ExecutionEngine:
         self._scheduler_class = _scheduler_class(self.settings["SCHEDULER"])
         downloader_class = load_setting(self.settings["DOWNLOADER"], "DOWNLOADER")
         self.downloader = downloader_class(crawler)
+        warn_of_dead_overrides(self.downloader)
         self._pump = Pump(crawler, self.downloader, self._at_rest)
         self.scraper = self._pump.scraper
         self.wake = self._pump.wake

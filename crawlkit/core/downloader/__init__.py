@@ -50,9 +50,11 @@ class Downloader:
     """A request takes up room in its slot for as long as it is in the downloader."""
 
     DOWNLOAD_SLOT = "download_slot"
+    _never_called = ("_download", "_enqueue_request", "_process_queue", "_slot_gc")
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
+        self.signals = crawler.signals
         self.settings = settings = crawler.settings
         self.slots: dict[str, Slot] = {}
         #: Hosts that the spider itself named, which may be at private addresses.
@@ -134,6 +136,10 @@ class Downloader:
     def slot_for(self, request: Request) -> Slot:
         key = self.get_slot_key(request)
         return self.slots.get(key) or self._open_slot(key)
+
+    def _get_slot(self, request: Request, spider: Any = None) -> tuple[str, Slot]:
+        slot = self.slot_for(request)
+        return slot.key, slot
 
     def slot_limits(self, key: str) -> tuple[int, float]:
         """The concurrency and the delay that hold for a slot now."""

@@ -58,6 +58,10 @@ class Slot:
     def randomize_delay(self) -> bool:
         return bool(self.jitter)
 
+    @randomize_delay.setter
+    def randomize_delay(self, wanted: bool) -> None:
+        self.jitter = (self.jitter or 0.5) if wanted else 0
+
     def free_transfer_slots(self) -> int:
         return self.concurrency - len(self.running)
 
