@@ -35,7 +35,7 @@ def encode_multipart(fields: Sequence[tuple[str, bytes | Upload]]) -> tuple[byte
         content = to_bytes(value.content)
         digest.update(content)
         kind = value.content_type or guess_type(value.filename)[0] or "application/octet-stream"
-        producer = FileBodyProducer(BytesIO(content), cooperator)  # type: ignore[no-untyped-call]
+        producer = FileBodyProducer(BytesIO(content), cooperator)
         parts.append((name, (value.filename, kind, producer)))
 
     boundary = digest.hexdigest()[:40].encode()
