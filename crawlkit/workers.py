@@ -18,6 +18,7 @@ from typing import Any
 
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import SetupError
+from crawlkit.extensions import summary
 from crawlkit.frontier import link
 from crawlkit.frontier.opening import open_job
 from crawlkit.frontier.session import worker_name
@@ -54,13 +55,15 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, team.signalled))
         status = team.run(count)
-    if team.stats and settings.getbool("STATS_DUMP"):
+    if team.stats:
         merged = {**merge_stats(team.stats), "workers/count": count}
         if team.crashes:
             merged["workers/crashed"] = team.crashes
         if team.stop_reason:
             merged["finish_reason"] = team.stop_reason
-        logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(merged))
+        if settings.getbool("STATS_DUMP"):
+            logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(merged))
+        summary.report(spider_name, merged, settings)
     return status
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import logging
-from abc import ABC, abstractmethod
+from abc import ABC
+from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -28,17 +29,18 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_NO_STATS = SimpleNamespace(inc_value=lambda key: None)
+_NO_STATS: Any = SimpleNamespace(inc_value=lambda key: None)
 
 
-class BaseScheduler(ABC):
-    """What `SCHEDULER` must offer. Any class with the three abstract methods counts as one."""
+class BaseScheduler(ABC):  # noqa: B024 - it may be instantiated
+    """What `SCHEDULER` must offer. Any class with the last three methods counts as one."""
 
     @classmethod
     def __subclasshook__(cls, other: type) -> Any:
         if cls is not BaseScheduler:
             return NotImplemented
-        return all(callable(getattr(other, name, None)) for name in cls.__abstractmethods__)
+        names = ("enqueue_request", "next_request", "has_pending_requests")
+        return all(callable(getattr(other, name, None)) for name in names)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
@@ -52,17 +54,14 @@ class BaseScheduler(ABC):
         """Called once the crawl is over."""
         return None
 
-    @abstractmethod
     def enqueue_request(self, request: Request) -> bool:
         """Queue a request; return False if it is dropped."""
         raise NotImplementedError
 
-    @abstractmethod
     def next_request(self) -> Request | None:
         """The request to download next, or None if none is ready."""
         raise NotImplementedError
 
-    @abstractmethod
     def has_pending_requests(self) -> bool:
         """Whether requests remain, ready or not."""
         raise NotImplementedError
@@ -71,7 +70,6 @@ class BaseScheduler(ABC):
 class Scheduler(BaseScheduler, LeasingScheduler):
     """A duplicate filter before a frontier: memory, `JOBDIR` (SQLite) or `FRONTIER_URL` (Redis)."""
 
-    frontier: Frontier
     #: The job's committed items; None if the crawl keeps no job.
     item_log: ItemLog | None = None
     _never_called = (
@@ -79,6 +77,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         *("_read_dqs_state", "_write_dqs_state"),
     )
     _seen: SeenSet | None = None
+    _settling: Deferred[None] | None = None
     dqs = None  # Scrapy's second queue. Here one frontier, also named `mqs`, holds everything.
 
     def __init__(
@@ -121,8 +120,9 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         if self.stats is None:
             self.stats = self.crawler.stats if self.crawler else _NO_STATS
         if self.crawler and (self.dqdir or self.crawler.settings["FRONTIER_URL"]):
-            return Deferred.fromCoroutine(self._open_job())
-        self.frontier = self._memory_frontier()
+            self._settling = Deferred.fromCoroutine(self._open_job())
+            return self._settling
+        self._frontier = self._memory_frontier()
         return self.df.open()  # type: ignore[no-any-return]
 
     async def _open_job(self) -> None:
@@ -137,7 +137,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         is_breadth_first = getattr(self.mqclass, "step", -1) > 0
         queue_class = self.mqclass if is_breadth_first else self.dqclass
         order = _order(self.pqclass, queue_class, self._start_class("SCHEDULER_START_DISK_QUEUE"))
-        self.frontier = job = await open_job_frontier(
+        self._frontier = job = await open_job_frontier(
             self.crawler, self.spider, self._slots(), order, self.enqueue_request, self._drop_late
         )
         try:
@@ -158,48 +158,70 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         )
 
     def close(self, reason: str) -> Deferred[None] | None:
-        closing = self.frontier.close(reason)
+        closing = self._frontier.close(reason)
         if closing is None:
             return self.df.close(reason)  # type: ignore[no-any-return]
-        return closing.addCallback(lambda _: self.df.close(reason))
+        self._settling = closing.addCallback(lambda _: self.df.close(reason))
+        return self._settling
 
     def enqueue_request(self, request: Request) -> bool:
         if self._seen is not None:
             self._seen.start_request()
         if request.dont_filter or not self.df.request_seen(request):
-            self.frontier.push(request)
+            self._frontier.push(request)
             self.stats.inc_value("scheduler/enqueued")
             return True
         self.df.log(request, self.spider)
         return False
 
     def next_request(self) -> Request | None:
-        request = self.frontier.pop()
+        request = self._frontier.pop()
         if request is not None:
             self.stats.inc_value("scheduler/dequeued")
         return request
 
     def has_pending_requests(self) -> bool:
-        return self.frontier.has_pending()
+        return self._frontier.has_pending()
 
     def __len__(self) -> int:
-        return len(self.frontier)
+        return len(self._frontier)
 
-    @property
+    # Subclasses that write their own `enqueue_request` or `next_request` use these.
+
+    @cached_property
     def mqs(self) -> Frontier:
-        return self.frontier
+        return self._frontier
+
+    def _mqpush(self, request: Request) -> None:
+        self._frontier.push(request)
+
+    def _dqpush(self, request: Request) -> bool:
+        return False
+
+    def _dqpop(self) -> None:
+        return None
+
+    # Leasing
+
+    def settled(self) -> Deferred[None] | None:
+        return self._settling
 
     def slot_freed(self, key: str) -> None:
-        self.frontier.slot_freed(key)
+        self._frontier.slot_freed(key)
 
     def lease(self, request: Request) -> Lease | None:
-        return self.frontier.lease(request)
+        return self._frontier.lease(request)
 
     def start_lease(self) -> Lease | None:
-        return self.frontier.start_lease()
+        return self._frontier.start_lease()
 
     def needs_backout(self) -> bool:
-        return self.frontier.needs_backout()
+        return self._frontier.needs_backout()
+
+    @cached_property
+    def _frontier(self) -> Frontier:
+        """`open` sets this. A subclass with queues of its own may never call that."""
+        return MemoryFrontier(OneSlot(), Order(), _NO_STATS)
 
     def _slots(self) -> Slots:
         downloader = getattr(getattr(self.crawler, "engine", None), "downloader", None)

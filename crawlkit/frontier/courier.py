@@ -114,7 +114,8 @@ class Courier:
 
     async def finish(self, is_done: bool) -> None:
         """Commit all that has ended, and lease no more."""
-        self._is_open, self._session.is_closing = False, True
+        self._is_open = False
+        self._session.limit_waiting()
         self._cancel_timer()
         if self._under_way:
             await self._under_way.wait()
@@ -129,8 +130,7 @@ class Courier:
             await self._session.close(self._seats.linger() if self._seats else 0)
 
     async def _flush(self) -> None:
-        if not self._is_broken:
-            await self._guarded_exchange()
+        self._unsent_values |= self._values.changes(self._reactor.seconds())
         while (self._has_news() or self._unsent_values) and not self._is_broken:
             await self._guarded_exchange()
 

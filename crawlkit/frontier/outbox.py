@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
     from crawlkit.http import Request
 
+#: Bounds the time for which one exchange holds the reactor.
+BATCH_SIZE = 600
+
 
 @dataclass(slots=True, eq=False)
 class Output:
@@ -173,16 +176,17 @@ class Outbox:
         self._on_change()
 
     def fill(self, batch: Batch, with_ends: bool) -> None:
-        """Move all the output into a batch, and if `with_ends` the ended leases too."""
+        """Move output into a batch, and if `with_ends` and it all fits, the ended leases too."""
+        outputs, self.outputs = self.outputs[:BATCH_SIZE], self.outputs[BATCH_SIZE:]
         closing = []
-        if with_ends:
+        if with_ends and not self.outputs:
             for lease in self.ended:
                 closing += self._close(lease, batch)
             self.ended = []
-        for output in self.outputs:
+        for output in outputs:
             if output.lease and not (output.keys or output.lease.atomic):
                 self._mark(output.lease, output)
-        self.sent, self.outputs = self.outputs + closing, []
+        self.sent = outputs + closing
         batch.entries = [Entry(each.data, each.keys, each.slot, each.rank) for each in self.sent]
 
     def answered(self, refused: dict[int, int]) -> tuple[list[Output], list[Output]]:

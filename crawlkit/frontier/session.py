@@ -27,6 +27,7 @@ T = TypeVar("T")
 BUSY_PAUSE = 0.001
 BUSY_PATIENCE = 60.0
 RECONNECT_PAUSE = 0.25
+CLOSING_PATIENCE = 3.0
 
 
 def worker_name() -> str:
@@ -42,8 +43,7 @@ class Session:
         lease = settings.getfloat("FRONTIER_LEASE")
         if not 0 < lease < math.inf:
             raise SetupError(f"FRONTIER_LEASE must be a positive number of seconds, not {lease}")
-        #: Once set, a lost connection is no longer waited for.
-        self.is_closing = False
+        self._give_up_at = math.inf
         self._reactor = crawler.reactor
         self._link = ParentLink(crawler) if settings["FRONTIER_WORKER"] else None
         self._name = self._link.name if self._link else worker_name()
@@ -75,6 +75,10 @@ class Session:
         elif left or status.done or status.failed:
             logger.info("Resuming %s: %d requests left, %d done", label, left, status.done)
 
+    def limit_waiting(self) -> None:
+        """The crawl is closing, so a lost connection is waited for only briefly."""
+        self._give_up_at = self._reactor.seconds() + CLOSING_PATIENCE
+
     async def closing(self, reason: str) -> None:
         """Under `--workers`, the one with the feeds waits here for the others' last commits."""
         if self._link:
@@ -92,7 +96,7 @@ class Session:
                 self._name = worker_name()
                 await self._call(self.store.join, self._name, self._lease)
             except SessionLost as error:
-                if self.is_closing:
+                if self._reactor.seconds() > self._give_up_at:
                     raise StoreError(
                         f"Cannot reach {self.store.label} ({error}). What this worker had not "
                         "committed will be done again."

@@ -38,6 +38,23 @@ class InterfaceTests(SynchronousTestCase):
         self.assertFalse(issubclass(list, BaseScheduler))
         self.assertFalse(issubclass(Minimal, Scheduler))
 
+    def test_the_base_class_has_nothing_to_open_and_no_queue(self):
+        self.assertIsNone(BaseScheduler().open(Spider("s")))
+        self.assertRaises(NotImplementedError, BaseScheduler().next_request)
+
+    def test_a_subclass_may_replace_everything(self):
+        class Own(Minimal, Scheduler):
+            def __init__(self, **ignored):
+                super().__init__()
+
+            def open(self, spider):
+                pass
+
+            def close(self, reason):
+                pass
+
+        self.assertEqual(pages(run_crawl(Links, anything, {"SCHEDULER": Own})), ["root"])
+
     def test_it_works_with_only_a_dupefilter(self):
         scheduler = Scheduler(RFPDupeFilter())
         scheduler.open(Spider("s"))

@@ -90,7 +90,7 @@ class _InJob(InMemory):
 
     def kill(self, run):
         """Leave the store as the death of the crawl's process would, once it is noticed."""
-        session = run.crawler.engine.scheduler.frontier._session
+        session = run.crawler.engine.scheduler._frontier._session
         if session.is_shared:
             session.store.leave(session._name, crashed=True)
         session._close()

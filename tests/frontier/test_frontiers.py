@@ -10,7 +10,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import FormRequest, Request, Spider, signals
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.dupefilters import RFPDupeFilter
-from crawlkit.frontier import seen
+from crawlkit.frontier import outbox, seen
 from crawlkit.testing import Page
 from tests.frontier.support import InMemory, InRedis, InSqlite
 
@@ -232,6 +232,28 @@ class FrontierContract:
         self.assertEqual(self.order({"root": "cba"}, {"SCHEDULER": Picky}), "root swapped")
         if self.job:
             self.assertEqual(self.store().status()[:5], (0, 0, 3, 0, 2))
+
+    def test_a_scheduler_subclass_may_write_its_own_queueing(self):
+        class Own(Scheduler):
+            frontier = None
+
+            def enqueue_request(self, request):
+                if self.df.request_seen(request):
+                    return False
+                if not self._dqpush(request):
+                    self._mqpush(request)
+                return True
+
+            def next_request(self):
+                return self.mqs.pop() or self._dqpop()
+
+        self.assertEqual(self.order({"root": "aba"}, {"SCHEDULER": Own}), "root b a")
+
+    def test_a_callback_may_yield_more_than_one_commit_holds(self):
+        links = {"root": [str(number) for number in range(40)]}
+        with patch.object(outbox, "BATCH_SIZE", 7):
+            run = self.crawl(Links, anything, links=links)
+        self.assertCountEqual(pages(run), ["root", *links["root"]])
 
     def test_requests_may_come_from_the_idle_signal(self):
         class Idle(Links):

@@ -237,7 +237,7 @@ class ResumingContract:
                 self.state["closed"] = reason
 
         links = {"root": [str(number) for number in range(200)]}
-        for moment in (0.077, 0.19):
+        for moment in (0.143, 0.217):
             self.wipe()
             run = self.start(Counting, anything, links=links)
             run.advance(moment)

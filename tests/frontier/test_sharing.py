@@ -76,7 +76,7 @@ class SharingTests(InRedis, SynchronousTestCase):
                 return super().request(target).replace(dont_filter=True)
 
         [stalled] = self.workers(1, self.slow_site, spider=Unfiltered, links=fan(5))
-        session = stalled.crawler.engine.scheduler.frontier._session
+        session = stalled.crawler.engine.scheduler._frontier._session
         self.store().leave(session._name, crashed=True)
         self.crawl(Unfiltered, anything, links=fan(5))
         with self.assertLogs("crawlkit.frontier.session", "WARNING") as logs:
@@ -91,7 +91,7 @@ class SharingTests(InRedis, SynchronousTestCase):
                 return super().request(target).replace(dont_filter=True)
 
         [run] = self.workers(1, anything, spider=Unfiltered, links=fan(99), starts=["root", *"xyz"])
-        store = run.crawler.engine.scheduler.frontier._session.store
+        store = run.crawler.engine.scheduler._frontier._session.store
         exchange, calls = store.exchange, iter(range(10**6))
 
         def flaky(worker, batch):
