@@ -50,7 +50,7 @@ class HttpCacheMiddleware:
 
     def __init__(self, settings: BaseSettings, stats: StatsCollector) -> None:
         if not settings.getbool("HTTPCACHE_ENABLED"):
-            raise exceptions.NotConfigured
+            raise exceptions.NotConfigured("HTTPCACHE_ENABLED is off")
         self.stats = stats
         self.ignore_missing = settings.getbool("HTTPCACHE_IGNORE_MISSING")
         self.policy, self.storage = (

@@ -19,7 +19,8 @@ def error_text(error: BaseException) -> str:
 
 def error_place(error: BaseException) -> str | None:
     """The line of the user's code that raised `error`, or that called the library which did."""
-    own, installed = [], []
+    own: list[str] = []
+    installed: list[str] = []
     for frame, line in traceback.walk_tb(error.__traceback__):
         code = frame.f_code
         if not _is_framework(frame):

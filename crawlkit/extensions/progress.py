@@ -99,7 +99,7 @@ class LiveLine:
 @cache
 def _live_line() -> LiveLine:
     """A process has one terminal, however many crawls it runs."""
-    return LiveLine(Footer(sys.stderr, sys.stdout))
+    return LiveLine(Footer(sys.stderr, sys.__stdout__))
 
 
 def _queued(crawler: Crawler) -> int:

@@ -50,7 +50,7 @@ class Summary:
         return cls(crawler)
 
     def _note(self, signal: Any, failure: Failure | None = None, exception: Any = None) -> None:
-        error = exception if failure is None else failure.value
+        error: Any = exception if failure is None else failure.value
         if not (signal is signals.download_error and isinstance(error, IgnoreRequest)):
             self._examples[signal] = error
             self._crawler.signals.disconnect(self._note, signal)

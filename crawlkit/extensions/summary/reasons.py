@@ -8,7 +8,6 @@ from http.client import responses as reason_phrases
 from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
-from crawlkit.downloadermiddlewares.offsite import DomainFilter
 from crawlkit.extensions.errortext import error_place, error_text
 from crawlkit.extensions.masking import Secrets, printable
 from crawlkit.extensions.summary.totals import Stats, Totals, family
@@ -54,8 +53,11 @@ def explain(
         *_failed_downloads(stats, quoted),
         *_filtered(stats, crawler),
     ]
+    reasons = [*troubles, *_barren_pages(stats)]
+    if stats.get("finish_reason") != "finished":
+        reasons.append("The crawl was stopped before its end.")
     lines = ["Why there are no items:"]
-    for reason in troubles + list(_other_reasons(stats, bool(troubles))):
+    for reason in reasons or [_nothing_fetched(stats)]:
         lines += textwrap.wrap(
             printable(reason), WIDTH, initial_indent="- ", subsequent_indent="  "
         )
@@ -87,8 +89,8 @@ def _callback_errors(stats: Stats, quoted: Mapping[Any, str]) -> Iterator[str]:
     if count := kinds.pop("count", 0):
         example = quoted.get(signals.spider_error, "")
         yield f"Callbacks raised {counted(count, 'error')} ({_named(kinds)}).{example}"
-    if count := stats.get("spider_output_invalid_count"):
-        yield f"Callbacks gave {counted(count, 'value')} that is neither a request nor an item."
+    if count := stats.get("spider_output_invalid_count", 0):
+        yield f"Callbacks gave {counted(count, 'value')} other than requests and items."
 
 
 def _statuses(stats: Stats) -> dict[int, int]:
@@ -111,7 +113,7 @@ def _bad_statuses(stats: Stats) -> Iterator[str]:
         if counts[status] < total:
             share = f"{counts[status]:,} of {total:,} responses had"
         else:
-            share = f"All {total:,} responses had" if total > 1 else "The only response had"
+            share = f"Every response ({total:,}) had"
         yield f"{share} {name}. {_STATUS_HINTS.get(status, '')}"
 
 
@@ -132,37 +134,41 @@ def _filtered(stats: Stats, crawler: Crawler | None) -> Iterator[str]:
         yield f"{counted(count, 'request')} went offsite, outside allowed_domains{where}."
     for name, why in _FILTERS.items():
         if count := stats.get(name):
-            yield f"{counted(count, 'request')} {'was' if count == 1 else 'were'} {why}."
+            yield f"{_requests_were(count)} {why}."
     explained = sum(stats.get(name, 0) for name in ("offsite/filtered", *_FILTERS))
     if (count := stats.get("request_ignored_count", 0) - explained) > 0:
         yield f"Middlewares raised IgnoreRequest for {counted(count, 'request')}."
 
 
 def _offsite_hosts(crawler: Crawler) -> list[str]:
-    filters = (
-        crawler.get_downloader_middleware(DomainFilter),
-        crawler.get_spider_middleware(DomainFilter),
-    )
-    return sorted({host for each in filters if each for host in each.domains_seen})
+    chains = (crawler.engine.downloader.middleware, crawler.engine.scraper.spidermw)
+    middlewares = [middleware for chain in chains for middleware in chain.middlewares]
+    return sorted({host for each in middlewares for host in getattr(each, "domains_seen", ())})
 
 
-def _other_reasons(stats: Stats, in_trouble: bool) -> Iterator[str]:
-    pages = Totals.of(stats).pages
-    good = min(pages, sum(count for status, count in _statuses(stats).items() if status < 300))
-    if stats.get("finish_reason") != "finished":
-        yield "The crawl was stopped before it had any."
-    elif in_trouble:
+def _barren_pages(stats: Stats) -> Iterator[str]:
+    """One broken or offsite link must not take the blame for selectors that match nothing."""
+    if stats.get("item_dropped_count") or stats.get("item_error_count"):
         return
-    elif pages:
+    counts, pages = _statuses(stats), Totals.of(stats).pages
+    if counts:
+        pages = min(pages, sum(count for status, count in counts.items() if status < 300))
+    if (barren := pages - stats.get("spider_exceptions/count", 0)) > 0:
         yield (
-            f"The callbacks yielded none from {counted(good or pages, 'page')}. Check the "
-            "selectors with `crawlkit shell URL`, or see one page's way with `crawlkit trace URL`."
+            f"Callbacks read {counted(barren, 'page')} and yielded no item. If they should have, "
+            "try the selectors in `crawlkit shell URL`."
         )
-    elif stats.get("job/already_stored") or stats.get("dupefilter/filtered"):
-        yield "Every request had been made before. A finished job (JOBDIR) has nothing left to do."
-    elif not stats.get("scheduler/enqueued"):
-        yield "The spider made no requests. Check its start_urls, start() or start_requests()."
-    else:
-        yield "No response arrived."
-    if pages and (count := stats.get("dupefilter/filtered")):
-        yield f"{counted(count, 'request')} had been made before (DUPEFILTER_DEBUG lists them)."
+        if count := stats.get("dupefilter/filtered"):
+            yield f"{_requests_were(count)} dropped as seen before (DUPEFILTER_DEBUG lists them)."
+
+
+def _nothing_fetched(stats: Stats) -> str:
+    if stats.get("job/already_stored") or stats.get("dupefilter/filtered"):
+        return "Every request had been made before. A finished job has nothing left to do."
+    if not stats.get("scheduler/enqueued"):
+        return "The spider made no requests. Check its start_urls, start() or start_requests()."
+    return "No response reached a callback."
+
+
+def _requests_were(count: int) -> str:
+    return f"{counted(count, 'request')} {'was' if count == 1 else 'were'}"

@@ -114,7 +114,7 @@ class Tracer:
             watch = watch_of.get(id(arguments[0])) or (
                 watch_of.get(id(arguments[1])) if hook.name == "callback" else None
             )
-            step = watch and self._add_step(watch, hook, arguments[0])
+            step = self._add_step(watch, hook, arguments[0]) if watch else None
             if watch is None or step is None:
                 return call(*arguments)
             return Call(watch, step).run(call, arguments)

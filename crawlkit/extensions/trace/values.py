@@ -141,7 +141,7 @@ def describe(value: Any, secrets: Secrets) -> Value:
         status = f"{value.status} {reason_phrases.get(value.status, '')}".strip()
         text = f"{status}, {len(value.body):,} bytes"
     elif kind == "error":
-        error = value.value if isinstance(value, Failure) else value
+        error: Any = value.value if isinstance(value, Failure) else value
         details = {"type": type(error).__name__, "place": error_place(error)}
         text = plain(error_text(error))
     elif kind == "item":

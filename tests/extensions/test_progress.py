@@ -1,0 +1,157 @@
+"""The live line, on a real pseudo-terminal."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+
+from tests.commands.support import FolderTestCase
+from tests.support import child_environment
+
+SPIDER = """
+    import crawlkit
+    from twisted.internet.task import deferLater
+
+    class Slow(crawlkit.Spider):
+        name = "slow"
+        start_urls = ["data:,1", "data:,2"]
+        pause = 0.3
+
+        async def parse(self, response):
+            print("printed", response.text)
+            yield {"n": response.text}
+            await deferLater(self.crawler.reactor, float(self.pause), lambda: None)
+            self.logger.warning("logged %s", response.text)
+"""
+SCRIPT = """
+    from crawlkit.crawler import CrawlerProcess, CrawlerRunner
+    from slow import Slow
+"""
+LIVE = re.compile(r"(\d+) pages? \| [\d.]+/s \| \d+ queued \| (\d+) items? \| \d+ errors?")
+
+
+def screen(output):
+    """The rows that `output` leaves on a terminal."""
+    rows = []
+    for line in output.split("\n"):
+        row, column = "", 0
+        for piece in re.split(r"(\r|\x1b\[K)", line):
+            if piece == "\r":
+                column = 0
+            elif piece == "\x1b[K":
+                row = row[:column]
+            else:
+                row = row[:column] + piece + row[column + len(piece) :]
+                column += len(piece)
+        rows.append(row)
+    return rows
+
+
+class LiveLineTests(FolderTestCase):
+    if os.name != "posix":
+        skip = "needs a pseudo-terminal"
+
+    def setUp(self):
+        super().setUp()
+        self.write("slow.py", SPIDER)
+
+    def start(self, *words, columns=80, stdout=None, **environment):
+        import fcntl
+        import struct
+        import termios
+
+        self.terminal, theirs = os.openpty()
+        self.addCleanup(os.close, self.terminal)
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+        self.process = subprocess.Popen(
+            [sys.executable, *words],
+            cwd=self.folder,
+            env=child_environment(**{"TERM": "xterm", **environment}),
+            stdin=theirs,
+            stdout=stdout or theirs,
+            stderr=theirs,
+        )
+        os.close(theirs)
+        self.addCleanup(self.process.communicate)
+        self.addCleanup(self.process.kill)
+        self.output = ""
+
+    def read_terminal(self, until=None):
+        with contextlib.suppress(OSError):  # Linux ends a terminal's output with an error.
+            while not (until and until in self.output) and (data := os.read(self.terminal, 4096)):
+                self.output += data.decode()
+        return self.output
+
+    def crawl(self, *options, **named):
+        self.start("-m", "crawlkit", "runspider", "slow.py", *options, **named)
+        return self.read_terminal()
+
+    def script(self, body):
+        self.write("script.py", SCRIPT + body)
+        self.start("script.py")
+        return self.read_terminal()
+
+    def test_it_stays_under_the_log_a_feed_and_prints_and_leaves_no_trace(self):
+        for unbuffered in ("", "1"):
+            output = self.crawl("-o", "-:jsonlines", PYTHONUNBUFFERED=unbuffered)
+            self.assertIn(("2", "2"), LIVE.findall(output))
+            self.assertRegex(output, r"logged 1\r\n\r2 pages")
+            rows = screen(output)
+            self.assertEqual([row for row in rows if "queued |" in row], [])
+            self.assertLessEqual({"printed 1", '{"n": "1"}', '{"n": "2"}'}, set(rows))
+            self.assertRegex(rows[-2], r"^slow finished in \S+ s: 2 pages, 2 items, 0 errors$")
+            self.assertEqual(output.count("slow finished"), 1)
+
+    def test_with_a_log_file_the_summary_goes_to_both(self):
+        output = self.crawl("--logfile", "log", columns=20)
+        self.assertIn("\r2 pages | ", output)
+        self.assertEqual({len(text) for text in re.findall("\r([^\r\n]+)\x1b", output)}, {15})
+        self.assertIn("slow finished", output)
+        self.assertIn("slow finished", self.read("log"))
+
+    def test_it_gives_way_to_a_pipe_whose_reader_may_print(self):
+        output = self.crawl("-o", "-:jsonlines", stdout=subprocess.PIPE, PYTHONUNBUFFERED="1")
+        self.assertEqual({items for _, items in LIVE.findall(output)}, {"0"})
+        self.assertNotIn(b"\x1b", self.process.stdout.read())
+
+    def test_ways_to_be_without_it(self):
+        self.assertNotIn("\x1b", self.crawl("-s", "PROGRESS_ENABLED=0", "-a", "pause=0"))
+        self.assertNotIn("\x1b", self.crawl("-a", "pause=0", TERM="dumb"))
+        self.assertEqual(self.crawl("--nolog", "-a", "pause=0"), "printed 1\r\nprinted 2\r\n")
+
+    def test_a_prompt_gets_a_clean_row(self):
+        self.write("slow.py", SPIDER.replace('print("printed", response.text)', 'input("Code? ")'))
+        self.start("-m", "crawlkit", "runspider", "slow.py", "-L", "ERROR")
+        self.assertEqual(screen(self.read_terminal(until="Code? "))[-1], "Code? ")
+        self.assertRegex(self.output, LIVE)
+
+    def test_a_forced_stop_clears_it(self):
+        self.start("-m", "crawlkit", "runspider", "slow.py", "-a", "pause=600")
+        self.read_terminal(until="2 items |")
+        self.process.send_signal(signal.SIGINT)
+        self.read_terminal(until="| closing")
+        self.process.send_signal(signal.SIGINT)
+        self.assertEqual([row for row in screen(self.read_terminal()) if "queued |" in row], [])
+
+    def test_the_crawls_of_one_script_share_it(self):
+        output = self.script("""
+    process = CrawlerProcess({"LOG_LEVEL": "ERROR"})
+    process.crawl(Slow)
+    process.crawl(Slow, pause=0.5)
+    process.start()
+    import sys
+    print("write" in vars(getattr(sys.stderr.buffer, "raw", sys.stderr.buffer)))
+        """)
+        self.assertIn(("4", "4"), LIVE.findall(output))
+        self.assertEqual(output.count("slow finished"), 2)
+        self.assertEqual(screen(output)[-2], "False")
+
+    def test_a_host_program_gets_neither_line_nor_summary(self):
+        output = self.script("""
+    from twisted.internet.task import react
+    react(lambda reactor: CrawlerRunner().crawl(Slow, pause=0))
+        """)
+        self.assertIn("printed 2", output)
+        self.assertNotIn("pages", output)
