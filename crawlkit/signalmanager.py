@@ -84,7 +84,7 @@ class Channel:
         for receiver, call in self.receivers:
             try:
                 result = call(arguments)
-            except Exception:
+            except BaseException:
                 result = self._report(Failure(), receiver, dont_log, arguments)
             if result is not None and hasattr(type(result), "__await__"):
                 result, waiting = self._follow(result, receiver, dont_log, arguments), True

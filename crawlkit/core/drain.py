@@ -22,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 #: Seconds for which the engine may keep the reactor before it lets others run.
 TIME_SLICE = 0.008
+# Nothing is sent in the middle of a callback's output, so that siblings leave by priority and a
+# request can be changed after its `yield`. Only an output that goes on past these is cut into.
+UNBROKEN_SLICES = 12
+UNBROKEN_ASYNC_OUTPUTS = 200
 
 
 class Drain:
@@ -37,6 +41,7 @@ class Drain:
     _waiting_on: Deferred[Any] | None = None
     _gate: Deferred[None] | None = None
     _items_pending = 0
+    _slices = 0
     _paused = False
     _exhausted = False
 
@@ -68,12 +73,12 @@ class Drain:
             self._waiting_on.cancel()
         self.resume()
 
-    def advance(self, deadline: float) -> None:
-        """Read until the output ends, has to wait or runs into `deadline`."""
+    def advance(self, deadline: float) -> bool:
+        """Read until the output ends, waits or runs into `deadline`. Say if requests may leave."""
         if self._gate is not None:
             gate, self._gate = self._gate, None
             gate.callback(None)
-            return
+            return True
         now, take = self.scraper.now, self.take
         while not self.stopped and (self._iterator is not None or self.streams):
             try:
@@ -81,20 +86,28 @@ class Drain:
                     stream = self.streams.popleft()
                     if isinstance(stream, Deferred) or is_async(stream):
                         self._wait_for(stream)
-                        return
+                        return True
                     self._iterator = iter(stream)
                 for output in self._iterator:
                     take(output)
                     if self.must_pause() or now() > deadline:
-                        self._pause()
-                        return
-            except Exception:
+                        return self._break_off()
+            except BaseException:  # Such as sys.exit() in a callback, which Scrapy only logs.
                 self.report(Failure())
             self._iterator = None
         self._abandon_streams()
         self._exhausted = True
         if not self._items_pending:
             self.done()
+        return True
+
+    def _break_off(self) -> bool:
+        self._slices += 1
+        if self.must_pause() or self._slices > UNBROKEN_SLICES:
+            self._pause()
+            return True
+        self.scraper.queue.appendleft(self)
+        return False
 
     def _abandon_streams(self) -> None:
         self._iterator = None
@@ -124,10 +137,11 @@ class Drain:
 
     async def _read_async(self, stream: Any) -> tuple[()]:
         now = self.scraper.now
-        deadline = now() + TIME_SLICE
+        deadline, count = now() + TIME_SLICE, 0
         async for output in stream:
             self.take(output)
-            if self.must_pause() or now() > deadline:
+            count += 1
+            if self.must_pause() or (count > UNBROKEN_ASYNC_OUTPUTS and now() > deadline):
                 gate = self._gate = Deferred()
                 self._pause()
                 await gate

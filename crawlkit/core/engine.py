@@ -13,12 +13,14 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.core.leasing import LeasingScheduler
 from crawlkit.core.pump import Pump
 from crawlkit.core.spider import Spider
 from crawlkit.exceptions import CloseSpider, DontCloseSpider, SetupError
 from crawlkit.http import Request, Response
 from crawlkit.http.urls import split_url
 from crawlkit.middleware.hooks import HookWrapper
+from crawlkit.settings import BaseSettings
 from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import Event, as_deferred, maybe_deferred_to_future
 from crawlkit.utils.misc import build_from_crawler, load_setting
@@ -61,7 +63,7 @@ class ExecutionEngine:
         self.start_time: float | None = None
         #: Why the crawl is closing or has closed.
         self.finish_reason: str | None = None
-        self._scheduler_class = _scheduler_class(self.settings["SCHEDULER"])
+        self._scheduler_class = _scheduler_class(self.settings)
         downloader_class = load_setting(self.settings["DOWNLOADER"], "DOWNLOADER")
         self.downloader = downloader_class(crawler)
         warn_of_dead_overrides(self.downloader)
@@ -119,7 +121,7 @@ class ExecutionEngine:
     async def _open(self, start_requests: Any) -> None:
         try:
             await self._open_parts(start_requests)
-        except Exception:
+        except (Exception, SystemExit):
             self.crawler.report_failure("The crawl could not start", Failure())
             self.finish_reason = "start_failed"
             await self._close()
@@ -133,10 +135,10 @@ class ExecutionEngine:
         logger.info("Spider opened", extra={"spider": spider})
         scheduler = build_from_crawler(self._scheduler_class, self.crawler)
         self._pump.use(scheduler)
-        if hasattr(scheduler, "open"):
-            await self._call(scheduler.open, spider)
-        if hasattr(scheduler, "close"):
-            self._opened.append(("scheduler", lambda: scheduler.close(self.finish_reason)))
+        await self._tell_scheduler("open", spider)
+        self._opened.append(
+            ("scheduler", lambda: self._tell_scheduler("close", self.finish_reason))
+        )
         self._opened.append(("item pipelines", self.scraper.items.close))
         await self.scraper.items.open()
         await self._call(spider_optional(stats.open_spider, 0), spider)
@@ -158,6 +160,13 @@ class ExecutionEngine:
             self._pump.intake.open(start_requests)
         domains = getattr(spider, "allowed_domains", None) or ()
         self.downloader.named_hosts.update(_hosts_of(domains))
+
+    def _tell_scheduler(self, method: str, argument: Any) -> Deferred[Any]:
+        scheduler = self.scheduler
+        told = self._call(getattr(scheduler, method, lambda _: None), argument)
+        if isinstance(scheduler, LeasingScheduler):
+            told.addCallback(lambda _: scheduler.settled())
+        return told
 
     def start(self) -> Deferred[None]:
         """Begin to crawl. The Deferred fires when the engine has stopped."""
@@ -292,6 +301,7 @@ class ExecutionEngine:
     async def _close(self) -> None:
         self.state = State.CLOSING
         self._pump.stop()
+        self._note_unsent()
         for timer in (self._timer, self._grace):
             if timer is not None and timer.active():
                 timer.cancel()
@@ -300,7 +310,7 @@ class ExecutionEngine:
         for part, close in steps:
             try:
                 await self._call(close)
-            except Exception:
+            except (Exception, SystemExit):
                 self.crawler.report_failure(f"Error while closing the {part}", Failure())
         spider, reason = self.spider, self.finish_reason
         logger.info("Spider closed (%(reason)s)", {"reason": reason}, extra={"spider": spider})
@@ -309,6 +319,12 @@ class ExecutionEngine:
             self._on_closed(spider)
         await self.signals.send_catch_log_deferred(signals.engine_stopped)
         self._closed.fire()
+
+    def _note_unsent(self) -> None:
+        with suppress(Exception):  # A scheduler need not have a length, or may be what failed.
+            if self.finish_reason != "finished" and (count := len(self.scheduler)):
+                self.crawler.stats.set_value("scheduler/left_queued", count)
+                logger.info("%d requests are still queued", count, extra={"spider": self.spider})
 
     def _announce_closed(self) -> Deferred[Any]:
         return self.signals.send_catch_log_deferred(
@@ -341,11 +357,16 @@ class ExecutionEngine:
     close_async = stop_async
 
 
-def _scheduler_class(setting: Any) -> Any:
+def _scheduler_class(settings: BaseSettings) -> Any:
+    setting = settings["SCHEDULER"]
     scheduler = load_setting(setting, "SCHEDULER")
     missing = [name for name in SCHEDULER_METHODS if not callable(getattr(scheduler, name, None))]
     if missing:
         raise TypeError(f"SCHEDULER: {setting} does not implement {', '.join(missing)}")
+    if settings["FRONTIER_URL"] and not issubclass(scheduler, LeasingScheduler):
+        raise SetupError(
+            f"FRONTIER_URL is set, and the SCHEDULER {setting} would ignore it. Remove one of them."
+        )
     return scheduler
 
 

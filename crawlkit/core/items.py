@@ -59,7 +59,7 @@ class ItemFlow:
         """None if `item` has been dealt with, or else a Deferred of that."""
         try:
             result = self._pass(item, self._crawler.spider)
-        except Exception:
+        except BaseException:
             outcome = self._failed(Failure(), item, source)
         else:
             if isinstance(result, Deferred):

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from twisted.internet.defer import Deferred
     from twisted.python.failure import Failure
 
     from crawlkit.http import Request
@@ -54,6 +55,10 @@ class LeasingScheduler(ABC):
     @abstractmethod
     def start_lease(self) -> Lease | None:
         """The lease under which start requests and start items are recorded."""
+
+    @abstractmethod
+    def settled(self) -> Deferred[None] | None:
+        """The last `open` or `close`, whose Deferred a subclass may have dropped."""
 
     @abstractmethod
     def needs_backout(self) -> bool:

@@ -54,15 +54,19 @@ class Passage:
 
     def begin(self, call: SpiderCall, request: Request) -> None:
         try:
+            first = self._first_stream(call, request)
+        except BaseException:
+            first = fail()
+        self.streams.appendleft(first)
+
+    def _first_stream(self, call: SpiderCall, request: Request) -> Any:
+        try:
             result = self._ascend(0, call, request)
         except Exception:
-            first = self._recover(Failure(), 0)
-        else:
-            if isinstance(result, Deferred):
-                first = result.addCallbacks(self._called, self._recover, errbackArgs=(0,))
-            else:
-                first = self._descend(as_stream(result), 0)
-        self.streams.appendleft(first)
+            return self._recover(Failure(), 0)
+        if isinstance(result, Deferred):
+            return result.addCallbacks(self._called, self._recover, errbackArgs=(0,))
+        return self._descend(as_stream(result), 0)
 
     def _called(self, result: Any) -> Any:
         return self._descend(as_stream(result), 0)

@@ -82,27 +82,31 @@ class Pump:
             self._call = None
 
     def _run(self) -> None:
-        self._call, self._running = None, True
+        self._call = None
+        try:
+            if self._work():
+                self._at_rest()
+            else:
+                self.wake()
+        except Exception:
+            self._crawler.abort("engine_error", "The crawl cannot go on", Failure())
+            self.wake()
+
+    def _work(self) -> bool:
+        """Alternate between callbacks and sending. False if there was not time for all of it."""
         self._check_log()
         now, ready = self.scraper.now, self.scraper.queue
         deadline = now() + TIME_SLICE
+        self._running = True
         try:
             while now() <= deadline:
-                if ready:
-                    ready.popleft().advance(deadline)
+                if ready and not ready.popleft().advance(deadline):
+                    return False
                 if self._dispatch(deadline) and not ready:
-                    break
-            else:
-                deadline = 0
-        except Exception:
-            self._crawler.abort("engine_error", "The crawl cannot go on", Failure())
-            deadline = 0
+                    return True
+            return False
         finally:
             self._running = False
-        if deadline:
-            self._at_rest()
-        else:
-            self.wake()
 
     def _check_log(self) -> None:
         self._verbose = self._crawler.has_own_logformatter() or is_heard(logger, logging.DEBUG)
@@ -168,7 +172,7 @@ class Pump:
     def fetch(self, request: Request) -> Deferred[Any]:
         try:
             return self.downloader.fetch(request, self._spider)
-        except Exception:
+        except BaseException:
             return fail()
 
     def received(self, response: Response, request: Request) -> None:

@@ -192,7 +192,7 @@ class Scrape(Drain):
             if self.led_from is not None and scraper.led_from != "public":
                 scraper.led_from = self.led_from
 
-    def advance(self, deadline: float) -> None:
+    def advance(self, deadline: float) -> bool:
         if not (self._begun or self.stopped):
             self._begun = True
             if isinstance(self.source, Failure):
@@ -201,7 +201,7 @@ class Scrape(Drain):
                 self._passage = Passage(self.scraper.spidermw, self.source, self.scraper.spider)
                 self.streams = self._passage.streams
                 self._passage.begin(self.scraper.call_spider, self.request)
-        super().advance(deadline)
+        return super().advance(deadline)
 
     def _begin_errback(self) -> None:
         """There is no response for the spider chain to see, so the output goes straight on."""

@@ -183,7 +183,7 @@ class Crawler:
             warn_of_dead_overrides(self.spider)
             self._apply_settings()
             self.engine = self._create_engine()
-        except Exception:
+        except BaseException:
             self.report_failure("The crawl could not start", Failure())
             raise
 

@@ -1,8 +1,10 @@
+import sys
+
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock, deferLater
 
 from crawlkit import Request, signals
-from crawlkit.exceptions import CloseSpider, DontCloseSpider, IgnoreRequest
+from crawlkit.exceptions import CloseSpider, DontCloseSpider, IgnoreRequest, SetupError
 from crawlkit.testing import CrawlTestCase, Page, Timeout, start_crawl
 from tests.support.crawls import URL, any_page, spider_with
 
@@ -22,6 +24,14 @@ def listening(**receivers):
 
 def only_first(output):
     return lambda self, response: output(self) if response.url == URL else None
+
+
+class Ticking(Clock):
+    """Time passes whenever it is read, as it does for real."""
+
+    def seconds(self):
+        self.rightNow += 1e-5
+        return self.rightNow
 
 
 class FlowTests(CrawlTestCase):
@@ -86,11 +96,6 @@ class FlowTests(CrawlTestCase):
         self.assertEqual(self.crawl(spider_with(parse=parse), any_page).items, [{}])
 
     def test_a_long_callback_lets_the_reactor_run(self):
-        class Ticking(Clock):
-            def seconds(self):
-                self.rightNow += 1e-5
-                return self.rightNow
-
         clock, made, seen = Ticking(), [], []
 
         def parse(self, response):
@@ -102,6 +107,48 @@ class FlowTests(CrawlTestCase):
         result = start_crawl(spider_with(parse=parse), any_page, clock=clock).finish()
         self.assertEqual(len(result.items), 5000)
         self.assertLess(seen[0], 1000)
+
+    def test_siblings_leave_by_priority_though_their_callback_is_slow(self):
+        def plain(spider, response):
+            for priority in range(3) if response.url == URL else ():
+                self.clock.rightNow += 0.02
+                yield Request(f"{URL}{priority}", priority=priority)
+
+        async def asynchronous(spider, response):
+            for request in plain(spider, response):
+                yield request
+
+        for parse in (plain, asynchronous):
+            result = self.crawl(spider_with(parse=parse), any_page)
+            self.assertEqual(result.urls[1:], [URL + "2", URL + "1", URL + "0"])
+
+    def test_requests_leave_during_a_very_long_callback(self):
+        def parse(spider, response):
+            for number in range(100) if response.url == URL else ():
+                self.clock.rightNow += 0.02
+                yield Request(f"{URL}{number}")
+            yield {"sent": spider.crawler.stats.get_value("downloader/request_count")}
+
+        self.assertLess(self.crawl(spider_with(parse=parse), any_page).items[0]["sent"], 100)
+
+    def test_sys_exit_in_a_users_code_is_an_error_like_any_other(self):
+        def leave(*arguments):
+            sys.exit()
+
+        def leave_later(*arguments):
+            yield leave()
+
+        hooks = dict.fromkeys(("process_request", "process_item", "process_spider_output"), leave)
+        for parse, settings in [
+            (leave, {}),
+            (leave_later, {}),
+            *(
+                (lambda *_: {}, {setting: {type("Leaving", (), hooks): 1}})
+                for setting in ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "ITEM_PIPELINES")
+            ),
+        ]:
+            result = self.crawl(spider_with(parse=parse), any_page, settings, allow_errors=True)
+            self.assertEqual([failure.type for failure in result.errors], [SystemExit])
 
     def test_responses_held_by_slow_callbacks_stop_new_downloads(self):
         spider = spider_with(
@@ -151,6 +198,8 @@ class FlowTests(CrawlTestCase):
 
         result = self.crawl(spider_with(), any_page, {"SCHEDULER": Late})
         self.assertEqual((result.urls, result.elapsed), ([URL], 15))
+        shared = {"SCHEDULER": Late, "FRONTIER_URL": "redis://unused.test"}
+        self.assertRaises(SetupError, self.crawl, spider_with(), any_page, shared)
 
 
 class ClosingTests(CrawlTestCase):
@@ -178,6 +227,7 @@ class ClosingTests(CrawlTestCase):
         result = self.crawl(spider, any_page, {"CLOSESPIDER_TIMEOUT": 5})
         self.assertEqual((len(result.urls), result.elapsed), (1, 5))
         self.assertEqual(result.stats["downloader/abandoned_count"], 1)
+        self.assertEqual(result.stats["scheduler/left_queued"], 7)
 
     def test_a_scheduler_that_does_not_lease_gets_back_what_was_not_sent(self):
         class Listed:

@@ -243,7 +243,7 @@ class Downloader:
         else:
             try:
                 transfer = download(request, spider)
-            except Exception:
+            except BaseException:
                 transfer = fail()
         outcome = transfer if isinstance(transfer, Deferred) else succeed(transfer)
         return outcome.addBoth(self._transferred, fetch, slot, spider)

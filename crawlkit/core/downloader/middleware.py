@@ -49,7 +49,7 @@ class DownloaderMiddlewareManager(MiddlewareManager):
         """`download`, for a function that takes the spider and gives a value or a Deferred."""
         try:
             result = self._ascend(self._request_hooks, download, request, spider)
-        except Exception:
+        except BaseException:
             result = fail()
         outcome = result if isinstance(result, Deferred) else succeed(result)
         arguments = (self._response_hooks, request, spider)
