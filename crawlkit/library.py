@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from twisted.internet.defer import Deferred, maybeDeferred
@@ -166,10 +167,11 @@ def crawl_blocking(
     crawler = Crawler(spidercls, settings)
     with _starting_reactor:
         reactor = _background_reactor(crawler)
+    in_reactor: Callable[..., Any] = partial(blockingCallFromThread, reactor)
     try:
-        result: CrawlResult = blockingCallFromThread(reactor, _collect, crawler, spider_arguments)
+        result: CrawlResult = in_reactor(_collect, crawler, spider_arguments)
     except KeyboardInterrupt:
-        blockingCallFromThread(reactor, crawler.stop)
+        in_reactor(crawler.stop)
         raise
     return result
 

@@ -51,11 +51,11 @@ class CrawlService(Service):
         self._next: Any = None
 
     def startService(self) -> None:
-        super().startService()
+        Service.startService(self)
         self._plan(0)
 
     def stopService(self) -> Deferred[None]:
-        super().stopService()
+        Service.stopService(self)
         if self._next is not None and self._next.active():
             self._next.cancel()
         return succeed(None) if self.crawler is None else self.crawler.stop()

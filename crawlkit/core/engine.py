@@ -18,7 +18,6 @@ from crawlkit.core.pump import Pump
 from crawlkit.core.spider import Spider
 from crawlkit.exceptions import CloseSpider, DontCloseSpider, SetupError
 from crawlkit.http import Request, Response
-from crawlkit.http.urls import split_url
 from crawlkit.middleware.hooks import HookWrapper
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.binding import spider_optional
@@ -158,8 +157,6 @@ class ExecutionEngine:
                 raise result.value
         if not self.closing:
             self._pump.intake.open(start_requests)
-        domains = getattr(spider, "allowed_domains", None) or ()
-        self.downloader.named_hosts.update(_hosts_of(domains))
 
     def _tell_scheduler(self, method: str, argument: Any) -> Deferred[Any]:
         scheduler = self.scheduler
@@ -368,12 +365,3 @@ def _scheduler_class(settings: BaseSettings) -> Any:
             f"FRONTIER_URL is set, and the SCHEDULER {setting} would ignore it. Remove one of them."
         )
     return scheduler
-
-
-def _hosts_of(domains: Any) -> list[str]:
-    """The host in each entry of `allowed_domains`, where people also write ports and URLs."""
-    hosts = []
-    for domain in [domains] if isinstance(domains, str) else filter(None, domains):
-        with suppress(ValueError):
-            hosts.append(split_url(domain if "://" in domain else f"http://{domain}").host)
-    return hosts

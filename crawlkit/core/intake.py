@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sized
+from contextlib import suppress
 from typing import Any
 
 from twisted.python.failure import Failure
@@ -14,6 +15,7 @@ from crawlkit.core.spider import Spider
 from crawlkit.core.start import start_method, start_stream
 from crawlkit.exceptions import CloseSpider
 from crawlkit.http import Request
+from crawlkit.http.urls import split_url
 
 # While every host named so far is busy, the start is read ahead in search of an idle one. A
 # generator may be endless, or may stop when a callback tells it to, so that has a limit.
@@ -41,6 +43,7 @@ class Intake(Drain):
     def open(self, first: Any = None) -> None:
         """Call the spider's start method, unless `first` takes its place, and the start hooks."""
         scraper = self.scraper
+        self._named_hosts.update(_hosts_of(getattr(scraper.spider, "allowed_domains", None) or ()))
         self.streams.append(start_stream(scraper.spidermw.start_stages, scraper.spider, first))
 
     def ask_for(self, count: int, scheduler: Any) -> None:
@@ -82,3 +85,12 @@ class Intake(Drain):
         self.finish_lease()
         self.finished = True
         self.scraper.wake()
+
+
+def _hosts_of(domains: Any) -> list[str]:
+    """The host in each entry of `allowed_domains`, where people also write ports and URLs."""
+    hosts = []
+    for domain in [domains] if isinstance(domains, str) else filter(None, domains):
+        with suppress(ValueError):
+            hosts.append(split_url(domain if "://" in domain else f"http://{domain}").host)
+    return hosts
