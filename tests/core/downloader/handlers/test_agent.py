@@ -2,7 +2,9 @@ import gzip
 
 from treq.client import HTTPClient
 from twisted.internet import reactor
+from twisted.internet.defer import inlineCallbacks
 from twisted.internet.task import deferLater
+from twisted.internet.tcp import Client
 from twisted.web.client import Agent
 
 from crawlkit import exceptions, signals
@@ -15,11 +17,18 @@ from tests.support.servers import Visit, closed_port, reply, serve_raw, trust_au
 PACKED = reply(gzip.compress(b"text", mtime=0), b"Content-Encoding: gzip", b"Set-Cookie: a=b")
 
 
+@inlineCallbacks
+def sockets_closed():
+    """Twisted's agent closes its sockets in its own time."""
+    while any(isinstance(each, Client) for each in reactor.getReaders() + reactor.getWriters()):
+        yield deferLater(reactor, 0.001)
+
+
 class AgentTests(HandlerTestCase):
     agent = "twisted.web.client.Agent"
 
     def handlers(self, settings=None):
-        self.addCleanup(deferLater, reactor, 0.01)  # The agent closes its sockets in its own time.
+        self.addCleanup(sockets_closed)
         return super().handlers({"DOWNLOAD_AGENT": self.agent, **(settings or {})})
 
     async def test_a_request_and_its_response(self):

@@ -7,13 +7,13 @@ import threading
 from unittest import SkipTest
 
 from twisted.internet import defer, error, reactor
-from twisted.internet.task import deferLater
 from twisted.web.client import ResponseFailed, ResponseNeverReceived
 from twisted.web.iweb import UNKNOWN_LENGTH
 
 from crawlkit import exceptions, signals
 from crawlkit.http import HtmlResponse, Request
 from crawlkit.net.errors import InvalidRequestError, TunnelError
+from crawlkit.utils.defer import in_thread
 from tests.core.downloader.handlers.case import HandlerTestCase, then
 from tests.support.servers import (
     Visit,
@@ -71,8 +71,7 @@ class ResponseTests(HandlerTestCase):
         self.addCleanup(listener.close)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         result = self.fetch(url, method="PUT", body=bytes(20_000_000))
-        await deferLater(reactor, 0.01)
-        peer, _ = listener.accept()
+        peer, _ = await in_thread(reactor, listener.accept)
         self.addCleanup(peer.close)
         peer.sendall(reply(status=413))
         self.assertEqual((await result).status, 413)
