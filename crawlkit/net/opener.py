@@ -52,9 +52,9 @@ class Opener:
         try:
             if route.proxy and route.proxy.tls:
                 await self._secure(connection, route.proxy, None)
-            if route.proxy and route.site:
+            if route.tunnel:
                 await Tunneling(connection, self._max_head).opened
-            if route.site and route.site.tls:
+            if route.site.tls:
                 connection.certificate = await self._secure(connection, route.site, route.verify)
         except Exception:
             connection.close()

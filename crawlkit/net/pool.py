@@ -63,8 +63,8 @@ class Pool:
         return None
 
     def put(self, connection: Connection) -> None:
-        """Keep `connection` for another request, unless others are waiting for a socket."""
-        if self._closed or self._sockets.waiting:
+        """Keep `connection` for another request, if it may be and nobody waits for a socket."""
+        if self._closed or self._sockets.waiting or not connection.route.allows_reuse:
             connection.close()
             return
         self._by_route.setdefault(connection.route, []).append(connection)

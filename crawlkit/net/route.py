@@ -26,20 +26,28 @@ class Server(NamedTuple):
 class Route(NamedTuple):
     """Requests may share a connection only if their routes are equal."""
 
-    #: None where a proxy is asked for whole URLs, so that one connection serves any site.
-    site: Server | None
+    site: Server
     proxy: Server | None = None
     proxy_authorization: bytes | None = None
     #: Whether to check the site's certificate; None leaves that to the TLS policy.
     verify: bool | None = None
     bind: tuple[str, int] | None = None
+    #: Whether the proxy is asked for a CONNECT tunnel, rather than for whole URLs.
+    tunnel: bool = False
 
     @property
     def first_hop(self) -> Server:
         """The server that the socket connects to."""
-        server = self.proxy or self.site
-        assert server, "a route leads somewhere"
-        return server
+        return self.proxy or self.site
+
+    @property
+    def allows_reuse(self) -> bool:
+        """Whether a connection may carry a second request.
+
+        After one request, a simple proxy such as tinyproxy relays whatever follows to the same
+        site unread. That would hand the site the proxy's credentials.
+        """
+        return self.tunnel or not self.proxy_authorization
 
 
 @lru_cache(maxsize=4096)

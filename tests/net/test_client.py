@@ -15,6 +15,7 @@ from tests.net.memory import Network
 from tests.support.servers import reply
 
 PUBLIC, OTHER_PUBLIC, PRIVATE = "93.184.216.34", "93.184.216.35", "10.0.0.1"
+PROXY = Server("proxy", 3128, False)
 
 
 class Body:
@@ -187,7 +188,7 @@ class DialingTests(ClientTestCase):
 
 class StoppingTests(ClientTestCase):
     def stalled_at_every_stage(self):
-        results = [self.send("slow"), self.send("two"), self.send(proxy=Server("p", 1, False))]
+        results = [self.send("slow"), self.send("two"), self.send(proxy=PROXY, tunnel=True)]
         self.peers[-1].accept()
         results.append(self.send())
         self.peers[-1].accept().send(reply()[:-1])
@@ -223,7 +224,7 @@ class StoppingTests(ClientTestCase):
 
 class TunnelTests(ClientTestCase):
     def tunnel(self, answer):
-        result = self.send(proxy=Server("proxy", 3128, False), proxy_authorization=b"Basic x")
+        result = self.send(proxy=PROXY, tunnel=True, proxy_authorization=b"Basic x")
         self.peers[-1].accept().send(answer)
         return result
 

@@ -105,7 +105,7 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
             # A later middleware may have changed the proxy that the header was written for.
             if meta.get("_auth_proxy", meta["proxy"]) == meta["proxy"]:
                 credentials = credentials or headers.get(b"Proxy-Authorization")
-            route = Route(site if site.tls else None, proxy, credentials, verify, bind)
+            route = Route(site, proxy, credentials, verify, bind, tunnel=site.tls)
             if site.tls:
                 credentials = None  # They go in the CONNECT request alone.
             else:

@@ -236,6 +236,18 @@ class ProxyTests(HandlerTestCase):
                 self.assertNotIn("proxy-authorization", site.visits[-1].headers)
                 self.assertEqual("via" in site.visits[-1].headers, not tls)
 
+    async def test_a_proxy_that_relays_blindly_misleads_and_leaks_nothing(self):
+        for proxy in (
+            tinyproxy(self),
+            tinyproxy(self, "me", "secret").replace("//", "//me:secret@"),
+        ):
+            handlers = self.handlers()
+            one, other = (serve_raw(self, reply(b"")) for _ in range(2))
+            for site in (one, other, one, one):
+                await handlers.download_request(Request(site.url(), meta={"proxy": proxy}))
+            self.assertEqual((len(one.visits), len(other.visits)), (3, 1))
+            self.assertEqual([v for v in one.visits if "proxy-authorization" in v.headers], [])
+
     async def test_a_tunnel_serves_only_the_credentials_that_opened_it(self):
         proxy, handlers = tinyproxy(self, "me", "secret"), self.handlers()
         site = serve_raw(self, reply(), trust_authority(self).good)
