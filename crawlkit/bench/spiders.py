@@ -69,7 +69,27 @@ class Shop(CrawlSpider):
         }
 
 
-class Broad(Spider):
+class Watched(Spider):
+    """Has a timer note the longest time for which the reactor did not run it."""
+
+    longest_hold = 0.0
+    timer: Any = None
+
+    def watch(self) -> None:
+        if self.timer is None:
+            self.tick(time.thread_time())
+
+    def tick(self, last: float) -> None:
+        now = time.thread_time()  # CPU time, which other programs on the machine do not inflate.
+        self.longest_hold = max(self.longest_hold, now - last)
+        self.timer = sys.modules["twisted.internet.reactor"].callLater(0.001, self.tick, now)
+
+    def closed(self, reason: str) -> None:
+        self.timer.cancel()
+        print(f"timers waited for at most {self.longest_hold * 1000:.0f} ms")
+
+
+class Broad(Watched):
     """Many slow hosts over TLS."""
 
     name = "broad"
@@ -78,33 +98,22 @@ class Broad(Spider):
     def parse(self, response: Any) -> Iterator[Any]:
         yield {"url": response.url}
         yield from response.follow_all(css="a")
+        self.watch()
 
 
-class Flood(Spider):
-    """One callback yields every request, while a timer notes how long the reactor is held."""
+class Flood(Watched):
+    """One callback yields every request."""
 
     name = "flood"
     pages: int
-    longest_hold = 0.0
 
     def parse(self, response: Any) -> Iterator[Any]:
-        from twisted.internet import reactor
-
-        self.tick(reactor, time.thread_time())
+        self.watch()
         for number in range(1, self.pages):
             yield Request(response.urljoin(str(number)), self.count)
 
     def count(self, response: Any) -> Iterator[Any]:
         yield {"url": response.url}
-
-    def tick(self, reactor: Any, last: float) -> None:
-        now = time.thread_time()  # CPU time, which other programs on the machine do not inflate.
-        self.longest_hold = max(self.longest_hold, now - last)
-        self.timer = reactor.callLater(0.001, self.tick, reactor, now)
-
-    def closed(self, reason: str) -> None:
-        self.timer.cancel()
-        print(f"reactor held for at most {self.longest_hold * 1000:.0f} ms")
 
 
 def main(workload: str, port: int, pages: int, settings: dict[str, Any]) -> None:

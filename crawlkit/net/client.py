@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from math import inf
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -23,6 +24,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 # RFC 9110, section 9.2.2: sending one of these twice does no more than sending it once.
 _IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
+#: The time spent on sending in one turn. It also spreads out the handshakes of new connections.
+DEPARTURE_SECONDS = 0.002
 
 
 class Receiver(Sink, Protocol[T_co]):
@@ -54,7 +57,7 @@ class Client:
         self.pool = Pool(reactor, max_sockets or socket_allowance())
         self.opener = Opener(reactor, self.pool, resolver, tls, max_head)
         self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
-        self._unsent: list[_Exchange[Any]] = []
+        self._unsent: deque[_Exchange[Any]] = deque()
         self._departure: Any = None
         self._closed = False
 
@@ -72,23 +75,30 @@ class Client:
         exchange = _Exchange(self, route, method, message, receiver, public_only)
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
-        if not self._unsent:
-            self._departure = self.reactor.callLater(0, self._depart)
         self._unsent.append(exchange)
+        self._plan_departure()
         return result
 
     def _depart(self) -> None:
         """Send a turn's requests together. Spread among callbacks, the system calls cost more."""
-        unsent, self._unsent = self._unsent, []
-        for exchange in unsent:
-            exchange.start()
+        self._departure = None
+        now, unsent = self.reactor.seconds, self._unsent
+        deadline = now() + DEPARTURE_SECONDS
+        while unsent and now() <= deadline:
+            unsent.popleft().start()
+        self._plan_departure()
+
+    def _plan_departure(self) -> None:
+        if self._unsent and self._departure is None:
+            self._departure = self.reactor.callLater(0, self._depart)
 
     def close(self) -> Deferred[None]:
         """Cancel what is under way, and wait until no socket is left."""
         self._closed = True
-        if self._unsent:
-            self._unsent.clear()
+        self._unsent.clear()
+        if self._departure is not None:
             self._departure.cancel()
+            self._departure = None
         # Newest first, so that no socket is handed to an exchange that is about to be cancelled.
         for exchange in reversed(self.deadlines.clear()):
             exchange.cancel()

@@ -66,6 +66,24 @@ class ClientTestCase(SynchronousTestCase):
         return self.peers[-1]
 
 
+class DepartureTests(ClientTestCase):
+    def test_many_new_connections_are_spread_over_turns(self):
+        connect, opened = self.network.connectTCP, []
+
+        def slowly(*arguments):
+            self.network.rightNow += 0.001
+            return connect(*arguments)
+
+        self.network.connectTCP = slowly
+        route = Route(Server("a", 80, False))
+        for _ in range(20):
+            self.client.send(route, "GET", b"request;", Body()).addErrback(lambda _: None)
+        self.network.callLater(0, lambda: opened.append(len(self.peers)))
+        self.network.advance(0)
+        self.assertLess(opened[0], 5)
+        self.assertEqual(len(self.peers), 20)
+
+
 class KeepAliveTests(ClientTestCase):
     def test_a_connection_is_used_again_only_on_its_own_route(self):
         peer = self.warm_up()
