@@ -5,15 +5,15 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from crawlkit.downloadermiddlewares._errornames import error_name
 from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.exceptions import NotConfigured
+from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
 from crawlkit.utils.misc import load_setting, spider_optional
-from crawlkit.utils.python import global_object_name
 from crawlkit.utils.response import response_status_message
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def _first(*choices: Any) -> Any:
 
 def _reason_name(reason: Reason) -> str:
     kind = type(reason) if isinstance(reason, BaseException) else reason
-    return global_object_name(kind) if isinstance(kind, type) else str(reason)
+    return error_name(kind) if isinstance(kind, type) else str(reason)
 
 
 def load_exceptions(names: list[Any]) -> tuple[type[BaseException], ...]:
@@ -99,22 +99,12 @@ def retry_after(response: Response) -> float | None:
     value = (response.headers.get(b"Retry-After") or b"").strip()
     if value.replace(b".", b"", 1).isdigit():
         return float(value)
-    moment = _http_date(value)
+    moment = rfc1123_to_epoch(value)
     if moment is None:
         return None
     # The server's own clock, since ours may differ from it by more than the wait.
-    now = _http_date(response.headers.get(b"Date")) or time.time()
+    now = rfc1123_to_epoch(response.headers.get(b"Date")) or time.time()
     return max(moment - now, 0.0)
-
-
-def _http_date(value: bytes | None) -> float | None:
-    if not value:
-        return None
-    try:
-        parts = parsedate_tz(value.decode("latin-1"))
-        return mktime_tz(parts) if parts else None
-    except (OverflowError, ValueError):
-        return None
 
 
 class _ConfiguredExceptions:

@@ -13,6 +13,7 @@ from twisted.internet.defer import CancelledError, Deferred, maybeDeferred, succ
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.downloadermiddlewares._errornames import error_name
 from crawlkit.downloadermiddlewares._lists import rotation_list
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
@@ -176,7 +177,8 @@ class RobotsTxtMiddleware:
     def _unreadable(self, failure: Failure, request: Request) -> None:
         if isinstance(failure.value, IgnoreRequest | CancelledError):
             return
-        self.crawler.stats.inc_value(f"robotstxt/exception_count/{failure.type}")
+        name = error_name(type(failure.value)).removeprefix("builtins.")
+        self.crawler.stats.inc_value(f"robotstxt/exception_count/<class {name!r}>")
         logger.error(
             "Error downloading %s, so nothing there is forbidden: %s",
             request,

@@ -6,8 +6,8 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
+from crawlkit.downloadermiddlewares._errornames import error_name
 from crawlkit.exceptions import NotConfigured
-from crawlkit.utils.python import global_object_name
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -69,6 +69,6 @@ class DownloaderStats:
     def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> None:
-        name = global_object_name(type(exception))
+        name = error_name(type(exception))
         self.stats.inc_value("downloader/exception_count")
         self.stats.inc_value(f"downloader/exception_type_count/{name}")

@@ -2,8 +2,10 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
 from crawlkit.downloadermiddlewares.stats import DownloaderStats
-from crawlkit.exceptions import NotConfigured
-from tests.downloadermiddlewares.support import answer, build, open_middleware, sent
+from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
+from crawlkit.net import errors
+from crawlkit.testing import Timeout
+from tests.downloadermiddlewares.support import answer, build, open_middleware, sent, visit
 
 
 class DownloaderStatsTests(SynchronousTestCase):
@@ -25,6 +27,29 @@ class DownloaderStatsTests(SynchronousTestCase):
         }
         kept = {key: crawler.stats.get_value(f"downloader/{key}") for key in expected}
         self.assertEqual(kept, expected)
+
+    def test_errors_are_counted_under_scrapys_names(self):
+        names = {
+            errors.ConnectTimeoutError(): "scrapy.exceptions.DownloadTimeoutError",
+            errors.ResponseTooLargeError(): "scrapy.exceptions.DownloadCancelledError",
+            errors.no_reply(""): "scrapy.exceptions.DownloadFailedError",
+            errors.data_loss(""): "scrapy.exceptions.ResponseDataLossError",
+            errors.TunnelError(): "scrapy.core.downloader.handlers.http11.TunnelError",
+            IgnoreRequest(): "scrapy.exceptions.IgnoreRequest",
+            UnsafeRequestError(): "crawlkit.exceptions.UnsafeRequestError",
+            type("Banned", (IgnoreRequest,), {"__module__": "shop"})(): "shop.Banned",
+        }
+        for error, name in names.items():
+            stats, crawler = open_middleware(DownloaderStats)
+            stats.process_exception(Request("http://a.test/"), error)
+            self.assertEqual(crawler.stats.get_value(f"downloader/exception_type_count/{name}"), 1)
+
+    def test_retries_and_robots_txt_use_the_same_names(self):
+        site = {"http://a.test/": [Timeout, "page"], "http://a.test/robots.txt": Timeout}
+        stats = visit(site, {"ROBOTSTXT_OBEY": True}, allow_errors=True).stats
+        name = "scrapy.exceptions.DownloadTimeoutError"
+        self.assertEqual(stats[f"retry/reason_count/{name}"], 3)
+        self.assertEqual(stats[f"robotstxt/exception_count/<class '{name}'>"], 1)
 
     def test_can_be_turned_off(self):
         self.assertRaises(NotConfigured, build, DownloaderStats, {"DOWNLOADER_STATS": False})
