@@ -38,6 +38,13 @@ class LoopFinder:
             url = self._targets.get(url) if url else None
         return crawler is not None and _looks_visited(chain, redirected, crawler)
 
+    def only_redirected(self, url: str) -> bool:
+        """Say whether the canonical `url` has redirected lately, and has not been forgotten."""
+        return url in self._targets
+
+    def forget(self, url: str) -> None:
+        self._targets.pop(url, None)
+
 
 def _looks_visited(chain: list[str], redirected: Request, crawler: Crawler) -> bool:
     """Ask the fingerprinter too: a project's own may ignore, say, a session parameter."""

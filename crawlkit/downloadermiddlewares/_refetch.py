@@ -18,6 +18,11 @@ def exempt_once(request: Request) -> None:
         request.meta[_EXEMPT] = request.url
 
 
+def is_exempt(request: Request) -> bool:
+    """Say whether `request` has `dont_filter` only by `exempt_once`."""
+    return bool(request.meta.get(_EXEMPT) == request.url)
+
+
 def end_exemption(request: Request, successor: Request) -> None:
     """Take back the `dont_filter` that `successor` has only because `request` was exempt."""
     if successor.meta.pop(_EXEMPT, None) == request.url:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import inspect
 import logging
-import string
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote_from_bytes
 
-from frostwork import navigation
-
+from crawlkit.downloadermiddlewares._junctions import Junctions
 from crawlkit.downloadermiddlewares._loops import LoopFinder
 from crawlkit.downloadermiddlewares._origins import (
     carries_credentials,
@@ -19,10 +16,16 @@ from crawlkit.downloadermiddlewares._origins import (
     track_origin,
 )
 from crawlkit.downloadermiddlewares._refetch import end_exemption, exempt_once
+from crawlkit.downloadermiddlewares._targets import (
+    is_followable,
+    keeps_fresh,
+    location,
+    may_refresh,
+)
 from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response
-from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
+from crawlkit.http.urls import canonical_url, mask_url
 from crawlkit.utils.misc import load_object
 from crawlkit.utils.response import get_meta_refresh
 
@@ -38,10 +41,6 @@ logger = logging.getLogger(__name__)
 REFERER_MIDDLEWARE = "crawlkit.spidermiddlewares.referer.RefererMiddleware"
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 BODY_HEADERS = (b"Type", b"Length", b"Encoding", b"Language", b"Location")
-#: A meta refresh counts within this many bytes of the top of a page.
-REFRESH_WINDOW = 12 * 1024
-#: A page that stays up this many seconds before it reloads itself is meant to be read.
-READING_TIME = 10
 
 
 class BaseRedirectMiddleware:
@@ -51,6 +50,7 @@ class BaseRedirectMiddleware:
 
     enabled_setting = "REDIRECT_ENABLED"
     crawler: Crawler | None = None
+    _junctions: Junctions | None = None
 
     def __init__(self, settings: BaseSettings) -> None:
         if not settings.getbool(self.enabled_setting):
@@ -82,14 +82,16 @@ class BaseRedirectMiddleware:
         meta = request.meta
         hops = meta.get("redirect_times", 0) + 1
         allowance = meta.get("redirect_ttl", self.max_redirect_times)
+        chain = [*meta.get("redirect_urls", ()), request.url]
         if not allowance or hops > self.max_redirect_times:
             problem = f"max redirections reached (REDIRECT_MAX_TIMES is {self.max_redirect_times})"
             logger.warning("Discarding %s: %s", request, problem, extra=extra)
             if self.crawler:
                 self.crawler.stats.inc_value("redirect/max_reached")
+            for url in chain:  # So that no other request is let in to go the same way.
+                self._keeper._loops.forget(canonical_url(url))
             raise IgnoreRequest(problem)
 
-        chain = [*meta.get("redirect_urls", ()), request.url]
         redirected.priority = request.priority + self.priority_adjust
         redirected.meta.update(
             redirect_times=hops,
@@ -98,16 +100,27 @@ class BaseRedirectMiddleware:
             redirect_reasons=[*meta.get("redirect_reasons", ()), reason],
         )
         end_exemption(request, redirected)
-        if not redirected.dont_filter and self._closes_loop(chain, redirected):
-            exempt_once(redirected)
+        if not redirected.dont_filter:
+            self._spare_from_filter(chain, redirected)
         logger.debug("Redirecting (%s) to %s from %s", reason, redirected, request, extra=extra)
         return redirected
 
-    def _closes_loop(self, chain: list[str], redirected: Request) -> bool:
-        crawler, keeper = self.crawler, None
-        if crawler and crawler.crawling:  # A loop may mix both kinds of redirect.
-            keeper = crawler.get_downloader_middleware(BaseRedirectMiddleware)
-        return (keeper or self)._loops.returns(chain, redirected, crawler)
+    def _spare_from_filter(self, chain: list[str], redirected: Request) -> None:
+        """A URL that was seen, but gave no page, is no duplicate."""
+        crawler, keeper = self.crawler, self._keeper
+        if crawler and crawler.crawling and keeper._junctions is None:
+            keeper._junctions = Junctions(crawler, keeper._loops)
+        if keeper._loops.returns(chain, redirected, crawler):
+            exempt_once(redirected)
+        elif keeper._junctions:
+            keeper._junctions.admit(redirected)
+
+    @property
+    def _keeper(self) -> BaseRedirectMiddleware:
+        """The middleware that remembers the crawl's redirects, since a way may mix both kinds."""
+        if self.crawler and self.crawler.crawling:
+            return self.crawler.get_downloader_middleware(BaseRedirectMiddleware) or self
+        return self
 
     def _build_redirect_request(
         self, source_request: Request, response: Response | None, *, url: str, **kwargs: Any
@@ -201,7 +214,7 @@ class RedirectMiddleware(BaseRedirectMiddleware):
             or status in getattr(spider, "handle_httpstatus_list", ())
         ):
             return response
-        url = _location(request, response)
+        url = location(request, response)
         if url is None:
             return response
         # The Fetch standard, "HTTP-redirect fetch", says when the method changes.
@@ -212,36 +225,6 @@ class RedirectMiddleware(BaseRedirectMiddleware):
         else:
             redirected = self._build_redirect_request(request, response, url=url)
         return self._follow(redirected, request, spider, status)
-
-
-def _location(request: Request, response: Response) -> str | None:
-    """Where the response leads, if that is a web address."""
-    value = response.headers.get(b"Location")
-    if value is None:
-        return None
-    # Escaping the bytes as they came suits the server, whichever encoding it meant.
-    reference = quote_from_bytes(value.strip(), safe=string.punctuation)
-    if reference.startswith("///"):
-        reference = "//" + reference.lstrip("/")
-    try:
-        url = join_url(request.url, reference)
-    except ValueError:
-        url = reference
-    if not _is_followable(url, response):
-        return None
-    _, mark, fragment = request.url.partition("#")
-    return url if "#" in reference else url.partition("#")[0] + mark + fragment
-
-
-def _is_followable(url: str, response: Response) -> bool:
-    try:
-        parts = split_url(safe_url(url, "utf-8"))
-        if parts.scheme in ("http", "https") and parts.host:
-            return True
-    except ValueError:
-        pass
-    logger.info("Not following %s to %.200r: that is no http or https URL", response, mask_url(url))
-    return False
 
 
 class MetaRefreshMiddleware(BaseRedirectMiddleware):
@@ -259,7 +242,7 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
     ) -> Request | Response:
         if (
             not isinstance(response, HtmlResponse)
-            or not _may_refresh(response.body)
+            or not may_refresh(response.body)
             or "browser" in response.flags
             or request.method == "HEAD"
             or request.meta.get("dont_redirect")
@@ -267,26 +250,8 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
         ):
             return response
         delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
-        if not url or delay is None or delay >= self._maxdelay or not _is_followable(url, response):
+        if not url or delay is None or delay >= self._maxdelay or not is_followable(url, response):
             return response
-        if canonical_url(url) == canonical_url(request.url) and _keeps_fresh(response, delay):
+        if canonical_url(url) == canonical_url(request.url) and keeps_fresh(response, delay):
             return response
         return self._follow(self._as_get(request, response, url), request, spider, "meta refresh")
-
-
-def _keeps_fresh(response: HtmlResponse, delay: float) -> bool:
-    """Say whether a page that refreshes to itself is for reading, rather than a waiting room."""
-    if delay >= READING_TIME:
-        return True
-    if delay <= 1 and b"Set-Cookie" in response.headers:
-        return False
-    contents = response.css("meta[http-equiv]").xpath(
-        "self::*[re:test(@http-equiv, 'refresh', 'i')]/@content"
-    )
-    return not contents.get("").strip("0123456789.;, ")  # It names no URL.
-
-
-def _may_refresh(body: bytes) -> bool:
-    """Look for a refresh cheaply: the page's encoding and URL matter only to where it leads."""
-    found = navigation(body[:REFRESH_WINDOW], "http://a/", "utf-8", base_url=False, scripting=False)
-    return found.meta_refresh is not None

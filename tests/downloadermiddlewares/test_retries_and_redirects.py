@@ -3,6 +3,8 @@
 import gzip
 import random
 from collections import Counter
+from functools import partial
+from itertools import product
 
 from twisted.trial.unittest import SynchronousTestCase
 
@@ -80,6 +82,45 @@ class MixTests(SynchronousTestCase):
             expected = Counter({web.ends_at[url] for url in starts})
             self.assertEqual(Counter(page.url for page in result.spider.pages), expected, seed)
             self.assertEqual((web.served, result.spider.failures), (expected, []), seed)
+
+    def test_pages_that_share_a_hop_each_reach_their_own_end(self):
+        hop, names = "http://a.test/consent", [str(number) for number in range(6)]
+
+        def site(request, end, first_hop):
+            name = request.headers["X-Page"].decode()
+            if request.url.endswith("/old-consent"):
+                return redirect_to(hop, 301)
+            if request.url == hop:
+                return redirect_to(f"/{end}/{name}", **{"Set-Cookie": f"ok{name}=1; Path=/"})
+            agreed = f"ok{name}=".encode() in request.headers.get("Cookie", b"")
+            return Page(name) if agreed else redirect_to(first_hop)
+
+        for concurrency, end, first_hop in product(
+            [1, 2, 16], ["page", "end"], [hop, "/old-consent"]
+        ):
+            starts = [Request(f"http://a.test/page/{n}", headers={"X-Page": n}) for n in names]
+            serve = partial(site, end=end, first_hop=first_hop)
+            result = visit(serve, {"CONCURRENT_REQUESTS": concurrency}, starts)
+            self.assertEqual(sorted(page.text for page in result.spider.pages), names)
+
+    def test_a_shared_hop_is_passed_even_if_it_first_led_to_a_duplicate(self):
+        hop, home = "http://a.test/login", "http://a.test/"
+        site = {home: "home", A: redirect_to(hop), B: redirect_to(hop), C: "end"}
+        site[hop] = [redirect_to(home), redirect_to(C)]
+        result = visit(site, urls=[home, A, B])
+        self.assertEqual([page.text for page in result.spider.pages], ["home", "end"])
+
+    def test_a_shared_hop_that_is_permanent_is_fetched_once(self):
+        hop = "http://a.test/old"
+        site = {A: redirect_to(hop), B: redirect_to(hop), hop: redirect_to(C, 301), C: "end"}
+        self.assertEqual(sorted(visit(site, urls=[A, B]).urls), [A, B, C, hop])
+
+    def test_a_shared_hop_must_be_onsite_for_each_request(self):
+        hop = "http://b.test/"
+        site = {A: redirect_to(hop), B: redirect_to(hop), hop: redirect_to(C), C: "end"}
+        urls = [Request(A, meta={"allow_offsite": True}), B]
+        result = visit(site, {"CONCURRENT_REQUESTS": 1}, urls, allowed_domains=["a.test"])
+        self.assertEqual((result.urls.count(hop), len(result.spider.pages)), (1, 1))
 
     def test_a_loop_reaches_the_errback_wherever_it_is_entered(self):
         for hop in (redirect_to, refresh_to):
