@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from crawlkit.browser.errors import BrowserError
 from crawlkit.http.cookies import CookieJar, make_cookie
 from crawlkit.http.cookies.parsing import format_cookie_header, parse_cookie_header
-from crawlkit.http.cookies.scope import domain_covers, parent_domains
+from crawlkit.http.cookies.scope import domain_covers, parent_domains, reaches, scope_of
 
 if TYPE_CHECKING:
     from crawlkit.browser.devtools import DevTools, Message
@@ -41,7 +41,7 @@ class CookieLoan:
         own = {name: value for name, value in sent if (name, value) not in stored}
         draft = CookieJar()
         for cookie in self._of_site(host):
-            if not (cookie.name in own and domain_covers(cookie.domain, host)):
+            if not (cookie.name in own and reaches(scope_of(cookie), host)):
                 draft.set_cookie(cookie)
         for name, value in own.items():
             draft.set_cookie(make_cookie(name, value, host))
@@ -110,9 +110,7 @@ def _site(host: str) -> str:
 
 
 def _for_browser(cookie: Cookie, host: str) -> Message:
-    domain = cookie.domain
-    if domain in parent_domains(host):  # A jar sends these to subdomains, and a browser does not.
-        domain = f".{domain}"
+    domain = cookie.domain if cookie.domain == host else scope_of(cookie)
     pair = format_cookie_header([(cookie.name, cookie.value)]).decode(errors="replace")
     name, _, value = pair.partition("=")
     return {

@@ -39,6 +39,7 @@ class CookiesMiddleware:
     crawler: Crawler
     debug = False
     _merges_header = True
+    _host_only = True
 
     def __init__(self, debug: bool = False) -> None:
         self.jars = Jars()
@@ -51,6 +52,7 @@ class CookiesMiddleware:
         middleware = cls(crawler.settings.getbool("COOKIES_DEBUG"))
         middleware.crawler = crawler
         middleware._merges_header = crawler.settings.getbool("COOKIES_MERGE_HEADER")
+        middleware._host_only = crawler.settings.getbool("COOKIES_HOST_ONLY", True)
         return middleware
 
     @property
@@ -93,7 +95,11 @@ class CookiesMiddleware:
     ) -> Response:
         if dict.get(response.headers, b"Set-Cookie") and not request.meta.get("dont_merge_cookies"):
             jar = self.jars[request.meta.get("cookiejar")]
-            self._process_cookies(jar.make_cookies(response, request), jar=jar, request=request)
+            cookies = jar.make_cookies(response, request)
+            if not self._host_only:
+                for cookie in cookies:
+                    cookie.domain_specified = True
+            self._process_cookies(cookies, jar=jar, request=request)
             if self.debug:
                 self._call_debug_set_cookie(response, spider)
         return response
@@ -175,6 +181,7 @@ def _user_cookie(fields: Any, request: Request) -> Cookie | None:
         f".{domain.strip('.').lower()}" if domain else url.host,
         path or default_path(url.target.partition("?")[0]),
         secure=bool(fields.get("secure", url.scheme == "https")),
+        subdomains=True,  # Spiders give them for example.com, which redirects to www.example.com.
     )
 
 

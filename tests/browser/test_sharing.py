@@ -105,8 +105,8 @@ class CookieTests(BrowserTestCase):
         response = await self.get("http://www.shop.example/")
         self.assertEqual(response.url, "http://www.shop.example/")
         await self.get("http://api.shop.example/after", None)
-        self.assertEqual(sent["http://api.shop.example/part"], ["apex=1", "wide=2"])
-        self.assertEqual(sent["http://api.shop.example/after"], ["apex=1", "api=1", "wide=2"])
+        self.assertEqual(sent["http://api.shop.example/part"], ["wide=2"])
+        self.assertEqual(sent["http://api.shop.example/after"], ["api=1", "wide=2"])
 
 
 class NetworkTests(BrowserTestCase):

@@ -54,6 +54,25 @@ class CookiesTests(CookieCase):
         self.assertEqual(self.header("https://www.a.test/x"), "n=1; t=True; l=é".encode())
         self.assertIsNone(self.header("http://a.test/"))
 
+    def test_a_cookie_with_no_domain_stays_with_its_host(self):
+        for settings, expected in ({}, b"all=1"), ({"COOKIES_HOST_ONLY": False}, b"own=1; all=1"):
+            self.cookies = build(CookiesMiddleware, settings)
+            self.receive("own=1", "all=1; Domain=a.test")
+            self.assertEqual(self.header(), b"own=1; all=1")
+            self.assertEqual(self.header("https://blog.a.test/"), expected)
+
+    def test_a_saved_jar_keeps_each_cookies_reach(self):
+        self.receive("own=1", cookies={"given": "1"})
+        saved, self.cookies = self.cookies.export_jars(), build(CookiesMiddleware)
+        self.cookies.import_jars(saved)
+        self.assertEqual(self.header("https://blog.a.test/"), b"given=1")
+
+    def test_a_host_replaces_a_headers_cookie_for_itself_alone(self):
+        mine = {"headers": {"Cookie": "id=1"}}
+        self.receive("id=2", **mine)
+        self.assertEqual(self.header(**mine), b"id=2")
+        self.assertEqual(self.header("https://blog.a.test/", **mine), b"id=1")
+
     def test_request_cookies_with_a_scope(self):
         given = [
             {"name": "a", "value": "1", "domain": "a.test", "path": "/x", "secure": False},

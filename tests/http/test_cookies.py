@@ -111,12 +111,14 @@ class CookieJarTests(SynchronousTestCase):
         chance = random.Random(7)
         hosts = ["a.com", "www.a.com", "x.www.a.com", "ba.com", "b.org"]
         paths = ["/", "/p", "/p/", "/p/q", "/pq"]
+        policy = http.cookiejar.DefaultCookiePolicy
+        host_only = policy(strict_ns_domain=policy.DomainStrictNonDomain)
 
         def url():
             return f"http{chance.choice(['', 's'])}://{chance.choice(hosts)}{chance.choice(paths)}"
 
         for _ in range(30):
-            ours, standard = CookieJar(), http.cookiejar.CookieJar()
+            ours, standard = CookieJar(), http.cookiejar.CookieJar(host_only)
             for value in range(25):
                 options = [f"Domain={chance.choice(hosts)}", f"Path={chance.choice(paths)}"]
                 chosen = chance.sample([*options, "Secure", "Max-Age=99"], chance.randint(0, 4))

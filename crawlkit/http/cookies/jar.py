@@ -15,7 +15,13 @@ from crawlkit.http.cookies.parsing import (
     parse_cookie_header,
     parse_set_cookie,
 )
-from crawlkit.http.cookies.scope import domain_covers, path_covers, potential_domain_matches
+from crawlkit.http.cookies.scope import (
+    domain_covers,
+    path_covers,
+    potential_domain_matches,
+    reaches,
+    scope_of,
+)
 from crawlkit.http.cookies.wrappers import WrappedRequest
 
 if TYPE_CHECKING:
@@ -102,11 +108,9 @@ class CookieJar:
                 continue
             self._outdated.pop((cookie.name, cookie.value), None)
             if cookie.name in sent and (sent[cookie.name] != cookie.value or cookie.is_expired()):
-                self._outdate((cookie.name, sent[cookie.name]), cookie.domain, cookie.path)
-            if (
-                sum(map(len, self._cookies.get(cookie.domain, {}).values()))
-                > MAX_COOKIES_PER_DOMAIN
-            ):
+                self._outdate((cookie.name, sent[cookie.name]), scope_of(cookie), cookie.path)
+            paths = self._cookies.get(cookie.domain, {})
+            if sum(map(len, paths.values())) > MAX_COOKIES_PER_DOMAIN:
                 self._remove(self._of_domain(cookie.domain)[0])
 
     def is_outdated(self, pair: Pair, request: Request) -> bool:
@@ -115,7 +119,7 @@ class CookieJar:
         if scope is None:
             return False
         self._outdated[pair] = domain, path = scope  # Still in use, so the last to be forgotten.
-        return domain_covers(domain, request.url_parts.host) and path_covers(path, _path(request))
+        return reaches(domain, request.url_parts.host) and path_covers(path, _path(request))
 
     def cookies_for(self, request: Request) -> list[Cookie]:
         """The cookies to send with `request`, those with the longest path first."""
@@ -127,11 +131,12 @@ class CookieJar:
         found = [
             cookie
             for domain in potential_domain_matches(host)
-            if domain in self._cookies and domain_covers(domain, host)
+            if domain in self._cookies
             for cookie_path, names in self._cookies[domain].items()
             if path_covers(cookie_path, path)
             for cookie in names.values()
             if (secure or not cookie.secure) and (cookie.expires is None or cookie.expires > now)
+            if domain == host or reaches(scope_of(cookie), host)
         ]
         if self.policy is not None:
             found = [cookie for cookie in found if self._policy_returns(cookie, request)]
@@ -171,6 +176,7 @@ class CookieJar:
                 "secure": cookie.secure,
                 "expires": cookie.expires,
                 "http_only": cookie.has_nonstandard_attr("HttpOnly"),
+                "subdomains": cookie.domain_specified,
             }
             for cookie in self
         ]

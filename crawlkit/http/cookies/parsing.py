@@ -30,8 +30,12 @@ def make_cookie(
     secure: bool = False,
     expires: float | None = None,
     http_only: bool = False,
+    subdomains: bool = False,
 ) -> Cookie:
-    """Build a cookie for `CookieJar.set_cookie`. Without `expires` it lasts for the session."""
+    """Build a cookie for `CookieJar.set_cookie`. Without `expires` it lasts for the session.
+
+    It goes to the hosts under `domain` if that starts with a dot, or with `subdomains`.
+    """
     return Cookie(
         version=0,
         name=name,
@@ -39,7 +43,7 @@ def make_cookie(
         port=None,
         port_specified=False,
         domain=domain,
-        domain_specified=domain.startswith("."),
+        domain_specified=subdomains or domain.startswith("."),
         domain_initial_dot=domain.startswith("."),
         path=path,
         path_specified=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from functools import cache, lru_cache
+from http.cookiejar import Cookie
 from typing import Any
 
 
@@ -39,9 +40,19 @@ def potential_domain_matches(domain: str) -> list[str]:
 
 
 def domain_covers(domain: str, host: str) -> bool:
-    """Say whether `host` may set, and be sent, cookies of `domain`."""
+    """Say whether `host` may set cookies of `domain`."""
     domain = domain.removeprefix(".")
     return domain == host or (domain in parent_domains(host) and not is_public_suffix(domain))
+
+
+def scope_of(cookie: Cookie) -> str:
+    """The domain of `cookie`, with a leading dot unless it is for that host alone."""
+    return f".{cookie.domain.removeprefix('.')}" if cookie.domain_specified else cookie.domain
+
+
+def reaches(scope: str, host: str) -> bool:
+    """Say whether a cookie with this `scope_of` is sent to `host`."""
+    return scope == host or (scope.startswith(".") and domain_covers(scope, host))
 
 
 def path_covers(cookie_path: str, path: str) -> bool:
