@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import time
+from email.utils import formatdate
 from functools import cached_property
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet import defer, error
 
 from crawlkit import exceptions, signals
+from crawlkit.downloadermiddlewares._refetch import is_exempt
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.misc import load_setting
@@ -28,6 +31,16 @@ logger = logging.getLogger(__name__)
 # In a 304 reply these do not describe the stored body.
 _FRAMING_HEADERS = (b"Content-Length", b"Content-Encoding", b"Transfer-Encoding")
 _SLOW_TO_WRITE = 256 * 1024
+#: Holds the policy's `variant` while a response is stored, since every storage keeps headers.
+_VARIANT = b"X-Crawlkit-Variant"
+
+
+def _asks_again(request: Request) -> bool:
+    """Say whether `request` is a retry, or a redirect to a URL that has been seen."""
+    meta = request.meta
+    return (
+        is_exempt(request) or "retry_times" in meta or request.url in meta.get("redirect_urls", ())
+    )
 
 
 class HttpCacheMiddleware:
@@ -52,6 +65,7 @@ class HttpCacheMiddleware:
         if not settings.getbool("HTTPCACHE_ENABLED"):
             raise exceptions.NotConfigured("HTTPCACHE_ENABLED is off")
         self.stats = stats
+        self._opened_at = time.time()
         self.ignore_missing = settings.getbool("HTTPCACHE_IGNORE_MISSING")
         self.policy, self.storage = (
             load_setting(settings[name], name)(settings)
@@ -73,14 +87,15 @@ class HttpCacheMiddleware:
         self.storage.close_spider(spider)
 
     def process_request(self, request: Request, spider: Spider | None = None) -> Response | None:
+        request.meta.pop("cache_timestamp", None)  # A redirect or a copy of meta may bring one.
         if request.meta.get("dont_cache"):
             return None
         if not self.policy.should_cache_request(request):
             request.meta["_dont_cache"] = True
             return None
-        cached: Response | None
-        cached = self.storage.retrieve_response(spider or self.crawler.spider, request)
+        cached = self._retrieve(spider or self.crawler.spider, request)
         if cached is None:
+            request.meta.pop("cache_timestamp", None)
             self.stats.inc_value("httpcache/miss")
             if self.ignore_missing:
                 self.stats.inc_value("httpcache/ignore")
@@ -95,6 +110,29 @@ class HttpCacheMiddleware:
         request.meta["cached_response"] = cached
         return None
 
+    def _retrieve(self, spider: Spider, request: Request) -> Response | None:
+        """The stored response, if it is one that can answer `request`."""
+        try:
+            cached: Response | None = self.storage.retrieve_response(spider, request)
+        except Exception:  # A project's own storage may not expect a damaged entry.
+            self.stats.inc_value("httpcache/retrieve_error")
+            extra = {"spider": spider}
+            logger.warning("Ignoring the cache entry for %s", request, exc_info=True, extra=extra)
+            return None
+        if cached is None:
+            return None
+        stored_for = cached.headers.get(_VARIANT)
+        if stored_for is not None:
+            del cached.headers[_VARIANT]
+            if self._variant(cached, request) not in (None, stored_for):
+                return None
+        # What this crawl has just been told is no answer to asking again.
+        is_new = request.meta.get("cache_timestamp", 0) >= self._opened_at
+        return None if is_new and _asks_again(request) and not self.ignore_missing else cached
+
+    def _variant(self, response: Response, request: Request) -> bytes | None:
+        return getattr(self.policy, "variant", lambda *_: None)(response, request)
+
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Any:
@@ -102,8 +140,6 @@ class HttpCacheMiddleware:
         if meta.pop("_dont_cache", False) or meta.get("dont_cache") or "cached" in response.flags:
             return response
         if b"Date" not in response.headers:  # A later run needs it to tell the response's age.
-            from email.utils import formatdate
-
             response.headers[b"Date"] = formatdate(usegmt=True)
 
         stale = self._take_stale(request)
@@ -111,6 +147,7 @@ class HttpCacheMiddleware:
             self.stats.inc_value("httpcache/firsthand")
         elif not self.policy.is_cached_response_valid(stale, response, request):
             self.stats.inc_value("httpcache/invalidate")
+            meta.pop("cache_timestamp", None)
         else:
             self.stats.inc_value("httpcache/revalidate")
             if response.status != 304:
@@ -131,6 +168,7 @@ class HttpCacheMiddleware:
         request.meta.pop("_dont_cache", None)
         stale = self._take_stale(request)
         if stale is None or not isinstance(exception, self.DOWNLOAD_EXCEPTIONS):
+            request.meta.pop("cache_timestamp", None)
             return None
         self.stats.inc_value("httpcache/errorrecovery")
         return stale
@@ -165,6 +203,9 @@ class HttpCacheMiddleware:
         if not self.policy.should_cache_response(response, request):
             self.stats.inc_value("httpcache/uncacheable")
             return None
+        if variant := self._variant(response, request):
+            response = response.replace()
+            response.headers[_VARIANT] = variant
 
         def store() -> OSError | None:
             try:

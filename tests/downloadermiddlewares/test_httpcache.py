@@ -73,6 +73,51 @@ class ReplayTests(CacheCase):
         self.assert_read(self.visit("new", HTTPCACHE_IGNORE_SCHEMES="http"), "new", cached=False)
         self.assert_read(self.visit("newer"), "ok", cached=True)
 
+    def test_asking_again_reaches_the_server_and_replays_as_it_ended(self):
+        gate = Page(status=302, headers={"Location": URL, "Set-Cookie": "pass=yes"})
+        for first in 500, gate:
+            self.settings = cache_settings(self)
+            self.assert_read(self.visit([first, "ok"]), "ok", cached=False)
+            self.assert_read(self.visit("new"), "ok", cached=True)
+
+    def test_a_lasting_error_is_replayed_without_a_download(self):
+        self.assertEqual(self.visit(500).urls, [URL] * 3)
+        self.assertEqual(self.visit("new").urls, [])
+
+    def test_only_a_cached_response_has_a_timestamp(self):
+        moved = Page(status=302, headers={"Location": "/b"})
+        end = {f"{URL}b": Page(status=404)}
+        self.visit(moved, others=end, HTTPCACHE_IGNORE_HTTP_CODES="404")
+        self.assertNotIn("cache_timestamp", self.visit(moved, others=end).responses[0].meta)
+        self.assertIn("cache_timestamp", self.visit(moved, others=end).responses[0].meta)
+
+    def test_an_entry_that_cannot_be_read_is_a_counted_miss(self):
+        class Damaged(FilesystemCacheStorage):
+            def _read_meta(self, spider, request):
+                raise EOFError
+
+        class Broken(FilesystemCacheStorage):
+            def retrieve_response(self, spider, request):
+                raise EOFError
+
+        for storage in Damaged, Broken:
+            crawl = self.visit("page", HTTPCACHE_STORAGE=storage)
+            self.assert_read(crawl, "page", cached=False)
+            self.assertEqual(crawl.stats["httpcache/retrieve_error"], 1)
+
+    def test_vary_keeps_a_page_from_a_request_with_other_headers(self):
+        def visit(language, vary="Accept-Encoding, accept-language", **settings):
+            reply = Page(language, headers={"Vary": vary, "Cache-Control": "max-age=600"})
+            settings["DEFAULT_REQUEST_HEADERS"] = {"Accept-Language": language}
+            return self.visit(reply, HTTPCACHE_POLICY=RFC2616Policy, **settings)
+
+        first, again = visit("en"), visit("en")
+        self.assert_read(again, "en", cached=True)
+        self.assertEqual(again.responses[0].headers, first.responses[0].headers)
+        self.assert_read(visit("de", HTTPCACHE_OBEY_VARY=False), "en", cached=True)
+        self.assert_read(visit("de", vary="*"), "de", cached=False)
+        self.assert_read(visit("de"), "de", cached=False)
+
     def test_a_miss_can_be_refused(self):
         crawl = self.visit("page", HTTPCACHE_IGNORE_MISSING=True)
         self.assertEqual((crawl.urls, crawl.stats["httpcache/ignore"]), ([], 1))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
-from calendar import timegm
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
 from crawlkit.http import Request, Response
-from crawlkit.utils.python import to_bytes, to_unicode
+from crawlkit.http.dates import rfc1123_to_epoch
+from crawlkit.utils.python import to_bytes
 
 if TYPE_CHECKING:
     from crawlkit.settings import BaseSettings
@@ -33,15 +33,6 @@ def parse_cachecontrol(header: bytes) -> Directives:
         for name, equals, value in parts
         if name.strip()
     }
-
-
-def rfc1123_to_epoch(date_str: str | bytes | None) -> int | None:
-    """An HTTP date as seconds since 1970, or None if it is no date."""
-    try:
-        moment = parsedate_to_datetime(to_unicode(date_str or "", "latin-1"))
-        return timegm(moment.utctimetuple())
-    except (ValueError, OverflowError, IndexError):
-        return None
 
 
 def _seconds(value: bytes | None) -> int | None:
@@ -82,6 +73,7 @@ class RFC2616Policy(DummyPolicy):
     def __init__(self, settings: BaseSettings) -> None:
         super().__init__(settings)
         self.always_store = settings.getbool("HTTPCACHE_ALWAYS_STORE")
+        self._obeys_vary = settings.getbool("HTTPCACHE_OBEY_VARY", True)
         self.ignore_response_cache_controls = [
             to_bytes(name).lower()
             for name in settings.getlist("HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS")
@@ -92,11 +84,8 @@ class RFC2616Policy(DummyPolicy):
         return super().should_cache_request(request) and b"no-store" not in wishes
 
     def should_cache_response(self, response: Response, request: Request) -> bool:
-        rules, status, headers = (
-            self._parse_cachecontrol(response),
-            response.status,
-            response.headers,
-        )
+        rules = self._parse_cachecontrol(response)
+        status, headers = response.status, response.headers
         if (
             b"no-store" in rules
             or status in _INCOMPLETE_STATUSES
@@ -114,6 +103,8 @@ class RFC2616Policy(DummyPolicy):
         wishes, rules = self._parse_cachecontrol(request), self._parse_cachecontrol(cachedresponse)
         if b"no-cache" in wishes:
             return False
+        if self._obeys_vary and b"*" in cachedresponse.headers.getlist(b"Vary"):
+            rules[b"no-cache"] = None
         now = time.time()
         lifetime = self._compute_freshness_lifetime(cachedresponse, request, now)
         if (wanted := self._get_max_age(wishes)) is not None:
@@ -132,6 +123,15 @@ class RFC2616Policy(DummyPolicy):
     ) -> bool:
         may_be_stale = b"must-revalidate" not in self._parse_cachecontrol(cachedresponse)
         return response.status == 304 or (response.status >= 500 and may_be_stale)
+
+    def variant(self, response: Response, request: Request) -> bytes | None:
+        """A digest of the request's headers that `response` says it depends on (RFC 9111, 4.1)."""
+        listed = b",".join(response.headers.getlist(b"Vary")).lower().replace(b",", b" ")
+        names = sorted(set(listed.split()) - {b"accept-encoding"})  # Any coding can be unpacked.
+        if not (names and self._obeys_vary):
+            return None
+        values = [(name, request.headers.getlist(name)) for name in names]
+        return hashlib.sha256(repr(values).encode()).hexdigest().encode()
 
     def _parse_cachecontrol(self, r: Request | Response) -> Directives:
         directives = parse_cachecontrol(b",".join(r.headers.getlist(b"Cache-Control")))

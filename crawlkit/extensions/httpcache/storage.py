@@ -55,6 +55,7 @@ class _Storage:
                 *(request, self.cachedir, error),
                 extra={"spider": spider},
             )
+            spider.crawler.stats.inc_value("httpcache/retrieve_error")
             return None
         if "timestamp" in record:
             request.meta["cache_timestamp"] = record["timestamp"]
