@@ -47,7 +47,7 @@ class AutoThrottle:
 
     def _min_delay(self, spider: Spider | None = None) -> float:
         default = self.crawler.settings.getfloat("DOWNLOAD_DELAY")
-        return float(getattr(spider or self.crawler.spider, "download_delay", default))
+        return float(getattr(spider or self.crawler.spider, "download_delay", default) or 0)
 
     def _max_delay(self, spider: Spider | None = None) -> float:
         return self.crawler.settings.getfloat("AUTOTHROTTLE_MAX_DELAY")

@@ -71,6 +71,7 @@ class FilesPipeline(MediaPipeline):
     STORE_SCHEMES: dict[str, Any] = {"": FSFilesStore, "file": FSFilesStore, "s3": S3FilesStore}
 
     _PREFIX = "FILES"
+    _explained_filter = False
     _never_called = ("_file_downloaded", "_onsuccess", "_update_stores")
 
     def __init__(
@@ -175,6 +176,16 @@ class FilesPipeline(MediaPipeline):
         error = failure.value
         kind = "filtered" if isinstance(error, IgnoreRequest) else "unknown-error"
         self._note_failure(info, kind, f"Cannot download {request}: {error}")
+        if kind == "filtered" and not self._explained_filter:
+            self._explained_filter = True
+            logger.info(
+                "%s is not stored: %s. allowed_domains and robots.txt hold for media too, unless "
+                "its meta has allow_offsite or dont_obey_robotstxt. Further ones count in "
+                "file_failed_count.",
+                request,
+                error,
+                extra={"spider": getattr(info, "spider", None)},
+            )
         raise FileException(str(error)) from error
 
     def item_completed(self, results: list[Any], item: Any, info: Any) -> Any:

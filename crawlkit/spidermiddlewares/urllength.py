@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class UrlLengthMiddleware(BaseSpiderMiddleware):
-    """Drop each request whose URL is longer than URLLENGTH_LIMIT."""
+    """Drop each link that is longer than URLLENGTH_LIMIT. A start request is no trap."""
 
     _never_called = ("_filter",)
 
@@ -40,7 +40,7 @@ class UrlLengthMiddleware(BaseSpiderMiddleware):
         return middleware
 
     def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
-        if len(request.url) <= self.maxlength:
+        if len(request.url) <= self.maxlength or response is None:
             return request
         logger.info(
             "Ignoring link (url length > %(maxlength)d): %(url)s (see URLLENGTH_LIMIT)",

@@ -12,7 +12,7 @@ from twisted.trial.unittest import TestCase
 
 from crawlkit import Request
 from crawlkit.crawler import CrawlerRunner
-from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
 from crawlkit.pipelines.files import FilesPipeline
 from crawlkit.settings import Settings
 from crawlkit.testing import Page, Refused
@@ -61,6 +61,18 @@ class FilesPipelineTests(FilesCase):
         self.assertEqual((crawl.stats["file_count"], crawl.stats["file_failed_count"]), (1, 6))
         self.assertEqual(len(logs.output), 6)
         self.assertIn("MEDIA_ALLOW_REDIRECTS", "".join(logs.output))
+
+    def test_the_first_filtered_file_is_explained(self):
+        class Refuser:
+            def process_request(self, request, spider):
+                if request.url.endswith(".pdf"):
+                    raise IgnoreRequest("not wanted")
+
+        with self.assertLogs("crawlkit.pipelines", "INFO") as logs:
+            files = self.files(urls=[URL, f"{SITE}/b.pdf"], DOWNLOADER_MIDDLEWARES={Refuser: 1})
+        [line] = logs.output
+        self.assertEqual(files, [])
+        self.assertRegex(line, "not wanted.*allow_offsite")
 
     def test_redirects_can_be_allowed(self):
         site = {"/a.pdf": Page("", 302, {"Location": "/b"}), "/b": b"tea"}

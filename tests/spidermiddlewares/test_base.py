@@ -65,6 +65,13 @@ class UrlLengthTests(SynchronousTestCase):
         self.assertNotIn("secret", logs.output[0])
         self.assertEqual(middleware.crawler.stats.get_value("urllength/request_ignored_count"), 1)
 
+    def test_a_start_request_may_be_of_any_length(self):
+        middleware, start = (
+            build(UrlLengthMiddleware, {"URLLENGTH_LIMIT": 5}),
+            [Request("data:,12")],
+        )
+        self.assertEqual(list(middleware.process_start_requests(start)), start)
+
 
 class MetaCopyTests(SynchronousTestCase):
     def test_one_warning_names_the_keys_that_are_not_skipped(self):
