@@ -91,13 +91,11 @@ def _run(command: ScrapyCommand, name: str, words: list[str], settings: Settings
     command.settings = conf.settings = settings
     parser = CommandParser(name, command.syntax(), command.long_desc())
     command.add_options(parser)
-    options, arguments = command.parse_arguments(parser, words)
+    options, arguments = command._split_words(parser, words)
     try:
         command.process_options(arguments, options)
         if command.requires_crawler_process:
-            from crawlkit.crawler import CrawlerProcess
-
-            command.crawler_process = CrawlerProcess(settings)
+            command.crawler_process  # noqa: B018 - making it sets up the log
         _call(command, arguments, options)
     except UsageError as error:
         if str(error):

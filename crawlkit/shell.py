@@ -13,6 +13,7 @@ from twisted.internet.threads import blockingCallFromThread
 
 import crawlkit
 from crawlkit import compat
+from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
 from crawlkit.utils.conf import get_config
 from crawlkit.utils.console import start_python_console
@@ -65,7 +66,10 @@ class Shell:
     ) -> None:
         """Fetch or adopt a page; then evaluate `code`, or open the console."""
         if target := url or request:
-            self.fetch(target, spider, redirect)
+            try:
+                self.fetch(target, spider, redirect)
+            except Exception as error:
+                raise SetupError(f"No response to open the shell on: {error!r}") from error
         else:
             self.populate_vars(response, response.request if response else None, spider)
         if self.code:

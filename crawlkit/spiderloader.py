@@ -5,13 +5,13 @@ from __future__ import annotations
 import builtins
 import traceback
 import warnings
-from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Protocol
 
 from zope.interface import implementer
 
 from crawlkit.interfaces import ISpiderLoader
+from crawlkit.utils.conf import import_configured
 from crawlkit.utils.misc import load_setting
 from crawlkit.utils.spider import iter_spider_classes
 
@@ -74,7 +74,7 @@ class SpiderLoader:
 
     def _spiders_in(self, path: str) -> builtins.list[type[Spider]]:
         try:
-            module = import_module(path)
+            module = import_configured(path, "SPIDER_MODULES")
         except (ImportError, SyntaxError):
             if not self.warn_only:
                 raise

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from argparse import ArgumentParser, HelpFormatter, Namespace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,9 +30,15 @@ class ScrapyCommand:
     default_settings: dict[str, Any] = {}
     exitcode = 0
 
-    # Both are set by the command line.
+    #: Set by the command line.
     settings: Settings = None  # type: ignore[assignment]
-    crawler_process: CrawlerProcess = None  # type: ignore[assignment]
+
+    @cached_property
+    def crawler_process(self) -> CrawlerProcess:
+        """Made before `run` if `requires_crawler_process` is set, and otherwise on first use."""
+        from crawlkit.crawler import CrawlerProcess
+
+        return CrawlerProcess(self.settings)
 
     def syntax(self) -> str:
         """Return the usage line, without the command's name."""
@@ -65,9 +72,7 @@ class ScrapyCommand:
         )
         add("--pdb", action="store_true", help="open the debugger when an exception is logged")
 
-    def parse_arguments(
-        self, parser: ArgumentParser, words: list[str]
-    ) -> tuple[Namespace, list[str]]:
+    def _split_words(self, parser: ArgumentParser, words: list[str]) -> tuple[Namespace, list[str]]:
         """Split the words after the command's name into options and arguments."""
         joined: list[str] = []
         for word in words:
@@ -153,8 +158,12 @@ def parse_pairs(flag: str, pairs: list[str]) -> dict[str, str]:
 def only_argument(args: list[str], what: str) -> str:
     """Return the one argument that a command takes."""
     refuse_unknown_options(args)
-    if len(args) != 1:
-        raise UsageError(f"Give one {what}." if args else f"The {what} is missing.")
+    if not args:
+        raise UsageError(f"The {what} is missing.")
+    if len(args) > 1:
+        stray_pair = any("=" in word for word in args[1:])
+        hint = " Each NAME=VALUE needs a -a or -s of its own." if stray_pair else ""
+        raise UsageError(f"Give one {what}, not {len(args)}.{hint}")
     return args[0]
 
 

@@ -11,6 +11,7 @@ from crawlkit import commands
 from crawlkit.commands import ScrapyCommand
 from crawlkit.exceptions import SetupError
 from crawlkit.settings import BaseSettings
+from crawlkit.utils.conf import import_configured
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -46,10 +47,7 @@ def _project_modules(settings: BaseSettings) -> dict[str, str]:
     root = settings["COMMANDS_MODULE"]
     if not root:
         return {}
-    try:
-        folders = getattr(import_module(root), "__path__", [])
-    except ImportError as error:
-        raise SetupError(f"COMMANDS_MODULE names {root}, which does not import: {error}") from error
+    folders = getattr(import_configured(root, "COMMANDS_MODULE"), "__path__", [])
     paths = [root, *(module.name for module in pkgutil.walk_packages(folders, f"{root}."))]
     return {path.rpartition(".")[2]: path for path in paths}
 

@@ -9,6 +9,7 @@ from crawlkit import Spider, signals
 from crawlkit.commands import BaseRunSpiderCommand
 from crawlkit.crawler import Crawler
 from crawlkit.exceptions import UsageError
+from crawlkit.utils.job import writes_feeds
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +21,9 @@ class CrawlingCommand(BaseRunSpiderCommand):
             "--workers", type=int, default=1, metavar="N", help="share the crawl among N processes"
         )
 
-    def parse_arguments(
-        self, parser: ArgumentParser, words: list[str]
-    ) -> tuple[Namespace, list[str]]:
+    def _split_words(self, parser: ArgumentParser, words: list[str]) -> tuple[Namespace, list[str]]:
         self._command_line = [parser.prog.split()[-1], *words]
-        return super().parse_arguments(parser, words)
+        return super()._split_words(parser, words)
 
     def _crawl(self, spider_class: type[Spider], opts: Namespace) -> None:
         workers = getattr(opts, "workers", 1)
@@ -32,7 +31,7 @@ class CrawlingCommand(BaseRunSpiderCommand):
             raise UsageError("--workers must be 1 or more.")
         if workers == 1:
             crawler = self.crawler_process.create_crawler(spider_class)
-            if opts.output or opts.overwrite_output:
+            if (opts.output or opts.overwrite_output) and writes_feeds(self.settings):
                 crawler.signals.connect(_warn_if_nothing_exports, signals.engine_started)
             self.crawler_process.crawl(crawler, **opts.spargs)
             self.crawler_process.start()

@@ -16,8 +16,17 @@ def load_spider(loader: SpiderLoaderProtocol, name: str) -> type[Spider]:
     try:
         return loader.load(name)
     except KeyError:
-        hint = did_you_mean(name, loader.list())
-        raise SetupError(f"Spider not found: {name}.{hint} `crawlkit list` shows all.") from None
+        raise SetupError(f"Spider not found: {name}.{_advice(name, loader.list())}") from None
+
+
+def _advice(wanted: str, names: list[str]) -> str:
+    if not names:
+        return (
+            " The project has none: check that scrapy.cfg names the settings, that SPIDER_MODULES"
+            " there lists the spiders' package, and that the spider's class has a `name`."
+        )
+    hint = did_you_mean(wanted, names) or " Give the spider's `name`, not its class or file."
+    return f"{hint} `crawlkit list` shows all."
 
 
 def spider_for(loader: SpiderLoaderProtocol, name: str | None, url: str) -> type[Spider] | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import keyword
 import re
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +13,7 @@ from crawlkit.commands import ScrapyCommand, refuse_unknown_options
 from crawlkit.commands.edit import open_editor
 from crawlkit.exceptions import SetupError, UsageError
 from crawlkit.spiderloader import get_spider_loader
+from crawlkit.utils.conf import import_configured
 from crawlkit.utils.template import SUFFIX, render, templates_folder
 from crawlkit.utils.template import render_templatefile as render_templatefile
 from crawlkit.utils.template import string_camelcase as string_camelcase
@@ -68,6 +68,8 @@ class Command(ScrapyCommand):
             raise UsageError("Give the spider's name and the domain or URL to start from.")
 
     def _create(self, name: str, url: str, opts: Namespace) -> None:
+        if "://" in name:
+            raise UsageError("The spider's name comes first, and then the URL.")
         module = sanitize_module_name(name)
         if module == self.settings["BOT_NAME"]:
             raise SetupError("Cannot create a spider with the same name as your project.")
@@ -124,7 +126,9 @@ class Command(ScrapyCommand):
 
     def _spider_file(self, module: str) -> Path:
         package = self.settings["NEWSPIDER_MODULE"]
-        folder = next(iter(import_module(package).__path__)) if package else "."
+        if not package:
+            return Path(f"{module}.py")
+        folder, *_ = import_configured(package, "NEWSPIDER_MODULE").__path__
         return Path(folder, f"{module}.py")
 
 

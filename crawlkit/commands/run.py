@@ -35,9 +35,7 @@ class Command(ScrapyCommand):
     def add_options(self, parser: ArgumentParser) -> None:
         """Every option belongs to the program."""
 
-    def parse_arguments(
-        self, parser: ArgumentParser, words: list[str]
-    ) -> tuple[Namespace, list[str]]:
+    def _split_words(self, parser: ArgumentParser, words: list[str]) -> tuple[Namespace, list[str]]:
         own_words = words[:1] if words[:1] in (["-h"], ["--help"]) else []
         return parser.parse_args(own_words), words
 

@@ -109,8 +109,10 @@ class _TopLevelLoader(Loader):
     """Load `scrapy` itself, a module apart from `crawlkit` only so as to have its own version."""
 
     def exec_module(self, module: ModuleType) -> None:
+        classes = ["Field", "FormRequest", "Item", "Request", "Selector", "Spider"]
         vars(module).update(
-            __all__=["Field", "FormRequest", "Item", "Request", "Selector", "Spider"],
+            __all__=classes,
+            __dir__=lambda: [*vars(module), *classes],
             __file__=crawlkit.__file__,
             __getattr__=lambda attribute: getattr(crawlkit, attribute),
             __path__=list(crawlkit.__path__),

@@ -43,6 +43,7 @@ OLD_NAMES = {
     "linkextractors.sgml": "crawlkit.linkextractors.lxmlhtml",
     "loader.XPathItemLoader": "crawlkit.loader:ItemLoader",
     "loader.common": "itemloaders.common",
+    "loader.processor": "crawlkit.loader.processors",
     "log": "crawlkit.compat.log",
     "pipelines.images.NoimagesDrop": "crawlkit.exceptions:DropItem",
     "selector.HtmlXPathSelector": "crawlkit.compat.selectors:HtmlXPathSelector",
@@ -73,6 +74,12 @@ OLD_NAMES = {
     "utils.versions.scrapy_components_versions": "crawlkit.utils.versions:get_versions",
     "xlib.pydispatch": "pydispatch",
     "xlib.tx": "twisted.web.client",
+    # Scrapy's modules import these for their own use, and code takes them from there.
+    "crawler.Settings": "crawlkit.settings:Settings",
+    "crawler.Spider": "crawlkit:Spider",
+    "downloadermiddlewares.httpcache.IgnoreRequest": "crawlkit.exceptions:IgnoreRequest",
+    "pipelines.images.DropItem": "crawlkit.exceptions:DropItem",
+    "pipelines.images.Request": "crawlkit:Request",
 }
 
 # Modules that exist only to hold rows of the table.

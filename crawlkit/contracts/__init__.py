@@ -131,6 +131,9 @@ class _Check(TestCase):
     def __str__(self) -> str:
         return self._title
 
+    def shortDescription(self) -> None:
+        """Keep unittest from adding a line of its own under the title."""
+
     def perform(self, check: Callable[[Any], Any], value: Any, results: TestResult) -> None:
         results.startTest(self)
         try:

@@ -191,7 +191,7 @@ class BaseSettings(MutableMapping[Any, Any]):
             for name, attribute in values.attributes.items():
                 self.set(name, attribute.value, attribute.priority)
         elif values is not None:
-            for name, value in parsing.to_dict("values", values).items():
+            for name, value in parsing.to_dict(None, values).items():
                 self.set(name, value, priority)
 
     def delete(self, name: Any, priority: int | str = "project") -> None:

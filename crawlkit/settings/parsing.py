@@ -47,13 +47,16 @@ def to_list(name: object, value: Any) -> list[Any]:
 
 
 def to_dict(name: object, value: Any) -> dict[Any, Any]:
+    """`name` is None if `value` is a whole set of settings."""
+    what = "Settings, such as a spider's custom_settings," if name is None else f"Setting {name}"
     # The messages leave the value out: dicts of feeds, headers and proxies hold passwords.
     try:
         return dict(json.loads(value) if isinstance(value, str) else value)
     except json.JSONDecodeError as error:
-        raise SettingError(f"Setting {name} is not valid JSON: {error}.") from None
-    except (TypeError, ValueError) as error:
-        raise SettingError(f"Setting {name} must be a dict or a JSON object: {error}.") from None
+        raise SettingError(f"{what} must be a dict, and is not valid JSON: {error}.") from None
+    except (TypeError, ValueError):
+        kind = type(value).__name__
+        raise SettingError(f"{what} must be a dict or a JSON object, not this {kind}.") from None
 
 
 def to_dict_or_list(name: object, value: Any) -> dict[Any, Any] | list[Any]:

@@ -6,8 +6,10 @@ import configparser
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
 from numbers import Real
 from pathlib import Path, PurePath
+from types import ModuleType
 from typing import Any
 
 from crawlkit.exceptions import SetupError, UsageError
@@ -16,6 +18,20 @@ from crawlkit.settings.parsing import SettingError
 
 ENVVAR = "SCRAPY_SETTINGS_MODULE"
 CONFIG_FILE = "scrapy.cfg"
+
+
+class MissingModule(SetupError, ModuleNotFoundError):
+    """A setting names a module that does not exist."""
+
+
+def import_configured(path: str, origin: str) -> ModuleType:
+    """Import the module that `origin` names. An error inside the module keeps its traceback."""
+    try:
+        return import_module(path)
+    except ModuleNotFoundError as error:
+        if not f"{path}.".startswith(f"{error.name}."):
+            raise
+        raise MissingModule(f"{origin} names {path}, which is not there: {error}") from None
 
 
 def build_component_list(

@@ -16,6 +16,7 @@ from crawlkit.utils.conf import (
     add_project_to_path,
     closest_scrapy_cfg,
     get_config,
+    import_configured,
     init_env,
 )
 
@@ -47,13 +48,14 @@ def inside_project() -> bool:
 
 def get_project_settings() -> Settings:
     """Return the defaults with the project's settings module, if any, laid over them."""
-    if ENVVAR in os.environ:
+    origin = ENVVAR if ENVVAR in os.environ else CONFIG_FILE
+    if origin == ENVVAR:
         add_project_to_path()
     else:
         init_env(os.environ.get("SCRAPY_PROJECT", "default"))
     settings = Settings()
     if module := os.environ.get(ENVVAR):
-        settings.setmodule(module, "project")
+        settings.setmodule(import_configured(module, origin), "project")
     for name in ENVIRONMENT_SETTINGS:
         if (value := os.environ.get(f"SCRAPY_{name}")) is not None:
             settings.set(name, value, "project")

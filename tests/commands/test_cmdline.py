@@ -62,6 +62,37 @@ class DispatchTests(FolderTestCase):
         self.assertIn("100% optional (1)", self.crawlkit("run", "-h").stdout)
         self.assertIn("Greet someone", self.crawlkit().stdout)
 
+    def test_a_command_has_its_own_names_and_can_always_reach_the_process(self):
+        self.write_project(
+            "COMMANDS_MODULE = 'shop.commands'", "class Tea(scrapy.Spider): name = 'tea'"
+        )
+        self.write("shop/commands/__init__.py")
+        self.write(
+            "shop/commands/count.py",
+            """
+            import scrapy.commands.list
+            class Command(scrapy.commands.list.Command):
+                def parse_arguments(self):
+                    return self.crawler_process.spider_loader.list()
+                def run(self, args, opts):
+                    print(self.parse_arguments())
+            """,
+        )
+        self.assertEqual(self.crawlkit("count").stdout, "['tea']\n")
+
+    def test_a_missing_module_is_blamed_on_what_names_it(self):
+        for setting in "COMMANDS_MODULE", "SPIDER_MODULES", "NEWSPIDER_MODULE":
+            self.write_project(f"{setting} = 'shopp.part'")
+            self.assertIn(f"{setting} names shopp.part", self.refusal("genspider", "a", "b"))
+        message = self.refusal("list", SCRAPY_SETTINGS_MODULE="shop.gone")
+        self.assertIn("SCRAPY_SETTINGS_MODULE names shop.gone", message)
+        (self.folder / "shop/settings.py").unlink()
+        self.assertIn("scrapy.cfg names shop.settings", self.refusal("list"))
+
+    def test_a_failed_import_inside_a_module_shows_its_line(self):
+        self.write_project(spiders="import shop.spider")
+        self.assertIn('spiders.py", line 2', self.crawlkit("list", status=1).stderr)
+
     def test_a_plugins_command(self):
         self.write("plugin.py", HELLO)
         self.write("plugin-1.dist-info/METADATA", "Name: plugin\nVersion: 1\n")

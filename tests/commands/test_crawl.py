@@ -60,7 +60,8 @@ class CrawlTests(FolderTestCase):
     def test_workers_share_one_feed(self):
         self.write("teas.py", "from crawlkit.demo import spider\nclass Teas(spider.TeaSpider): ...")
         start = f"start_urls={self.serve_demo()}"
-        self.crawlkit("runspider", "teas.py", "-a", start, "--workers", "2", "-O", "out.json")
+        words = ["teas.py", "-a", start, "--workers", "2", "-O", "out.json"]
+        self.assertNotIn("write nothing", self.crawlkit("runspider", *words).stderr)
         names = [item["name"] for item in json.loads(self.read("out.json"))]
         self.assertEqual(sorted(names), [tea.name for tea in TEAS])
 
@@ -77,6 +78,18 @@ class CrawlTests(FolderTestCase):
         broken = 'ITEM_PIPELINES={"shop.Gone": 1}'
         self.assertIn("shop.Gone", self.refusal("crawl", "echo", "-s", broken))
         self.assertIn("Unrecognized output", self.refusal("crawl", "echo", "-o", "a.txt", status=2))
+
+    def test_a_newcomers_mistakes(self):
+        self.write_project()
+        self.assertIn("SPIDER_MODULES", self.refusal("crawl", "echo"))
+        self.write_project(spiders=ECHO)
+        self.assertIn("not its class or file", self.refusal("crawl", "shop/spiders.py"))
+        message = self.refusal("crawl", "echo", "-a", "word=a", "size=2", status=2)
+        self.assertIn("needs a -a", message)
+        self.write_project(spiders=ECHO + "        custom_settings = {'A': 1},")
+        self.assertRegex(self.refusal("crawl", "echo"), "custom_settings.* not this tuple")
+        self.write_project("ITEM_PIPELINES = {'shop.Pipeline'}", ECHO)
+        self.assertRegex(self.refusal("crawl", "echo"), "ITEM_PIPELINES.* not this set")
 
     def test_an_ancient_project(self):
         self.write_project(ANCIENT_SETTINGS, ANCIENT_SPIDERS)

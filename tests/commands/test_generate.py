@@ -58,6 +58,10 @@ class GenSpiderTests(FolderTestCase):
         done = self.crawlkit("genspider", "--force", "-e", "tea", "tea.example", EDITOR="cat -n")
         self.assertIn("class TeaSpider", done.stdout)
 
+    def test_the_name_comes_first(self):
+        message = self.refusal("genspider", "https://tea.example", "tea", status=2)
+        self.assertIn("name comes first", message)
+
     def test_templates(self):
         self.assertIn("  csvfeed\n", self.crawlkit("genspider", "-l").stdout)
         self.assertIn("$classname", self.crawlkit("genspider", "-d", "basic").stdout)

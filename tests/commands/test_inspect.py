@@ -111,6 +111,11 @@ class ShellTests(ProjectTestCase):
     def test_a_failed_start_does_not_hang(self):
         self.assertIn("no.Such", self.refusal("shell", "-s", 'EXTENSIONS={"no.Such": 1}'))
 
+    def test_a_page_that_cannot_be_had(self):
+        self.assertRegex(
+            self.refusal("shell", "--nolog", "./gone.html"), "No response.*No such file"
+        )
+
     def test_inspect_response(self):
         self.write(
             "alone/spider.py",
@@ -166,6 +171,11 @@ class ParseTests(ProjectTestCase):
 class CheckTests(ProjectTestCase):
     def test_list(self):
         self.assertEqual(self.crawlkit("check", "-l").stdout, "teas\n  * parse\n  * parse_tea\n")
+
+    def test_verbose_gives_each_check_one_line(self):
+        self.assertIn(
+            "[teas] parse (@returns post-hook) ... ok", self.crawlkit("check", "-v").stderr
+        )
 
     def test_the_exit_status_follows_the_contracts(self):
         self.assertRegex(self.crawlkit("check").stderr, r"Ran 2 \w+ in .*\n\nOK")

@@ -40,6 +40,11 @@ class AliasTests(FolderTestCase):
         """
         self.assertEqual(self.run_code(code), ["{'a': '1'} False"])
 
+    def test_dir_shows_the_classes_before_they_load(self):
+        self.assertEqual(
+            self.run_code("INSTALL; import scrapy; print('Item' in dir(scrapy))"), ["True"]
+        )
+
     def test_a_real_scrapy_is_never_reached(self):
         self.write("scrapy/__init__.py", "raise SystemExit('real Scrapy')")
         self.write("scrapy/webservice.py")

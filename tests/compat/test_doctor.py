@@ -1,5 +1,6 @@
 import re
 
+from crawlkit.compat.names import OLD_NAMES
 from tests.commands.support import FolderTestCase
 
 
@@ -39,6 +40,21 @@ class DoctorTests(FolderTestCase):
         self.write("env/pyvenv.cfg")
         self.write("env/lib/broken.py", "print 1")
         self.check({}, status=0)
+
+    def test_every_old_name_is_known(self):
+        imports = (f"scrapy.{old}".rpartition(".") for old in OLD_NAMES)
+        self.write("old.py", "".join(f"from {home} import {name}\n" for home, _, name in imports))
+        self.check({}, status=0)
+
+    def test_handlers_and_storages_are_looked_for_in_the_values(self):
+        self.write_project(
+            """\
+            class Handler: ...
+            DOWNLOAD_HANDLERS = {"http": Handler, "s3": None}
+            FEED_STORAGES = {"tea": "shop.Gone"}
+            """
+        )
+        self.check({"shop/settings.py:5": "shop.Gone does not load"})
 
     def test_missing_names_even_when_the_settings_do_not_import(self):
         self.write_project(

@@ -29,6 +29,7 @@ _IGNORED = {
     "REMOTE_CONTROL_": "crawlkit listens on no port",
     "TELNETCONSOLE_": "crawlkit listens on no port",
 }
+_PATH_IS_THE_VALUE = ("DOWNLOAD_HANDLERS", "FEED_EXPORTERS", "FEED_STORAGES")
 _MISSING_SCHEMES = {"ftp://": "FTP", "ftps://": "FTP", "gs://": "Google Cloud Storage"}
 
 
@@ -75,7 +76,7 @@ def _examine_setting(
             if abs(len(near) - len(name)) < 2:
                 yield source.differs(node, f"{name} is not a setting.", f"Did you mean {near}?")
     elif f"{name}_BASE" in _DEFAULTS or name == "ADDONS":
-        yield from _examine_components(source, value)
+        yield from _examine_components(source, name, value)
     elif name == "JOBDIR" and isinstance(literal, str) and Path(literal, "requests.queue").exists():
         problem = f"Scrapy wrote the job in {literal}, and crawlkit cannot resume it."
         yield source.breaks(node, problem, "Finish it with Scrapy, or choose another JOBDIR.")
@@ -84,13 +85,12 @@ def _examine_setting(
         yield source.differs(node, problem, "ROBOTSTXT_MAX_CRAWL_DELAY = 0 ignores it.")
 
 
-def _examine_components(source: Source, value: ast.expr) -> Iterator[Finding]:
+def _examine_components(source: Source, name: str, value: ast.expr) -> Iterator[Finding]:
     """Import the project's and plugins' components, as the crawl will."""
     if not isinstance(value, ast.Dict):
         return
     for key, order in zip(value.keys, value.values, strict=True):
-        # Handlers and storages have the path as the value.
-        path = _literal(order) if isinstance(_literal(order), str) else _literal(key)
+        path = _literal(order if name in _PATH_IS_THE_VALUE else key)
         if not isinstance(path, str) or is_ours(path) or _literal(order) is None:
             continue
         try:
