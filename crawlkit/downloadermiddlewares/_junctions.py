@@ -41,7 +41,8 @@ class Junctions:
         """Exempt `redirected` from the filter if it leads to a junction, or else watch its fate."""
         if redirected.method not in ("GET", "HEAD"):
             return
-        if canonical_url(redirected.url) in self._known:
+        if (url := canonical_url(redirected.url)) in self._known:
+            self._known.move_to_end(url)
             exempt_once(redirected)
         else:
             self._latest = redirected

@@ -52,7 +52,7 @@ class CookiesMiddleware:
         middleware = cls(crawler.settings.getbool("COOKIES_DEBUG"))
         middleware.crawler = crawler
         middleware._merges_header = crawler.settings.getbool("COOKIES_MERGE_HEADER")
-        middleware._host_only = crawler.settings.getbool("COOKIES_HOST_ONLY", True)
+        middleware._host_only = crawler.settings.getbool("COOKIES_HOST_ONLY")
         return middleware
 
     @property

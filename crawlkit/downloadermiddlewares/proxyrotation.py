@@ -11,6 +11,7 @@ from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.downloadermiddlewares.httpproxy import forget_proxy, split_proxy
 from crawlkit.downloadermiddlewares.retry import load_exceptions
 from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.utils._statuses import status_list
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -47,7 +48,7 @@ class ProxyRotationMiddleware:
         self.crawler = crawler
         self._proxies = [_read_proxy(number, url) for number, url in enumerate(urls, 1)]
         self._turn = -1
-        self._failure_codes = set(map(int, settings.getlist("PROXY_FAILURE_HTTP_CODES")))
+        self._failure_codes = set(status_list(settings, "PROXY_FAILURE_HTTP_CODES"))
         self._failure_errors = load_exceptions(settings.getlist("RETRY_EXCEPTIONS"))
         self._first_rest = settings.getfloat("PROXY_BACKOFF")
         self._longest_rest = settings.getfloat("PROXY_BACKOFF_MAX")

@@ -13,6 +13,7 @@ from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
+from crawlkit.utils._statuses import status_list
 from crawlkit.utils.misc import load_setting, spider_optional
 from crawlkit.utils.response import response_status_message
 
@@ -130,10 +131,11 @@ class RetryMiddleware:
         self.max_retry_times = settings.getint("RETRY_TIMES")
         self.priority_adjust = settings.getint("RETRY_PRIORITY_ADJUST")
         self.give_up_log_level = settings["RETRY_GIVE_UP_LOG_LEVEL"]
-        self.retry_http_codes = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
+        self.retry_http_codes = set(status_list(settings, "RETRY_HTTP_CODES"))
         self._exception_names = settings.getlist("RETRY_EXCEPTIONS")
         # A user's mistake should fail the start. The defaults can wait: some are slow to import.
         load_exceptions([n for n in self._exception_names if n not in RETRY_EXCEPTIONS])
+        status_list(settings, "RETRY_BACKOFF_HTTP_CODES")
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -201,7 +203,7 @@ def _slow_down(crawler: Crawler, request: Request, response: Response) -> None:
                 longest,
                 extra={"spider": crawler.spider},
             )
-    elif response.status in map(int, settings.getlist("RETRY_BACKOFF_HTTP_CODES")):
+    elif response.status in status_list(settings, "RETRY_BACKOFF_HTTP_CODES"):
         doublings = min(request.meta.get("retry_times", 0), 32)
         backoff = settings.getfloat("RETRY_BACKOFF") * 2**doublings
         seconds = min(backoff, settings.getfloat("RETRY_BACKOFF_MAX"))

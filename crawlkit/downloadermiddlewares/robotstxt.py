@@ -19,7 +19,7 @@ from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
 from crawlkit.http.request import NO_CALLBACK
 from crawlkit.utils.defer import as_deferred, in_thread
-from crawlkit.utils.misc import load_object, spider_optional
+from crawlkit.utils.misc import load_setting, spider_optional
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -60,7 +60,7 @@ class RobotsTxtMiddleware:
         self._default_useragent = rotated[0] if rotated else settings.get("USER_AGENT")
         self._robotstxt_useragent = settings.get("ROBOTSTXT_USER_AGENT")
         self._max_delay = settings.getfloat("ROBOTSTXT_MAX_CRAWL_DELAY")
-        self._parserimpl = load_object(settings.get("ROBOTSTXT_PARSER"))
+        self._parserimpl = load_setting(settings.get("ROBOTSTXT_PARSER"), "ROBOTSTXT_PARSER")
         self._parserimpl.from_crawler(crawler, b"")  # A missing library should fail the start.
         #: A site's rules, None if it has none, or the Deferred that overrides expect meanwhile.
         self._parsers: OrderedDict[str, Any] = OrderedDict()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import IgnoreRequest
+from crawlkit.utils._statuses import status_list
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -34,7 +35,7 @@ class HttpErrorMiddleware:
 
     def __init__(self, settings: BaseSettings) -> None:
         self.handle_httpstatus_all = settings.getbool("HTTPERROR_ALLOW_ALL")
-        self.handle_httpstatus_list = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
+        self.handle_httpstatus_list = status_list(settings, "HTTPERROR_ALLOWED_CODES")
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:

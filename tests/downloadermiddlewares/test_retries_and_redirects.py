@@ -9,6 +9,7 @@ from itertools import product
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
+from crawlkit.downloadermiddlewares import _junctions
 from crawlkit.exceptions import IgnoreRequest
 from crawlkit.testing import Page, Refused, Reset, Timeout
 from crawlkit.utils.request import fingerprint
@@ -109,6 +110,13 @@ class MixTests(SynchronousTestCase):
         site[hop] = [redirect_to(home), redirect_to(C)]
         result = visit(site, urls=[home, A, B])
         self.assertEqual([page.text for page in result.spider.pages], ["home", "end"])
+
+    def test_a_shared_hop_is_remembered_while_it_is_used(self):
+        self.patch(_junctions, "REMEMBERED_JUNCTIONS", 4)
+        hop, starts = "http://a.test/hop", [f"{A}/{number}" for number in range(20)]
+        site = dict.fromkeys(starts, redirect_to(hop)) | {f"{url}/end": "end" for url in starts}
+        site[hop] = [redirect_to(f"{url}/end") for url in starts]
+        self.assertEqual(len(visit(site, {"CONCURRENT_REQUESTS": 1}, starts).spider.pages), 20)
 
     def test_a_shared_hop_that_is_permanent_is_fetched_once(self):
         hop = "http://a.test/old"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from crawlkit.http import Request, Response
 from crawlkit.http.dates import rfc1123_to_epoch
+from crawlkit.utils._statuses import status_list
 from crawlkit.utils.python import to_bytes
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class DummyPolicy:
 
     def __init__(self, settings: BaseSettings) -> None:
         self.ignore_schemes = settings.getlist("HTTPCACHE_IGNORE_SCHEMES")
-        self.ignore_http_codes = list(map(int, settings.getlist("HTTPCACHE_IGNORE_HTTP_CODES")))
+        self.ignore_http_codes = status_list(settings, "HTTPCACHE_IGNORE_HTTP_CODES")
 
     def should_cache_request(self, request: Request) -> bool:
         return request.url_parts.scheme not in self.ignore_schemes
@@ -73,7 +74,7 @@ class RFC2616Policy(DummyPolicy):
     def __init__(self, settings: BaseSettings) -> None:
         super().__init__(settings)
         self.always_store = settings.getbool("HTTPCACHE_ALWAYS_STORE")
-        self._obeys_vary = settings.getbool("HTTPCACHE_OBEY_VARY", True)
+        self._obeys_vary = settings.getbool("HTTPCACHE_OBEY_VARY")
         self.ignore_response_cache_controls = [
             to_bytes(name).lower()
             for name in settings.getlist("HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS")
