@@ -99,9 +99,35 @@ class LoadingTests(CrawlTestCase):
         log = capture_log(self)
         hooks = {"process_reqeust": Plain.process_request, "process_results": Plain.process_request}
         self.names({type("Typo", (), hooks): 1})
+        self.assertEqual(log, ["Typo.process_reqeust is never used. Did you mean process_request?"])
+
+    def test_a_spiders_near_misses_get_the_right_spelling_unless_it_uses_them(self):
+        log = capture_log(self)
+        self.crawl(spider_with(allowed_domain="a", start_request=lambda self: ()), any_page)
+        self.crawl(spider_with(allowed_domain="", parse=lambda self, _: {1: self.allowed_domain}))
         self.assertEqual(
-            log, ["Typo.process_reqeust is never called. Did you mean process_request?"]
+            log,
+            [
+                "Sample.allowed_domain is never used. Did you mean allowed_domains?",
+                "Sample.start_request is never used. Did you mean start_requests?",
+            ],
         )
+
+    def test_a_module_or_a_factory_without_classmethod_is_refused(self):
+        self.assertIn("os.path is a module. Name the class", self.refusal({"os.path": 1}))
+        unbound = type("Unbound", (), {"from_crawler": lambda cls, crawler: cls()})
+        self.assertIn("Unbound.from_crawler needs @classmethod", self.refusal({unbound: 1}))
+
+    def test_a_hook_that_returns_its_own_request_is_told_to_return_none(self):
+        class Echo:
+            def process_request(self, request):
+                request.meta["turn"] = request.meta.get("turn", 0) + 1
+                return request if request.meta["turn"] < 4 else None
+
+        log = capture_log(self)
+        self.names({Echo: 1})
+        self.assertEqual(len(log), 1)
+        self.assertIn("Echo.process_request returned the request that it was given", log[0])
 
     def test_a_component_in_the_wrong_setting_is_pointed_out(self):
         log = capture_log(self)

@@ -11,7 +11,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from crawlkit.core.leasing import Lease
-from crawlkit.core.streams import is_async, is_item
+from crawlkit.core.streams import is_async, is_item, is_stream
 from crawlkit.http import Request
 from crawlkit.utils.defer import as_deferred
 
@@ -95,6 +95,8 @@ class Drain:
             except BaseException:  # Such as sys.exit() in a callback, which Scrapy only logs.
                 self.report(Failure())
             self._iterator = None
+            if self.streams and now() > deadline:
+                return self._break_off()
         self._abandon_streams()
         self._exhausted = True
         if not self._items_pending:
@@ -167,9 +169,10 @@ class Drain:
         elif output is not None:
             self.scraper.stats.inc_value("spider_output_invalid_count")
             logger.error(
-                "Spider must return request, item, or None, got %r in %s",
+                "Spider must return request, item, or None, got %r in %s%s",
                 type(output).__name__,
                 getattr(self.source, "request", "the start requests"),
+                ". To yield each of its values, use `yield from`" if is_stream(output) else "",
                 extra={"spider": self.scraper.spider},
             )
 

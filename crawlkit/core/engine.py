@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from inspect import signature
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, succeed
@@ -69,6 +70,7 @@ class ExecutionEngine:
         self._pump = Pump(crawler, self.downloader, self._at_rest)
         self.scraper = self._pump.scraper
         self.wake = self._pump.wake
+        self.nextcall = SimpleNamespace(schedule=lambda delay=0: self.wake())
         self._on_closed = spider_closed_callback
         self._close_if_idle = True
         self._timer: Any = None
@@ -83,7 +85,7 @@ class ExecutionEngine:
 
     @property
     def slot(self) -> ExecutionEngine:
-        """Scrapy code finds `scheduler`, `inprogress` and `closing` here."""
+        """Scrapy code finds `scheduler`, `inprogress`, `nextcall` and `closing` here."""
         return self
 
     _slot = slot

@@ -39,7 +39,7 @@ class LeasingScheduler(ABC):
     """A scheduler that knows about download slots and may keep its requests in a store.
 
     `next_request` gives only a request whose slot has room, by
-    `engine.downloader.has_room(engine.downloader.get_slot_key(request))`. When it has
+    `engine.downloader.has_room(engine.downloader.queue_key(request))`. When it has
     requests again for any other reason than a call from the engine, it calls `engine.wake()`.
     While `has_pending_requests` is true the crawl stays open.
     """

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import chain, islice
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,6 +23,14 @@ if TYPE_CHECKING:
 
 #: Calls the request's callback with a response, or its errback with a failure.
 SpiderCall = Callable[[Request, Any, Any], Any]
+
+#: The most outputs in one stream, where the chain allows. The reader can stop for others only
+#: when it gets something or a stream ends, and the chain may drop a great many requests in a row.
+PART = 500
+BUFFERING = (
+    "gets asynchronous output downgraded to a non-async iterable, so none of that moves on until "
+    "its callback has ended. Add process_spider_output_async to avoid the wait."
+)
 
 
 class Stage(NamedTuple):
@@ -66,10 +76,20 @@ class Passage:
             return self._recover(Failure(), 0)
         if isinstance(result, Deferred):
             return result.addCallbacks(self._called, self._recover, errbackArgs=(0,))
-        return self._descend(as_stream(result), 0)
+        return self._called(result)
 
     def _called(self, result: Any) -> Any:
-        return self._descend(as_stream(result), 0)
+        stream = as_stream(result)
+        if self._manager.takes_parts and not is_async(stream):
+            values = iter(stream)
+            stream = chain(islice(values, PART), self._end_part(values))
+        return self._descend(stream, 0)
+
+    def _end_part(self, values: Iterator[Any]) -> Iterator[Any]:
+        for value in values:
+            yield value
+            self.streams.appendleft(self._called(values))
+            return
 
     def _ascend(self, start: int, call: SpiderCall, request: Request) -> Any:
         hooks = self._manager.input_hooks
@@ -106,7 +126,7 @@ class Passage:
         for index in range(start, len(stages)):
             plain, asynchronous, _, notices_errors = stages[index]
             if waits and plain is not None and asynchronous is None:
-                self._manager.note_buffering(plain)
+                self._manager.warn_once(plain, BUFFERING, logging.INFO)
                 waiting = self._manager.as_deferred(buffered(stream))
                 return waiting.addCallback(self._descend, index)
             if notices_errors and not watched:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from inspect import isasyncgenfunction
@@ -21,8 +20,6 @@ from crawlkit.utils.binding import more_derived, spider_optional
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
 from crawlkit.utils.overrides import users_classes
 
-logger = logging.getLogger(__name__)
-
 OUTPUT = ("process_spider_output", "process_spider_output_async")
 START = ("process_start_requests", "process_start")
 
@@ -38,9 +35,12 @@ class SpiderMiddlewareManager(MiddlewareManager):
     def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
         self.stages: list[Stage] = []
         self.start_stages: list[Stage] = []
-        self._buffering: set[Hook] = set()
         super().__init__(*middlewares, crawler=crawler)
         self.input_hooks = self.hooks["process_spider_input"]
+        #: Whether no hook would notice one callback's output coming in several parts.
+        self.takes_parts = not any(
+            users_classes(hook.owner) for name in OUTPUT for hook in self.hooks[name]
+        )
 
     def _add_middleware(self, mw: Any) -> None:
         super()._add_middleware(mw)
@@ -52,16 +52,6 @@ class SpiderMiddlewareManager(MiddlewareManager):
         ):
             if stage.plain or stage.asynchronous or stage.on_exception:
                 stages.insert(0, stage)
-
-    def note_buffering(self, hook: Hook) -> None:
-        if hook not in self._buffering:
-            self._buffering.add(hook)
-            logger.info(
-                "Asynchronous output is downgraded to a non-async iterable for %s, so none of it "
-                "moves on until its callback has ended. Add process_spider_output_async to avoid "
-                "the wait.",
-                hook.label,
-            )
 
     def scrape_response(
         self,

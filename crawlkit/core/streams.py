@@ -18,8 +18,10 @@ def is_item(value: Any) -> bool:
 
 
 def is_async(stream: Any) -> bool:
-    """Whether `stream` can only be read by `async for`."""
-    return not hasattr(stream, "__iter__") and hasattr(stream, "__aiter__")
+    """Whether `stream` must be read by `async for`, or asks to be."""
+    return hasattr(stream, "__aiter__") and (
+        not hasattr(stream, "__iter__") or hasattr(stream, "prefers_async")
+    )
 
 
 def is_stream(value: Any) -> bool:

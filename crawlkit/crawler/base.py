@@ -14,9 +14,11 @@ from twisted.python.failure import Failure
 from crawlkit.addons import AddonManager
 from crawlkit.core.engine import ExecutionEngine
 from crawlkit.core.spider import Spider
+from crawlkit.crawler.reactors import rules_out_asyncio
 from crawlkit.exceptions import SetupError
 from crawlkit.extension import ExtensionManager
 from crawlkit.logformatter import LogFormatter
+from crawlkit.middleware.hooks import warn_of_near_misses
 from crawlkit.settings import BaseSettings, Settings
 from crawlkit.signalmanager import SignalManager
 from crawlkit.statscollectors import StatsCollector
@@ -36,6 +38,7 @@ logger = logging.getLogger("crawlkit.crawler")
 T = TypeVar("T")
 
 MAX_FAILURES_KEPT = 100
+SPIDER_MEMBERS = ("start_requests", "allowed_domains", "custom_settings")
 
 
 def as_settings(settings: Any) -> Settings:
@@ -80,7 +83,8 @@ class Crawler:
     def reactor(self) -> Any:
         if self._given_reactor is not None:
             return self._given_reactor
-        return choose_reactor(self.settings, install_default=self.owns_process)
+        wants_default = self.owns_process and not rules_out_asyncio(self.spidercls, self.settings)
+        return choose_reactor(self.settings, install_default=wants_default)
 
     # Built on first use, since older spiders reach for them before the settings are final.
 
@@ -130,7 +134,13 @@ class Crawler:
         self.settings.freeze()
 
     def _create_spider(self, *args: Any, **kwargs: Any) -> Spider:
-        return self.spidercls.from_crawler(self, *args, **kwargs)
+        spider = self.spidercls.from_crawler(self, *args, **kwargs)
+        if spider is None:
+            raise SetupError(f"{self.spidercls.__name__}.from_crawler must return the spider")
+        for name, value in (("crawler", self), ("settings", self.settings)):
+            if not hasattr(spider, name):  # Its from_crawler did not call super().
+                setattr(spider, name, value)
+        return spider
 
     def _create_engine(self) -> ExecutionEngine:
         return ExecutionEngine(self)
@@ -181,6 +191,7 @@ class Crawler:
             self.reactor  # noqa: B018 - chosen before the spider can import another
             self.spider = self._create_spider(*args, **kwargs)
             warn_of_dead_overrides(self.spider)
+            warn_of_near_misses(self.spider, SPIDER_MEMBERS)
             self._apply_settings()
             self.engine = self._create_engine()
         except BaseException:

@@ -60,6 +60,7 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         errback dealt with it.
         """
         reactor = self._reactor = choose_reactor(self.settings, install_default=True)
+        install_signal_handlers &= threading.current_thread() is threading.main_thread()
         if stop_after_crawl and self._active:
             reactor.callWhenRunning(self._stop_when_done)
         if install_signal_handlers:

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.middleware.components import Entry, plan_components
-from crawlkit.middleware.hooks import Hook, HookWrapper, MethodList, find_hook, warn_of_near_misses
+from crawlkit.middleware.hooks import (
+    Hook,
+    HookWrapper,
+    MethodList,
+    find_hook,
+    warn_of_near_misses,
+    warn_of_wrong_chain,
+)
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.defer import as_deferred
 from crawlkit.utils.log import Pretty
@@ -39,6 +46,7 @@ class MiddlewareManager:
         self.entries: list[Entry] = []
         #: The hooks of each name, in the order in which they run.
         self.hooks: dict[str, list[Hook]] = defaultdict(list)
+        self._warned: set[Hook] = set()
         for middleware in middlewares:
             self._add_middleware(middleware)
 
@@ -73,6 +81,7 @@ class MiddlewareManager:
     def _add_middleware(self, mw: Any) -> None:
         names = (*self.ascending, *self.descending)
         warn_of_near_misses(mw, names)
+        warn_of_wrong_chain(mw, names)
         for name in names:
             if hook := find_hook(mw, name):
                 hooks = self.hooks[name]
@@ -89,6 +98,11 @@ class MiddlewareManager:
         for hooks in self.hooks.values():
             for hook in hooks:
                 hook.call = wrap(hook)
+
+    def warn_once(self, hook: Hook, message: str, level: int = logging.WARNING) -> None:
+        if hook not in self._warned:
+            self._warned.add(hook)
+            logger.log(level, "%s %s", hook.label, message, extra={"crawler": self.crawler})
 
     def as_deferred(self, result: Any) -> Any:
         """What a hook returned, with anything awaitable turned into a Deferred."""

@@ -49,7 +49,7 @@ def _merge(settings: BaseSettings, name: str) -> list[Entry]:
     for source in (f"{name}_BASE", name):
         for key, order in _rows(settings, source):
             entry = _entry(key, order, source)
-            merged[entry.factory or entry.path] = entry
+            merged[entry.factory if callable(entry.factory) else entry.path] = entry
     return list(merged.values())
 
 
@@ -68,7 +68,10 @@ def _entry(key: Any, order: Any, source: str) -> Entry:
         raise InvalidOrder(
             f"{source}: the order of {path} is {order!r}. Give a number, or None to disable it."
         )
-    return Entry(path, load_setting(key, source), order, source)
+    factory = load_setting(key, source)
+    if not callable(factory):
+        raise SetupError(f"{source}: {path} is a {type(factory).__name__}. Name the class.")
+    return Entry(path, factory, order, source)
 
 
 def _describe(factory: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.utils.binding import bind_hook
-from crawlkit.utils.overrides import users_classes
+from crawlkit.utils.overrides import is_used, users_classes
 
 logger = logging.getLogger(__name__)
 
@@ -92,24 +92,29 @@ class MethodList(MutableSequence[Any]):
         return _bound(getattr(method, "__self__", method), self._name, method)
 
 
-def warn_of_near_misses(component: Any, hooks: Collection[str]) -> None:
-    """Warn of a misspelt hook, and of a component whose hooks all belong to another chain."""
-    users = users_classes(component)
-    if not users or not hooks:
+def warn_of_near_misses(component: Any, names: Collection[str]) -> None:
+    """Warn of each member of a user's class that is nearly one of `names`, and never used."""
+    defined = {name for cls in users_classes(component) for name in vars(cls)}
+    if not (defined and names):
         return
     from difflib import get_close_matches
 
-    owner = type(component).__qualname__
-    defined = {name for cls in users for name in vars(cls) if not name.startswith("_")}
-    unused = [name for name in (*hooks, "from_crawler") if name not in defined]
+    missing = [name for name in (*names, "from_crawler") if name not in defined]
     for name in sorted(defined - ARGUMENTS.keys()):
-        for right in get_close_matches(name.lower(), unused, n=1, cutoff=0.9):
-            if callable(getattr(component, name, None)):
-                logger.warning("%s.%s is never called. Did you mean %s?", owner, name, right)
-    foreign = sorted(name for name in defined & ARGUMENTS.keys() if name.startswith("process_"))
-    if foreign and not any(hasattr(component, name) for name in hooks):
+        for right in get_close_matches(name.lower(), missing, n=1, cutoff=0.9):
+            if not name.startswith("_") and not is_used(component, name):
+                owner = type(component).__qualname__
+                logger.warning("%s.%s is never used. Did you mean %s?", owner, name, right)
+
+
+def warn_of_wrong_chain(component: Any, hooks: Collection[str]) -> None:
+    """Warn of a component whose hooks all belong to another chain."""
+    foreign = [
+        name for name in ARGUMENTS if name.startswith("process_") and hasattr(component, name)
+    ]
+    if hooks and foreign and not any(hasattr(component, name) for name in hooks):
         logger.warning(
             "%s has %s, which this chain never calls. Is it listed in the right setting?",
-            owner,
+            type(component).__qualname__,
             " and ".join(foreign),
         )

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 from twisted.internet.defer import Deferred, maybeDeferred
 
+from crawlkit.core.streams import is_item
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.defer import gather, maybe_deferred_to_future
-
-logger = logging.getLogger(__name__)
 
 
 class ItemPipelineManager(MiddlewareManager):
@@ -25,7 +23,6 @@ class ItemPipelineManager(MiddlewareManager):
     def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
         super().__init__(*middlewares, crawler=crawler)
         self._steps = self.hooks["process_item"]
-        self._warned: set[Hook] = set()
         self._never_opened: list[Any] = []
 
     def pass_item(self, item: Any, spider: Any, start: int = 0) -> Any:
@@ -36,23 +33,21 @@ class ItemPipelineManager(MiddlewareManager):
                 result = self.as_deferred(result)
                 if isinstance(result, Deferred):
                     return result.addCallback(self._resume, spider, index)
-                item = self._noting_none(result, index)
+                item = self._checked(result, index)
         return item
 
     def _resume(self, item: Any, spider: Any, index: int) -> Any:
-        return self.pass_item(self._noting_none(item, index), spider, index + 1)
+        return self.pass_item(self._checked(item, index), spider, index + 1)
 
-    def _noting_none(self, item: Any, index: int) -> Any:
-        """None goes on in the item's place, as many a last pipeline relies on."""
-        hook = self._steps[index]
-        if item is None and hook not in self._warned:
-            self._warned.add(hook)
-            logger.warning(
-                "%s returned None, so later pipelines and the feeds get no item. "
-                "It must return the item or raise DropItem.",
-                hook.label,
+    def _checked(self, result: Any, index: int) -> Any:
+        """What is no item goes on all the same, since many a last pipeline returns nothing."""
+        if not is_item(result):
+            self.warn_once(
+                self._steps[index],
+                f"returned {'None' if result is None else type(result).__name__}, so later "
+                "pipelines and the feeds get no item. It must return the item or raise DropItem.",
             )
-        return item
+        return result
 
     def process_item(self, item: Any, spider: Any = None) -> Deferred[Any]:
         return maybeDeferred(self.pass_item, item, self._spider(spider))

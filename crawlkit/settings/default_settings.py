@@ -167,6 +167,7 @@ AJAXCRAWL_MAXSIZE = 32 * 1024
 COMPRESSION_ENABLED = True
 COOKIES_DEBUG = False
 COOKIES_ENABLED = True
+COOKIES_HOST_ONLY = True
 COOKIES_MERGE_HEADER = True
 DEFAULT_REQUEST_HEADERS = {
     "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
@@ -252,6 +253,7 @@ HTTPCACHE_IGNORE_HTTP_CODES: list[int] = []
 HTTPCACHE_IGNORE_MISSING = False
 HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS: list[str] = []
 HTTPCACHE_IGNORE_SCHEMES = ["file"]
+HTTPCACHE_OBEY_VARY = True
 HTTPCACHE_POLICY = "crawlkit.extensions.httpcache.DummyPolicy"
 HTTPCACHE_STORAGE = "crawlkit.extensions.httpcache.FilesystemCacheStorage"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -92,6 +93,9 @@ def create_instance(objcls: Any, settings: Any, crawler: Any, *args: Any, **kwar
 
 
 def _build(objcls: Any, factory: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    unbound = inspect.getattr_static(objcls, factory, None) if isinstance(objcls, type) else None
+    if inspect.isfunction(unbound) and unbound.__code__.co_varnames[:1] in (("cls",), ("self",)):
+        raise SetupError(f"{objcls.__qualname__}.{factory} needs @classmethod above it")
     component = (objcls if factory == "__new__" else getattr(objcls, factory))(*args, **kwargs)
     if component is None:
         raise TypeError(

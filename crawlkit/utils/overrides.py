@@ -18,15 +18,22 @@ def users_classes(instance: object) -> list[type]:
 def warn_of_dead_overrides(instance: object) -> None:
     """Warn of each name in a built-in's `_never_called` that a subclass defines and never uses."""
     dead = {name for cls in type(instance).__mro__ for name in vars(cls).get("_never_called", ())}
-    members = [member for cls in users_classes(instance) for member in vars(cls).items()]
-    for name in sorted(dead.intersection(name for name, _ in members)):
-        if not any(name in _names_in(value) for other, value in members if other != name):
+    for name in sorted(
+        dead.intersection(name for c in users_classes(instance) for name in vars(c))
+    ):
+        if not is_used(instance, name):
             logger.warning(
                 "%s.%s overrides a private method of Scrapy's that crawlkit never calls, "
                 "so it has no effect. Move its work to a public method.",
                 type(instance).__qualname__,
                 name,
             )
+
+
+def is_used(instance: object, name: str) -> bool:
+    """Whether another method of the user's classes mentions the member `name`."""
+    members = (member for cls in users_classes(instance) for member in vars(cls).items())
+    return any(name in _names_in(value) for other, value in members if other != name)
 
 
 def _names_in(member: Any) -> Iterator[str]:

@@ -108,6 +108,24 @@ class FlowTests(CrawlTestCase):
         self.assertEqual(len(result.items), 5000)
         self.assertLess(seen[0], 1000)
 
+    def test_the_reactor_runs_though_the_chain_drops_all_that_a_callback_yields(self):
+        made, seen = [], []
+
+        def parse(spider, response):
+            self.clock.callLater(0, lambda: seen.append(len(made)))
+            for number in range(5000):
+                self.clock.rightNow += 1e-4
+                made.append(number)
+                yield Request(f"http://elsewhere.test/{number}")
+
+        result = self.crawl(spider_with(parse=parse, allowed_domains=["site.test"]), any_page)
+        self.assertEqual(result.stats["offsite/filtered"], 5000)
+        self.assertLess(seen[0], 1000)
+
+    def test_a_from_crawler_that_skips_super_still_gives_a_working_spider(self):
+        spider = spider_with(from_crawler=classmethod(lambda cls, crawler: cls()))
+        self.assertEqual(self.crawl(spider, any_page).stats["finish_reason"], "finished")
+
     def test_siblings_leave_by_priority_though_their_callback_is_slow(self):
         def plain(spider, response):
             for priority in range(3) if response.url == URL else ():

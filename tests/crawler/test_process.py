@@ -73,6 +73,30 @@ class ProcessTests(SynchronousTestCase):
             self.assertEqual(done.returncode, status)
             self.assertIn("ITEM_PIPELINES: cannot load 'nowhere.Pipeline'", done.stderr)
 
+    def test_asyncio_is_passed_over_where_it_would_break_an_older_program(self):
+        code = """
+            from crawlkit.utils.reactor import is_asyncio_reactor_installed
+            from tests.support.crawls import spider_with
+
+            def main(settings=None):
+                process = CrawlerProcess(settings)
+                process.crawl(spider_with(start_urls=["data:,"]))
+                process.start()
+                print(is_asyncio_reactor_installed())
+
+            async def notebook():
+                main()
+        """
+        django = "sys.modules['django.db'] = sys; "
+        for program, asyncio_installed in [
+            ("asyncio.run(notebook())", False),
+            (django + "main()", False),
+            (django + "main({'EXTENSIONS': {'tests.utils.test_defer.DeferTests': None}})", True),
+            ("import threading; threading.Thread(target=main).start()", True),
+        ]:
+            done = run(textwrap.dedent(code) + program)
+            self.assertEqual(done.stdout.split(), [str(asyncio_installed)], program)
+
     def test_one_crawl_may_start_the_next(self):
         done = run("""
             process = CrawlerProcess()

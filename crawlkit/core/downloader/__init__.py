@@ -13,6 +13,7 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.core.downloader.handlers import DownloadHandlers
+from crawlkit.core.downloader.lane import LANE, BrowserLane
 from crawlkit.core.downloader.middleware import Download, DownloaderMiddlewareManager
 from crawlkit.core.downloader.pacing import Pacer
 from crawlkit.core.downloader.slot import Fetch, Slot
@@ -80,7 +81,9 @@ class Downloader:
         self._fetches: set[Fetch] = set()
         self._sweep_at = 0.0
         self._clock = crawler.reactor
-        self._pacer = Pacer(self._clock, self.total_concurrency, lambda s: self.on_room(s.key))
+        self._pacer = Pacer(self._clock, self.total_concurrency, self._slot_freed)
+        pages = 2 * settings.getint("BROWSER_POOL_SIZE")
+        self._lane = BrowserLane(pages, self.total_concurrency, lambda key: self.on_room(key))
         self._reached = crawler.signals.channel(signals.request_reached_downloader)
         self._left = crawler.signals.channel(signals.request_left_downloader)
         self._downloaded = crawler.signals.channel(signals.response_downloaded)
@@ -115,10 +118,11 @@ class Downloader:
         return not self._fetches
 
     def spare_capacity(self) -> int:
-        return self.total_concurrency - len(self._fetches) + self._pacer.parked
+        aside = self._pacer.parked + len(self._lane.fetches)
+        return self.total_concurrency - len(self._fetches) + aside
 
     def needs_backout(self) -> bool:
-        return len(self._fetches) - self._pacer.parked >= self.total_concurrency
+        return self.spare_capacity() <= 0
 
     def wrap_hooks(self, wrap: HookWrapper) -> None:
         self.middleware.wrap_hooks(wrap)
@@ -129,6 +133,11 @@ class Downloader:
     def get_slot_key(self, request: Request) -> str:
         key: str | None = request.meta.get(self.DOWNLOAD_SLOT)
         return request.url_parts.host if key is None else key
+
+    def queue_key(self, request: Request) -> str:
+        """Under which key a scheduler queues `request` and asks `has_room`."""
+        key = self.get_slot_key(request)
+        return LANE + key if request.meta.get("browser") and isinstance(key, str) else key
 
     def _get_slot_key(self, request: Request, spider: Any = None) -> str:
         return self.get_slot_key(request)
@@ -148,7 +157,12 @@ class Downloader:
 
     def has_room(self, key: str) -> bool:
         slot = self.slots.get(key)
-        return slot is None or (len(slot.admitted) < slot.concurrency and not slot.queue)
+        if slot is not None:
+            return len(slot.admitted) < slot.concurrency and not slot.queue
+        if isinstance(key, str) and key.startswith(LANE):
+            key = key.removeprefix(LANE)
+            return self._lane.admits(key, self.has_room(key))
+        return True
 
     def load(self, key: str) -> int:
         """How many requests take up room in a slot."""
@@ -192,7 +206,11 @@ class Downloader:
         slot, fetch.admitted_by = fetch.admitted_by, None
         if slot is not None:
             slot.admitted.discard(fetch)
-            self.on_room(slot.key)
+            self._slot_freed(slot)
+
+    def _slot_freed(self, slot: Slot) -> None:
+        self.on_room(slot.key)
+        self._lane.slot_freed(slot.key)
 
     # A request's way through
 
@@ -212,7 +230,13 @@ class Downloader:
     def through_slot(self, request: Request, download: Download) -> Deferred[Any]:
         """For a middleware that downloads by itself: call `download` within the slot's limits."""
         fetch = next(fetch for fetch in self._fetches if fetch.request is request)
-        return self._route(fetch, download, request, self.crawler.spider)
+        downloaded = self._route(fetch, download, request, self.crawler.spider)
+        return downloaded.addCallback(self._step_aside, fetch)
+
+    def _step_aside(self, result: Any, fetch: Fetch) -> Any:
+        if fetch.request.meta.get("browser") and self._lane.enter(fetch):
+            self._give_back_room(fetch)
+        return result
 
     def _route(
         self, fetch: Fetch, download: Download, request: Request, spider: Any
@@ -262,6 +286,8 @@ class Downloader:
 
     def _finish(self, result: Any, fetch: Fetch) -> Any:
         self._fetches.remove(fetch)
+        if fetch in self._lane.fetches:
+            self._lane.leave(fetch)
         self._give_back_room(fetch)
         return result
 

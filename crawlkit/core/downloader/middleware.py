@@ -73,6 +73,12 @@ class DownloaderMiddlewareManager(MiddlewareManager):
     ) -> Any:
         if result is None:
             return self._ascend(rest, download, *context)
+        if result is context[0]:
+            self.warn_once(
+                hook,
+                "returned the request that it was given, which schedules it anew and may never "
+                "end. Return None to let it go on.",
+            )
         if isinstance(result, Request):
             if result.url_parts.origin != context[0].url_parts.origin:
                 # The middleware chose this host, and no page did.
