@@ -21,6 +21,9 @@ class Slots(Protocol):
     def get_slot_key(self, request: Request) -> str:
         """The slot that the request would take."""
 
+    def queue_key(self, request: Request) -> str:
+        """The same, but with a key of their own for a slot's browser requests."""
+
     def has_room(self, key: str) -> bool:
         """Whether the slot can take one more request now."""
 
@@ -33,6 +36,8 @@ class OneSlot:
 
     def get_slot_key(self, request: Request) -> str:
         return ""
+
+    queue_key = get_slot_key
 
     def has_room(self, key: str) -> bool:
         return True

@@ -29,7 +29,7 @@ INTERVAL = 0.05
 #: So much output is sent without waiting, and holds back the spider's start.
 GROUP = 256
 
-_FINISHED = "finished"
+_FINISHED, _ROUND = "finished", "round"
 
 
 class Recipient(Protocol):
@@ -59,6 +59,8 @@ class Courier:
     ) -> None:
         self.queued = self.last_id = 0
         self.was_finished = False
+        #: How many times the finished job has been sent back to its start.
+        self.round = 0
         self._crawler = crawler
         self._reactor = crawler.reactor
         self._session = session
@@ -83,14 +85,19 @@ class Courier:
             pass
         self._is_open = True
 
+    def begin_round(self) -> None:
+        """Make a finished job unfinished, with a start that counts as new."""
+        self.round, self.was_finished = self.round + 1, False
+        self._unsent_values |= {_ROUND: b"%d" % self.round, _FINISHED: b""}
+
     def next_lease(self) -> JobLease | None:
         stock = self._stock
         lease = stock.pop(can_refill=bool(self.queued or stock.incoming))
         self._starved = lease is None
         if lease is None and self._is_worth_hurrying():
-            if self._outbox.running or not self._session.store.local:
+            if self._crawler.engine is not None:
                 self._plan(hurry=True)  # After whatever else this turn of the reactor brings.
-            else:
+            else:  # Nothing could be woken, so the caller gets its answer now.
                 self._start()
                 lease = stock.pop(can_refill=False)
                 self._starved = lease is None
@@ -106,7 +113,7 @@ class Courier:
 
     def has_pending(self) -> bool:
         if not (self._outbox.running or self._stock.waiting.size):
-            if self._can_send() and self._session.store.local:
+            if self._can_send() and self._crawler.engine is None:
                 self._start()
             self._plan(hurry=self._can_send())
         in_hand = self._stock.waiting.size or self._is_carrying or self._has_news()
@@ -241,6 +248,7 @@ class Courier:
         self.queued, self.last_id, self._version = reply.queued, reply.last_id, reply.version
         if _FINISHED in reply.values:
             self.was_finished = bool(reply.values[_FINISHED])
+        self.round = int(reply.values.get(_ROUND, self.round))
         self._values.restore(reply.values)
         refused, again = self._outbox.answered(reply.refused)
         for output in refused:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from crawlkit.frontier.store import FORMAT, StoreError, check_format
@@ -16,6 +17,9 @@ DATABASE = "job.sqlite"
 
 #: Up to this size every page is checked before a crawl. Beyond it, damage shows when it is read.
 CHECK_BYTES = 256 * 1024 * 1024
+
+FLUSH_EVERY = 1.0
+LOG_PAGES = 4000  # A longer write-ahead log is started afresh.
 
 _APPLICATION_ID = int.from_bytes(b"crwl", "big")
 
@@ -64,6 +68,28 @@ class FolderLock:
 
     def release(self) -> None:
         os.close(self._descriptor)
+
+
+class Flusher(threading.Thread):
+    """Moves the write-ahead log into the database and onto the disk, so that no commit must."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(name="crawlkit-job", daemon=True)
+        self._path = path
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        # A failure here loses nothing: the log keeps growing, and a commit reports the cause.
+        with suppress(StoreError), closing(connect(self._path, patience=0.2)) as db:
+            while not self._stopping.wait(FLUSH_EVERY):
+                with suppress(sqlite3.Error):
+                    if db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1] > LOG_PAGES:
+                        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self.is_alive():
+            self.join()
 
 
 def connect(path: Path, mode: str = "rw", patience: float = 30) -> sqlite3.Connection:

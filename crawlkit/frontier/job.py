@@ -81,7 +81,6 @@ class JobFrontier(Frontier):
         self._crawler = crawler
         self._stats = crawler.stats
         self._session = session
-        self._slots = slots
         self._order = order
         self._enqueue = enqueue
         self._on_duplicate = on_duplicate
@@ -89,6 +88,8 @@ class JobFrontier(Frontier):
         self._codec = Codec(spider, trusted=store.local)
         self._outbox = Outbox(self, lambda: self._courier.changed())
         self._stock = Stock(slots, order, settings, session.is_shared)
+        # Workers share a host's limits by its key, so it must have only one.
+        self._key_of = slots.get_slot_key if session.is_shared else slots.queue_key
         self._seats = Seats(slots, crawler) if session.is_shared else None
         values = Values(spider, slots, self._codec)
         self._courier = Courier(
@@ -104,7 +105,12 @@ class JobFrontier(Frontier):
     async def open(self) -> None:
         """Restore the spider's state and cookies."""
         await self._courier.open()
-        self._session.announce(self._courier.was_finished)
+        status = self._session.status
+        is_over = self._courier.was_finished and not (status.queued or status.leased)
+        reruns = self._crawler.settings.getbool("FRONTIER_RERUN_START")
+        self._session.announce(is_over, reruns)
+        if is_over and reruns:
+            self._courier.begin_round()
 
     # Requests and items on their way in
 
@@ -124,7 +130,7 @@ class JobFrontier(Frontier):
         parent, takes_over, self._handing_over = self._parent, self._handing_over, False
         heir_of = parent if takes_over else None
         self._number = max(self._number, self._courier.last_id) + 1
-        slot = self._slots.get_slot_key(request)
+        slot = self._key_of(request)
         rank = rank_of(request.priority, self._order.turn(request, self._number))
         data = self._encode(request, heir_of)
         keys = self.seen.take_keys(stored=data is not None)
@@ -217,7 +223,7 @@ class JobFrontier(Frontier):
             return
         try:
             request, origin = self._codec.decode(stored.data)
-            slot = self._slots.get_slot_key(request)
+            slot = self._key_of(request)
         except Exception as error:
             self._set_aside(stored, f"It cannot be rebuilt: {type(error).__name__}: {error}")
             return
@@ -268,7 +274,7 @@ class JobFrontier(Frontier):
 
     def start_lease(self) -> JobLease:
         self._has_engine = self._start_is_due = True
-        return JobLease(self._outbox, marker=Marker(b"start"))
+        return JobLease(self._outbox, marker=Marker(b"start %d" % self._courier.round))
 
     def slot_freed(self, key: str) -> None:
         self._stock.waiting.slot_freed(key)

@@ -25,7 +25,7 @@ class MemoryFrontier(Frontier):
     def push(self, request: Request) -> None:
         self._pushed += 1
         turn = self._order.turn(request, self._pushed)
-        self._queues.push(self._slots.get_slot_key(request), request.priority, turn, request)
+        self._queues.push(self._slots.queue_key(request), request.priority, turn, request)
         self._stats.inc_value("scheduler/enqueued/memory")
 
     def pop(self) -> Request | None:

@@ -59,17 +59,20 @@ class Session:
             self._close()
             raise StoreError(f"Cannot join {self.store.label}: {error}") from None
 
-    def announce(self, was_finished: bool) -> None:
+    def announce(self, is_over: bool, reruns: bool) -> None:
         """Say how far the job had come."""
         status, label = self.status, self.store.label
         left = status.queued + status.leased
         if self._link and self._link.number:
             return
-        if was_finished and not left:
+        if is_over and reruns:
+            logger.info("Running the start again, as %s had finished", label)
+        elif is_over:
             logger.warning(
                 "Nothing to resume: %s is already finished (%d requests done, %d failed, %d "
-                "items). Only start requests that are new to it will be crawled. To crawl "
-                "everything again, start a new job.",
+                "items). Only start requests that are new to it will be crawled. To look for "
+                "new pages from the start, set FRONTIER_RERUN_START; to crawl everything again, "
+                "start a new job.",
                 *(label, status.done, status.failed, status.items),
             )
         elif left or status.done or status.failed:

@@ -11,11 +11,10 @@ import heapq
 import json
 import math
 import sqlite3
-import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,9 +36,6 @@ from crawlkit.frontier.store import (
 # `holder` is a worker's number, or one of these.
 QUEUED, FAILED = 0, -1
 
-FLUSH_EVERY = 1.0
-LOG_PAGES = 4000  # A longer write-ahead log is started afresh.
-
 
 @dataclass
 class _Counts:
@@ -60,8 +56,7 @@ class SqliteStore(Store):
         self._path = directory / folder.DATABASE
         self.job_id, self.spider = folder.identify(directory, spider, create)
         self._db = folder.connect(self._path)
-        self._closing = threading.Event()
-        self._flusher = threading.Thread(target=self._flush, name="crawlkit-job", daemon=True)
+        self._flusher = folder.Flusher(self._path)
         self._leases: dict[str, float] = {}
         self._touched: set[str] = set()  # Slots whose best request may have changed.
 
@@ -142,9 +137,7 @@ class SqliteStore(Store):
         return retried
 
     def close(self) -> None:
-        self._closing.set()
-        if self._flusher.is_alive():
-            self._flusher.join()
+        self._flusher.stop()
         self._db.close()
 
     @contextmanager
@@ -325,14 +318,6 @@ class SqliteStore(Store):
         update = "UPDATE requests SET holder = ? WHERE id = ?"
         self._db.executemany(update, [(holder, stored.id) for stored in leased])
         return leased
-
-    def _flush(self) -> None:
-        # A failure here loses nothing: the log keeps growing, and a commit reports the cause.
-        with suppress(sqlite3.Error), closing(folder.connect(self._path, patience=0.2)) as db:
-            while not self._closing.wait(FLUSH_EVERY):
-                with suppress(sqlite3.Error):
-                    if db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1] > LOG_PAGES:
-                        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
 
 
 def _free_seats(limit: int, own: int, taken: int, workers: int) -> int:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from twisted.trial.unittest import SynchronousTestCase
 
+from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import SetupError
 from tests.frontier.support import InSqlite
 from tests.frontier.test_frontiers import Links, anything
@@ -102,6 +103,20 @@ class FolderTests(InSqlite, SynchronousTestCase):
             run.advance(0.5)
             self.assertEqual(len(run.items), 1)
         self.assertEqual(len(run.finish().items), 301)
+
+    def test_the_last_commit_is_waited_for_even_if_a_subclass_drops_the_result(self):
+        class Careless(Scheduler):
+            def close(self, reason):
+                super().close(reason)
+
+        run = self.start(Links, anything, {"SCHEDULER": Careless}, links=LINKS)
+        with self.database() as db:
+            db.execute("BEGIN IMMEDIATE")
+            run.crawler.stop()
+            run.advance(0.5)
+            self.assertTrue(run.crawler.crawling)
+        self.assertEqual(run.finish().items, self.committed())
+        self.assertEqual(self.store().status().workers, 0)
 
     def test_a_crawl_leaves_no_thread(self):
         before = set(threading.enumerate())

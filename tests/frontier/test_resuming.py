@@ -174,6 +174,20 @@ class ResumingContract:
             self.assertEqual(self.crawl(Links, anything).urls, [])
         self.assertIn("already finished (1 requests done, 0 failed, 1 items)", logs.output[0])
 
+    def test_a_finished_job_can_look_for_new_pages_from_its_start(self):
+        class Growing(Links):
+            def start_requests(self):
+                yield Request(URL + "root", dont_filter=True)
+
+        settings = {"FRONTIER_RERUN_START": True}
+        self.crawl(Growing, anything, settings, links={"root": "a"})
+        site = {URL + "root": "ok", URL + "b": Page("ok", delay=9)}
+        run = self.start(Growing, site, settings, links={"root": "ab"})
+        run.advance(1)
+        self.kill(run)
+        self.crawl(Growing, site, settings, links={"root": "ab"})
+        self.assertEqual(self.committed_pages(), ["root", "a", "root", "b"])
+
     def test_a_retry_adds_only_what_the_failure_left_out(self):
         class Flaky(Links):
             def start_requests(self):

@@ -83,7 +83,8 @@ class StoreContract:
         silent = self.store(create=True)
         silent.join("silent", 0.05)
         [held] = silent.exchange("silent", Batch([request("x")], wish=Wish(1))).leased
-        silent._closing.set()  # No more renewals.
+        if not silent.local:
+            silent._closing.set()  # No more renewals.
         time.sleep(0.15)
         [taken] = self.worker("other")(wish=Wish(1)).leased
         self.assertEqual((taken.id, bool(taken.replayed), taken.crashes), (held.id, True, 1))
