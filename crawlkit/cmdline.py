@@ -19,6 +19,7 @@ from crawlkit.settings import Settings
 from crawlkit.utils.project import get_project_settings, inside_project
 
 USAGE_ERROR = 2
+INTERRUPTED = 130
 
 
 def execute(argv: list[str] | None = None, settings: Settings | None = None) -> NoReturn:
@@ -30,6 +31,8 @@ def execute(argv: list[str] | None = None, settings: Settings | None = None) -> 
         status = _dispatch(list(sys.argv if argv is None else argv)[1:], settings)
     except SetupError as error:
         status = _complain(str(error), status=1)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
     sys.exit(status)
 
 

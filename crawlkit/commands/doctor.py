@@ -18,6 +18,8 @@ In every project, unlike Scrapy, crawlkit:
   lets no public page lead to a private address (DOWNLOAD_ALLOW_PRIVATE_ADDRESSES)
     and no remote page to a file (DOWNLOAD_ALLOW_REMOTE_TO_FILE);
   waits as Retry-After asks (RETRY_AFTER_MAX = 0 does not);
+  keeps a cookie that has no Domain from subdomains (COOKIES_HOST_ONLY);
+  puts ' before CSV text that looks like a formula (FEED_EXPORT_ESCAPE_FORMULAS);
   exits non-zero after a failed start or a feed that could not be written."""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -59,14 +60,22 @@ class Command(ScrapyCommand):
             assert response.request is not None
             sent = _header_lines(b">", response.request.headers)
             lines = [*sent, b">", *_header_lines(b"<", response.headers), b""]
-            sys.stdout.buffer.write(b"\n".join(lines))
+            _write(b"\n".join(lines))
         else:
-            sys.stdout.buffer.write(response.body)
+            _write(response.body)
 
 
 def add_download_options(parser: ArgumentParser) -> None:
     parser.add_argument("--spider", help="use this spider, not the one that handles the URL")
     parser.add_argument("--no-redirect", action="store_true", help="do not follow redirects")
+
+
+def _write(output: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(output)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `| head`. Python would flush again, and complain, at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _header_lines(prefix: bytes, headers: Headers) -> Iterator[bytes]:

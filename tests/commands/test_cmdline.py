@@ -39,6 +39,10 @@ class DispatchTests(FolderTestCase):
         self.assertRegex(self.crawlkit("version", "-v").stdout, r"\nTwisted +: \d")
         self.assertIn("broken settings", self.crawlkit("list", status=1).stderr)
 
+    def test_ctrl_c_outside_a_crawl(self):
+        self.write_project("raise KeyboardInterrupt")
+        self.assertEqual(self.refusal("list", status=130), "")
+
     def test_settings(self):
         self.write_project("DOWNLOAD_DELAY = 2\nITEM_PIPELINES = {'a.B': 1}")
         words = ["--get", "ITEM_PIPELINES", "--getfloat", "DOWNLOAD_DELAY", "--getlist", "X"]

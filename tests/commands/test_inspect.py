@@ -1,8 +1,11 @@
 """The commands that look at single pages: fetch, view, shell, parse and check."""
 
 import json
+import subprocess
+import sys
 
 from tests.commands.support import FolderTestCase
+from tests.support import child_environment
 from tests.support.servers import closed_port
 
 SETTINGS = """
@@ -81,6 +84,13 @@ class FetchTests(ProjectTestCase):
         message = self.refusal("fetch", "--nolog", "-s", "RETRY_TIMES=0", url)
         self.assertIn("Refused", message)
         self.assertNotIn("secret", message)
+
+    def test_a_reader_that_leaves_early_is_no_error(self):
+        command = [sys.executable, "-m", "crawlkit", "fetch", "--nolog", self.url]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=self.folder, env=child_environment(), **pipes) as fetch:
+            fetch.stdout.close()
+            self.assertEqual((fetch.stderr.read(), fetch.wait()), (b"", 0))
 
     def test_view(self):
         browser = self.write("browser", '#!/bin/sh\ncat "${1#file://}"')

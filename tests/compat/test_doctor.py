@@ -84,21 +84,41 @@ class DoctorTests(FolderTestCase):
             TELNETCONSOLE_PORT = [6023]
             DOWNLOAD_DELAI = 1
             DEFAULT_REQUEST_HEADERS = {"Cookie": "a=1"}
+            PROXIES = ["http://proxy.example"]
+            HTTPCACHE_POLICY = "scrapy.extensions.httpcache.RFC2616Policy"
             """,
             """\
             class Tea(scrapy.Spider):
                 def start_request(self): ...
                 def _private_to_scrapy(self): ...
+            USER_AGENTS = ["no setting"]
             """,
         )
         expected = {
             "shop/settings.py:3": "differs .* no port",
             "shop/settings.py:4": "Did you mean DOWNLOAD_DELAY",
             "shop/settings.py:5": "Cookie header",
+            "shop/settings.py:6": "reads PROXIES too",
+            "shop/settings.py:7": "obeys Vary",
             "shop/spiders.py:3": "Did you mean start_requests",
             "shop/spiders.py:4": "Spider calls _private_to_scrapy",
         }
         self.check(expected, status=0)
+
+    def test_a_loop_of_its_own_needs_another_reactor(self):
+        spiders = """\
+            from asyncio import run
+            class Render:
+                def process_request(self, request, spider):
+                    return run(self.render(request))
+            class Tool:
+                def main(self):
+                    run(self.work())
+        """
+        self.write_project(spiders=spiders)
+        self.check({"shop/spiders.py:5": "asyncio.run fails.* TWISTED_REACTOR = None"}, status=0)
+        self.write_project("TWISTED_REACTOR = None", spiders)
+        self.check({}, status=0)
 
     def test_a_call_of_a_missing_inherited_method(self):
         self.write_project(spiders="class A(scrapy.Spider):\n def a(self): super()._gone()")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from crawlkit.compat.doctor import classes, engine, imports, values
+from crawlkit.compat.doctor import classes, engine, imports, loops, values
 from crawlkit.compat.doctor.source import Finding, Source
 
 __all__ = ["Finding", "examine", "python_files"]
@@ -40,5 +40,5 @@ def examine(files: Iterable[Path]) -> list[Finding]:
             findings.add(Finding(file, line, True, problem, "Correct it, or port it to Python 3."))
     for source in sources:
         findings.update(imports.examine(source), values.examine(source))
-    findings.update(classes.examine(sources), engine.examine(sources))
+    findings.update(classes.examine(sources), engine.examine(sources), loops.examine(sources))
     return sorted(findings)

@@ -29,13 +29,23 @@ _IGNORED = {
     "REMOTE_CONTROL_": "crawlkit listens on no port",
     "TELNETCONSOLE_": "crawlkit listens on no port",
 }
+# Settings of crawlkit's whose names Scrapy projects also use for their own.
+_TAKEN = {
+    "PROXIES": "sends each request that has no proxy through one of these URLs",
+    "USER_AGENTS": "uses these in turn in place of USER_AGENT",
+}
 _PATH_IS_THE_VALUE = ("DOWNLOAD_HANDLERS", "FEED_EXPORTERS", "FEED_STORAGES")
 _MISSING_SCHEMES = {"ftp://": "FTP", "ftps://": "FTP", "gs://": "Google Cloud Storage"}
 
 
 def examine(source: Source) -> Iterator[Finding]:
-    for node, name, value in _settings(source):
+    settings = list(settings_in(source))
+    is_settings_module = any(name == "SPIDER_MODULES" for _, name, _ in settings)
+    for node, name, value in settings:
         yield from _examine_setting(source, node, name, value)
+        if name in _TAKEN and (is_settings_module or isinstance(node, ast.Constant)):
+            problem = f"crawlkit reads {name} too, and {_TAKEN[name]}."
+            yield source.differs(node, problem, "If it is only for your own code, rename it.")
     for constant in source.nodes(ast.Constant):
         for scheme, service in _MISSING_SCHEMES.items():
             text = constant.value
@@ -54,7 +64,7 @@ def _entries(source: Source) -> Iterator[tuple[ast.AST, str, ast.expr]]:
                 yield key, key.value, value
 
 
-def _settings(source: Source) -> Iterator[tuple[ast.AST, str, ast.expr]]:
+def settings_in(source: Source) -> Iterator[tuple[ast.AST, str, ast.expr]]:
     """Yield what may be a setting: an upper-case variable or dict key."""
     for assignment in source.nodes(ast.Assign):
         for target in assignment.targets:
@@ -83,6 +93,9 @@ def _examine_setting(
     elif name == "ROBOTSTXT_OBEY" and literal is True:
         problem = "crawlkit also obeys a Crawl-delay in robots.txt, which can slow the crawl."
         yield source.differs(node, problem, "ROBOTSTXT_MAX_CRAWL_DELAY = 0 ignores it.")
+    elif name == "HTTPCACHE_POLICY" and "RFC2616Policy" in ast.unparse(value):
+        problem = "crawlkit's RFC2616Policy obeys Vary, so fewer requests may hit the cache."
+        yield source.differs(node, problem, "HTTPCACHE_OBEY_VARY = False ignores it.")
 
 
 def _examine_components(source: Source, name: str, value: ast.expr) -> Iterator[Finding]:
