@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,14 @@ from crawlkit.exceptions import SetupError
 if TYPE_CHECKING:
     from crawlkit.settings import BaseSettings
 
+logger = logging.getLogger(__name__)
+
 
 def rotation_list(settings: BaseSettings, name: str, separator: str = "\n") -> list[str]:
     """The entries of a setting that is a list, or text: a JSON list, or separated entries.
 
     Many Scrapy projects have a setting of the same name, in a shape of their own, for a
-    middleware of their own. Such a setting gives no entries.
+    middleware or spider of their own. Such a setting gives no entries.
     """
     value = settings.get(name) or []
     if isinstance(value, str):
@@ -27,6 +30,6 @@ def rotation_list(settings: BaseSettings, name: str, separator: str = "\n") -> l
     if isinstance(value, list | tuple | set | frozenset) and all(isinstance(e, str) for e in value):
         entries = sorted(value) if isinstance(value, set | frozenset) else value
         return [entry.strip() for entry in entries if entry.strip()]
-    if any(order is not None for order in settings.getdict("DOWNLOADER_MIDDLEWARES").values()):
-        return []
-    raise SetupError(f"{name} must be a list of strings.")
+    if all(order is None for order in settings.getdict("DOWNLOADER_MIDDLEWARES").values()):
+        logger.warning("%s is not a list of strings, so crawlkit does not rotate it.", name)
+    return []

@@ -4,7 +4,6 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
 from crawlkit.downloadermiddlewares.useragent import UserAgentMiddleware
-from crawlkit.exceptions import SetupError
 from tests.downloadermiddlewares.support import build, sent
 
 AGENTS = ["One (KHTML, like Gecko)", "Two", "Three"]
@@ -38,10 +37,11 @@ class UserAgentTests(SynchronousTestCase):
         self.assertEqual(set(chosen[:3]), set(AGENTS))
         self.assertEqual(set(chosen[3:]), set(AGENTS))
 
-    def test_a_setting_of_another_shape_is_an_error_unless_a_middleware_may_own_it(self):
+    def test_a_setting_of_another_shape_is_left_to_the_project(self):
         settings = {"USER_AGENTS": [{"ua": "x"}], "USER_AGENT": "plain"}
-        error = self.assertRaises(SetupError, build, UserAgentMiddleware, settings)
-        self.assertIn("USER_AGENTS", str(error))
+        with self.assertLogs("crawlkit", "WARNING") as logs:
+            self.assertEqual(agent(build(UserAgentMiddleware, settings)), "plain")
+        self.assertIn("USER_AGENTS is not a list of strings", logs.output[0])
         settings["DOWNLOADER_MIDDLEWARES"] = {"project.RandomAgent": 1}
         self.assertEqual(agent(build(UserAgentMiddleware, settings)), "plain")
 
