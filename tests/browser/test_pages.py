@@ -5,8 +5,9 @@ import tempfile
 import threading
 import time
 
-from twisted.internet.defer import gatherResults
+from twisted.internet.defer import Deferred, gatherResults
 
+from crawlkit import Request
 from crawlkit.browser import BrowserResponse, BrowserScriptError
 from crawlkit.browser import page as page_module
 from crawlkit.exceptions import IgnoreRequest
@@ -191,6 +192,29 @@ class FlowTests(BrowserTestCase):
         self.assertEqual(self.stat("browser/pages"), None)
         plain_done.set()
         self.assertEqual([shown(page) for page in await gatherResults(pages)], [["open"]] * 2)
+
+    async def test_plain_requests_pass_a_long_queue_of_pages(self):
+        plain_done, rendered = threading.Event(), []
+
+        def answer(visit):
+            if visit.target == "/gate":
+                plain_done.wait(60)
+            return page("fetch('/gate').then(() => show('open'))")
+
+        site = serve_raw(self, answer)
+        await self.open(CONCURRENT_REQUESTS=2)
+        ends = [Deferred() for _ in range(8)]
+        for number, end in enumerate(ends):
+            meta = {"browser": {"wait_for": "output"}}
+            self.crawler.engine.crawl(Request(site.url(f"/{number}"), end.callback, meta=meta))
+            end.addCallback(rendered.append)
+        plain = Deferred()
+        self.crawler.engine.crawl(Request(site.url("/plain"), plain.callback, priority=-1))
+        await plain
+        self.assertEqual(rendered, [])
+        plain_done.set()
+        await gatherResults(ends)
+        self.assertEqual([shown(response) for response in rendered], [["open"]] * 8)
 
     async def test_the_delay_holds_for_where_a_page_goes_next(self):
         times = []
