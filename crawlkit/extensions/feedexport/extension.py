@@ -69,6 +69,7 @@ class FeedExporter:
         extension = cls(crawler)
         crawler.signals.connect(extension.open_spider, signals.spider_opened)
         crawler.signals.connect(extension.item_scraped, signals.item_scraped)
+        crawler.signals.connect(extension._note_reason, signals.spider_closed)
         crawler.signals.connect(extension.close_spider, signals.spider_closed)
         return extension
 
@@ -127,6 +128,10 @@ class FeedExporter:
         for writer in self._live:
             backlog = writer.write(item) or backlog
         return backlog
+
+    def _note_reason(self, reason: str) -> None:
+        for writer in self._writers:
+            writer.feed.finish_reason = reason
 
     def close_spider(self, spider: Any) -> Deferred[None]:
         return Deferred.fromCoroutine(self._close())

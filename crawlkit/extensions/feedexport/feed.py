@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
 
 _ITEMS_REPORTED = 10
+_SIGNS_OF_TROUBLE = (
+    "downloader/exception_count",
+    "httperror/response_ignored_count",
+    "spider_exceptions/count",
+    "item_error_count",
+    "log_count/ERROR",
+)
 
 
 class Feed:
@@ -34,6 +41,7 @@ class Feed:
         self.batch_id = 0
         self.in_job = False
         self.broken = False
+        self.finish_reason = "finished"
         self._unwritten = 0
         self._exporter_class = load_setting(exporter, "FEED_EXPORTERS")
         self.exporter_options = {
@@ -87,6 +95,13 @@ class Feed:
     def report_unwritten(self) -> None:
         if self._unwritten > _ITEMS_REPORTED:
             self.crawler.report_failure(f"{self._unwritten} items were left out of {self.name}.")
+
+    def trouble(self) -> str | None:
+        """Why the crawl may have missed items, or None if nothing went wrong."""
+        if self.finish_reason != "finished":
+            return f"finish_reason: {self.finish_reason}"
+        counts = ((name, self.crawler.stats.get_value(name)) for name in _SIGNS_OF_TROUBLE)
+        return next((f"{name}: {count}" for name, count in counts if count), None)
 
     def give_up(self, uri: str, error: BaseException) -> None:
         """Stop the crawl, whose items now have nowhere to go."""

@@ -98,7 +98,7 @@ def _complete(uri: str, given: Any, settings: BaseSettings, formats: list[str]) 
             "with batch_item_count or FEED_EXPORT_BATCH_ITEM_COUNT, the URI needs %(batch_id)d or "
             "%(batch_time)s, or each batch would take the place of the last"
         )
-    # Only someone who asks for empty feeds has an old file replaced by one.
+    # Someone who asks for empty feeds gets one even from a crawl that had errors.
     if options["store_empty"] and ("store_empty" in given or _is_set(settings, "FEED_STORE_EMPTY")):
         options["replace_with_empty"] = True
     return options

@@ -93,22 +93,25 @@ class FeedSlot:
         return 0 < self.feed.batch_size <= self.itemcount
 
     def is_worth_storing(self) -> bool:
-        """An empty feed is stored only as the first batch, and not over what was there before."""
+        """An empty feed is stored only as the first batch, and over an old file only if true."""
         if self.itemcount:
             return True
-        if not self.store_empty or self.batch_id > 1 or self.crawler.failures:
+        if self.batch_id > 1 or self.crawler.failures:
             return False
         local = self.output.local
         if not (self.overwrites and local and local.old_size):
+            return self.store_empty
+        stale = f"There were no items, so {self.uri} keeps what it held before this crawl"
+        if not self.store_empty or (self.feed.in_job and self.feed.finish_reason != "finished"):
+            logger.warning("%s.", stale, extra={"spider": self.spider})
+            return False
+        if self.feed_options.get("replace_with_empty") or not (trouble := self.feed.trouble()):
             return True
-        if not self.feed_options.get("replace_with_empty"):
-            logger.warning(
-                "There were no items, so %s keeps what it held before this crawl. "
-                "To have it emptied, set FEED_STORE_EMPTY = True.",
-                self.uri,
-                extra={"spider": self.spider},
-            )
-        return bool(self.feed_options.get("replace_with_empty"))
+        self.crawler.report_failure(
+            f"{stale}, which did not go well ({trouble}). "
+            "To have it emptied even so, set FEED_STORE_EMPTY = True."
+        )
+        return False
 
     async def store(self, before_replacing: Callable[[], None] | None = None) -> bool:
         """Finish the file and hand it to its storage. A failure is reported, and gives False.

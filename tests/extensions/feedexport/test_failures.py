@@ -2,8 +2,10 @@ import json
 import os
 from xml.etree import ElementTree
 
-from crawlkit.exceptions import SetupError
+from crawlkit import Spider
+from crawlkit.exceptions import CloseSpider, SetupError
 from crawlkit.exporters import BaseItemExporter
+from crawlkit.testing import Timeout, run_crawl
 from tests.extensions.feedexport.support import TEXT_FORMATS, FeedCase, Run
 from tests.support import run_python
 
@@ -47,13 +49,51 @@ class OverwriteTests(FeedCase):
             path.write_bytes(OLD)
             run = self.start(name, settings, overwrite=True)
             run.clock.advance(60)
-            with self.assertLogs("crawlkit.extensions.feedexport", "WARNING") as log:
-                run.close()
-            self.assertIn("FEED_STORE_EMPTY", log.output[0])
+            run.crawler.stats.inc_value("downloader/exception_count")
+            run.close()
+            self.assertIn("FEED_STORE_EMPTY", run.failures[0])
             self.assertEqual(path.read_bytes(), OLD)
             self.write(name, [{"word": "new"}], settings, overwrite=True)
             self.assertIn(b"new", self.read(name))
             self.assertNotIn(b"there", self.read(name))
+
+    def crawl_for_nothing(self, page, settings=None):
+        class Seeker(Spider):
+            name = "seeker"
+            start_urls = ["http://tea.example/"]
+
+            def parse(self, response):
+                if response.text == "banned":
+                    raise CloseSpider("banned")
+                int(response.text)
+
+        (self.folder / "x.json").write_bytes(OLD)
+        feeds = {str(self.folder / "x.json"): {"overwrite": True}}
+        settings = {"FEEDS": feeds, **(settings or {})}
+        return run_crawl(Seeker, {"http://tea.example/": page}, settings, allow_errors=True).crawler
+
+    def test_a_good_crawl_that_finds_nothing_empties_it(self):
+        self.assertEqual(self.crawl_for_nothing("0").failures, [])
+        self.assertEqual(json.loads(self.read("x.json")), [])
+
+    def test_a_bad_crawl_that_finds_nothing_keeps_it_and_fails(self):
+        for page, trouble in [
+            (403, "httperror"),
+            (Timeout, "downloader/exception_count"),
+            ("no number", "spider_exceptions"),
+            ("banned", "finish_reason: banned"),
+        ]:
+            (failure,) = self.crawl_for_nothing(page).failures
+            self.assertIn(trouble, failure)
+            self.assertEqual(self.read("x.json"), OLD)
+        self.assertEqual(self.crawl_for_nothing(403, {"FEED_STORE_EMPTY": True}).failures, [])
+        self.assertEqual(json.loads(self.read("x.json")), [])
+
+    def test_refusing_empty_feeds_keeps_it_with_a_warning(self):
+        with self.assertLogs("crawlkit.extensions.feedexport", "WARNING") as log:
+            self.assertEqual(self.crawl_for_nothing("0", {"FEED_STORE_EMPTY": False}).failures, [])
+        self.assertIn("keeps what it held", log.output[0])
+        self.assertEqual(self.read("x.json"), OLD)
 
     def test_an_item_that_cannot_be_written_replaces_nothing(self):
         (self.folder / "x.json").write_bytes(OLD)
