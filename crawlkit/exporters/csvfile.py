@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from itertools import islice
@@ -12,7 +13,18 @@ from typing import IO, Any
 
 _ROWS_CHECKED = 20
 _TAIL = 64 * 1024
-_LARGEST_CELL = 2**31 - 1
+
+
+def _cell_pattern(dialect: Any, quote: str) -> re.Pattern[str]:
+    """Matches a delimiter and the cell after it. The groups are its opening and closing quotes."""
+    marks = dialect.delimiter, quote, dialect.escapechar or ""
+    delimiter, quote, escape = map(re.escape, marks)
+    escaped = f"{escape}.?" if escape else "(?!)"
+    spaces = " *" if dialect.skipinitialspace else ""
+    inside = f"(?:[^{quote}{escape}]+|{quote}{quote}|{escaped})*"
+    quoted = f"(?:({quote}){inside}({quote})?)?" if quote else "()()"
+    bare = f"(?:[^{delimiter}{escape}]+|{escaped})*"
+    return re.compile(f"{delimiter}{spaces}{quoted}{bare}", re.DOTALL)
 
 
 class CsvLayout:
@@ -21,38 +33,59 @@ class CsvLayout:
     def __init__(self, dialect: Any, encoding: str) -> None:
         self._dialect = dialect
         self._encoding = encoding
+        self._quote = "" if dialect.quoting == csv.QUOTE_NONE else dialect.quotechar or ""
+        self._cell = _cell_pattern(dialect, self._quote)
 
     def read_header(self, file: IO[bytes]) -> list[str]:
         """The first row. ValueError if rows added in this layout would not fit under it."""
         file.seek(0)
         with closing(self._records(file, "strict")) as records:
             try:
-                header, *rows = islice((cells for _, cells in records if cells), _ROWS_CHECKED)
+                (first, _), *rows = islice((row for row in records if row[1]), _ROWS_CHECKED)
             except UnicodeError:
                 raise ValueError(f"it is not in the feed's encoding, {self._encoding}") from None
+        quoting: Any = csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE
+        header = next(csv.reader([first.removeprefix("\ufeff")], self._dialect, quoting=quoting))
         ours = self._dialect.delimiter
         theirs = [mark for mark in ",;\t|" if mark != ours and mark in header[0]]
         if len(header) == 1 and theirs:
             raise ValueError(f"it is separated by {theirs[0]!r}, and the feed by {ours!r}")
-        if any(len(row) > len(header) for row in [*rows, *self._last_row(file)]):
+        if any(width > len(header) for _, width in [*rows, *self._last_row(file)]):
             raise ValueError("its first row is shorter than later ones, so it is not the header")
         return header
 
-    def _last_row(self, file: IO[bytes]) -> list[list[str]]:
+    def _last_row(self, file: IO[bytes]) -> list[tuple[str, int]]:
         """It shows whether a run was killed after it had found columns that the header lacks."""
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - _TAIL))
         lines = file.read().decode(self._encoding, "replace").rstrip("\r\n").split("\n")
         # An odd number of quotes means that the line only ends a row.
         is_whole = len(lines) > 1 and lines[-1].count(self._dialect.quotechar or '"') % 2 == 0
-        return list(self._reader(lines[-1:])) if is_whole and "\r" not in lines[-1] else []
+        return list(self._rows(lines[-1:])) if is_whole and "\r" not in lines[-1] else []
 
-    def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        # The limit is the whole process's, and by default less than many a page.
-        csv.field_size_limit(_LARGEST_CELL)
-        unquoted = self._dialect.quoting == csv.QUOTE_NONE
-        quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
-        return csv.reader(lines, self._dialect, quoting=quoting)
+    def _rows(self, lines: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """Each row as it is written, and its number of cells.
+
+        csv.reader would refuse a long cell, by a limit that belongs to the whole process.
+        """
+        escape = self._dialect.escapechar
+        taken: list[str] = []
+        start, width = "", 1  # `start` stands for the part of a cell that is on earlier lines.
+        for line in lines:
+            text = line.removeprefix("\ufeff").rstrip("\r\n")
+            cells = self._cell.findall(self._dialect.delimiter + start + text)
+            taken.append(line)
+            width += len(cells) - 1
+            opened, closed = cells[-1]
+            if opened and not closed:
+                start = opened
+            elif escape and (len(text) - len(text.rstrip(escape))) % 2:
+                start = "_"
+            else:
+                yield "".join(taken), width if start or text else 0
+                taken, start, width = [], "", 1
+        if taken:
+            yield "".join(taken), width
 
     def widen(
         self, source: IO[bytes], target: IO[bytes], headings: list[str] | None, width: int
@@ -60,10 +93,10 @@ class CsvLayout:
         """Copy `source`, adding `headings` to its header and empty cells to its short rows."""
         padding = self._further([""])
         copy = io.TextIOWrapper(target, self._encoding, "surrogateescape", newline="")
-        for text, cells in self._records(source, "surrogateescape"):
+        for text, cell_count in self._records(source, "surrogateescape"):
             row = text.removesuffix("\n").removesuffix("\r")
-            added = padding * (width - len(cells)) if cells else ""
-            if cells and headings:
+            added = padding * (width - cell_count) if cell_count else ""
+            if cell_count and headings:
                 added, headings = self._further(headings), None
             copy.write(row + added + text[len(row) :])
         copy.detach()
@@ -76,20 +109,10 @@ class CsvLayout:
         ending = self._dialect.lineterminator
         return whole.getvalue().removesuffix(ending)[len(first.getvalue()) - len(ending) :]
 
-    def _records(self, file: IO[bytes], errors: str) -> Generator[tuple[str, list[str]]]:
-        """Each row as it stands in the file, and as cells."""
+    def _records(self, file: IO[bytes], errors: str) -> Generator[tuple[str, int]]:
         reading = io.TextIOWrapper(file, self._encoding, errors, newline="")
-        taken: list[str] = []
-
-        def lines() -> Iterator[str]:
-            for line in reading:
-                taken.append(line)
-                yield line.removeprefix("\ufeff")
-
         try:
-            for cells in self._reader(lines()):
-                yield "".join(taken), cells
-                taken.clear()
+            yield from self._rows(reading)
         finally:
             reading.detach()
 

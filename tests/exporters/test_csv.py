@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.exporters import CsvItemExporter
+from crawlkit.exporters.csvfile import CsvLayout
 from tests.exporters.support import Tea, export
 
 
@@ -82,8 +83,20 @@ class LateColumnTests(SynchronousTestCase):
             )
 
     def test_a_cell_larger_than_the_readers_limit(self):
+        limit = csv.field_size_limit()
         data = export(CsvItemExporter, [{"a": "x" * 200_000}, {"b": 1}])
+        self.assertEqual(csv.field_size_limit(), limit)
         self.assertEqual(data, b"a,b\r\n" + b"x" * 200_000 + b",\r\n,1\r\n")
+
+    def test_rows_are_told_apart_as_by_the_csv_module(self):
+        dice = random.Random(5)
+        dialects = [{}, {"skipinitialspace": True}, {"quoting": csv.QUOTE_NONE, "escapechar": "^"}]
+        for options in dialects * 500:
+            text = "".join(dice.choices([*'xx,,"" ^', "\n"], k=dice.randrange(30))) + "x"
+            reader = csv.reader(io.StringIO(text), **options)
+            found = list(CsvLayout(reader.dialect, "utf-8")._rows(io.StringIO(text)))
+            self.assertEqual([width for _, width in found], [len(row) for row in reader], text)
+            self.assertEqual("".join(row for row, _ in found), text)
 
     def test_an_empty_first_item(self):
         self.assertEqual(rows([{}, {"a": 1}]), [["a"], ["1"]])
