@@ -12,6 +12,7 @@ from lxml import etree
 
 from crawlkit.selector._queries import Query, compile_css, compile_xpath
 from crawlkit.selector._tree import parse_html
+from crawlkit.selector.xmltext import mended_xml
 
 if TYPE_CHECKING:
     from crawlkit.http import TextResponse
@@ -78,6 +79,10 @@ class Selector(parsel.Selector):
         if root is not _NO_ROOT:
             kwargs["root"] = root
         super().__init__(text, type, **kwargs)
+        if text and self.type == "xml" and "&" in text:
+            mended = b"".join(mended_xml(text)).decode()
+            if mended != text.lstrip():
+                super().__init__(mended, "xml", **kwargs)
         if response is not None:
             self._text = response.text
 

@@ -53,6 +53,10 @@ class SameAsParselTests(SynchronousTestCase):
         for _ in range(500):
             body = b"".join(rng.choices(PIECES, k=rng.randrange(25)))
             cls, kind = rng.choice([(HtmlResponse, "html")] * 4 + [(XmlResponse, "xml")])
+            if kind == "xml":
+                body = body.replace(b"&eacute;", b"").translate(
+                    None, b"\0\x1c"
+                )  # Ours mends those.
             response = page(body, cls, rng.choice(["utf-8", "utf-8", "cp1252"]))
             ours, theirs = Selector(response), parsel.Selector(response.text, kind, base_url=URL)
             self.assertEqual(described([ours]), described([theirs]), body)
@@ -144,9 +148,25 @@ class SelectorTests(SynchronousTestCase):
         del response
         self.assertIsNone(watched())
 
-    def test_external_entities_are_not_resolved(self):
-        body = f'<!DOCTYPE r [<!ENTITY e SYSTEM "file://{__file__}">]><r>&e;</r>'
-        self.assertEqual(Selector(page(body, XmlResponse)).get(), "<r>&e;</r>")
+    def test_entities_are_not_resolved(self):
+        body = (
+            f'<?xml version="1.0"?><!DOCTYPE r [<!ENTITY e SYSTEM "file://{__file__}">'
+            '<!ENTITY i "inner">]><r a="&i;">1&e;&i;2</r>'
+        )
+        for source in (
+            {"response": page(body, XmlResponse)},
+            {"response": page(body, TextResponse)},
+            {"text": body, "type": "xml"},
+        ):
+            with self.assertLogs("crawlkit.selector", "WARNING"):
+                document = Selector(**source)
+            self.assertEqual(document.xpath("concat(/r/@a, /r)").get(), "12")
+
+    def test_a_bare_ampersand_in_xml_costs_nothing(self):
+        body = "<r><a>R&D&nbsp;</a><!-- & --><a>?x&amp;y</a><a><![CDATA[&nbsp;]]></a></r>"
+        document = page(body, XmlResponse)
+        self.assertEqual(document.xpath("//a/text()").getall(), ["R&D\xa0", "?x&y", "&nbsp;"])
+        self.assertEqual(document.xpath("//comment()").get(), "<!-- & -->")
 
     def test_threads_share_parser_and_queries(self):
         def read(number):

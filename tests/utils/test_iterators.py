@@ -7,7 +7,8 @@ from lxml import etree
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.http import Response, XmlResponse
-from crawlkit.utils.iterators import _xml, csviter, xmliter, xmliter_lxml
+from crawlkit.selector import xmltext
+from crawlkit.utils.iterators import csviter, xmliter, xmliter_lxml
 
 URL = "http://example.com/feed"
 LOG = "crawlkit.utils.iterators"
@@ -54,7 +55,7 @@ class XmlTests(SynchronousTestCase):
 
     def test_entities_are_not_resolved(self):
         doctype = f'<!DOCTYPE r [<!ENTITY a "inner"><!ENTITY b SYSTEM "file://{__file__}">]>'
-        with self.assertLogs(LOG) as log:
+        with self.assertLogs("crawlkit.selector") as log:
             (node,) = xmliter(f'{doctype}<r><item id="&a;">1&a;&b;2</item></r>', "item")
         self.assertEqual(node.get(), '<item id="">12</item>')
         self.assertIn("left out &a;, &b;", log.output[0])
@@ -66,7 +67,7 @@ class XmlTests(SynchronousTestCase):
         rng = random.Random(3)
         words = ["a", "&", "<", "é", "&amp;", "&nbsp;", "]]", " ", "<![CDATA[", "\n"]
         for _ in range(300):
-            self.patch(_xml, "_CHUNK", rng.randrange(1, 60))
+            self.patch(xmltext, "_PIECE", rng.randrange(1, 60))
             values = ["".join(rng.choices(words, k=rng.randrange(6))) for _ in range(5)]
             items = (rng.choice([escape(value), f"<![CDATA[{value}]]>"]) for value in values)
             feed = f"<r>{''.join(f'<item>{item}</item>' for item in items)}</r>"
@@ -106,13 +107,34 @@ class CsvTests(SynchronousTestCase):
     def test_a_given_delimiter_is_taken_literally(self):
         self.assertEqual(list(csviter("a;b, c\n1;2, 3", ",")), [{"a;b": "1;2", " c": " 3"}])
 
-    def test_a_header_of_two_rows_is_reported(self):
-        with self.assertLogs(LOG, "WARNING") as log:
-            list(csviter("Tea,,Cost,\nname,kind,net,gross\nAssam,black,4,5"))
-        self.assertIn("named ['']", log.output[0])
+    def test_a_row_that_groups_the_columns_is_passed_over(self):
+        table = "name,kind,price\nAssam,black,£4.50\nSencha,green,6"
+        for above in ("Tea,,Sales", ",,Sales", "Our teas\nTea,,Sales"):
+            self.assertEqual(list(csviter(f"{above}\n{table}")), list(csviter(table)))
 
-    def test_empty(self):
-        self.assertEqual(list(csviter("")), [])
+    def test_a_header_that_may_have_two_rows_is_refused_unless_named(self):
+        for feed in (
+            "Tea,,From\nname,kind,land\nAssam,black,India",
+            "Tea,Tea,Sales\nname,kind,price\nAssam,black,4",
+        ):
+            error = self.assertRaises(csv.Error, list, csviter(feed))
+            self.assertRegex(str(error), "Line 1 .*'name', 'kind'.*`headers`")
+            self.assertEqual(list(csviter(feed, headers="abc"))[-1]["a"], "Assam")
+
+    def test_row_labels_need_no_heading(self):
+        rows = list(csviter(",kind\nAssam,black\nSencha,4\nOolong,5"))
+        self.assertEqual(rows[0], {"": "Assam", "kind": "black"})
+
+    def test_an_empty_feed_is_reported(self):
+        for read in (csviter, texts):
+            for body in (b"", b" \r\n", b"\xef\xbb\xbf"):
+                with self.assertLogs(LOG, "WARNING") as log:
+                    self.assertEqual(list(read(Response(URL, body=body))), [])
+                self.assertIn(f"{URL}> is empty", log.output[0])
+
+    def test_a_download_is_decoded_like_a_page_of_its_site(self):
+        feed = Response("http://tea.example.uk/feed", body=b"price\n\xa35")
+        self.assertEqual(list(csviter(feed)), [{"price": "£5"}])
 
     def test_an_unclosed_quote_is_named(self):
         error = self.assertRaises(csv.Error, list, csviter('a,b\n1,2\n3,"4\n5,6\n'))
@@ -123,7 +145,7 @@ class CsvTests(SynchronousTestCase):
             rows = list(csviter("a,b,a\n1,2\n1,2,3\n1,2,3,4"))
         self.assertEqual(rows, [{"a": "3", "b": "2"}])
         lines = [record.getMessage() for record in log.records]
-        self.assertIn("named ['a']", lines[0])
+        self.assertIn("columns [1] have no name", lines[0])
         self.assertEqual([line[:14] for line in lines[1:]], ["ignoring row 2", "ignoring row 4"])
 
     def test_reads_what_the_csv_module_writes(self):

@@ -5,19 +5,19 @@ from __future__ import annotations
 import csv
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from crawlkit.utils.iterators._text import Source, text_of
+from crawlkit.utils.iterators._text import Source, feed_text
 
 logger = logging.getLogger(__package__)
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_NUMBER = re.compile(r"\W*\d[\d\W]*")  # Also a price, a date or a time.
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
 
 
@@ -89,11 +89,46 @@ def _find_dialect(text: str, quotechar: str) -> _Dialect:
     return best
 
 
-def _warn_of_hidden_columns(headers: Sequence[str], sample: list[list[str]]) -> None:
-    filled = {index for cells in sample for index, cell in enumerate(cells) if cell}
-    names = Counter(name for index, name in enumerate(headers) if index in filled)
-    if repeated := [name for name, count in names.items() if count > 1]:
-        logger.warning("Of the columns named %s, only the last is kept: set headers", repeated)
+def _unnamed(header: list[str], table: list[list[str]]) -> list[int]:
+    """The columns with values that `header` leaves blank, or names like a later one."""
+    filled = sorted({index for cells in table for index, cell in enumerate(cells) if cell.strip()})
+    names = {index: header[index].strip() for index in filled if index < len(header)}
+    last = {name: index for index, name in names.items() if name}
+    return [index for index, name in names.items() if last.get(name) != index]
+
+
+def _has_numbers(cells: list[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
+
+
+def _read_header(rows: Iterator[_Row], sample: list[list[str]]) -> list[str]:
+    """Take the header from `rows`, passing over titles and a row that only groups columns."""
+    titles = _titles(sample)
+    for title in islice(rows, titles):
+        logger.info("Taking line %d for a title: %.80r", title.line, title.cells[0])
+    line, header = next(rows, _Row(0, []))
+    below = sample[titles + 1 :]
+    unnamed = _unnamed(header, below)
+    if not unnamed or (unnamed == [0] and not header[0].strip()):  # Row labels have no heading.
+        return header
+    if len(below) > 1 and not _unnamed(below[0], below) and not _has_numbers(below[0]):
+        has_gaps = any(not header[index].strip() for index in unnamed)
+        second_stands_out = all(map(_has_numbers, below[1:]))
+        if has_gaps and second_stands_out:
+            logger.info("Taking line %d for groups of columns: %.80r", line, header)
+            return next(rows).cells
+        if has_gaps or second_stands_out:
+            raise csv.Error(
+                f"Line {line} does not name each CSV column, so the header may be the row below "
+                f"it: {below[0]!r:.200}. Name the columns with `headers`"
+            )
+    logger.warning(
+        "In the CSV header at line %d, columns %s have no name of their own. Of those that share "
+        "a name only the last is kept: name the columns with `headers`",
+        line,
+        [index + 1 for index in unnamed],
+    )
+    return header
 
 
 def csviter(
@@ -108,17 +143,12 @@ def csviter(
     Without a `delimiter`, it is a comma, semicolon, tab or bar, whichever fits. Empty rows and
     titles above the header are passed over. A row of the wrong width is logged and skipped.
     """
-    text, quotechar = text_of(obj, encoding), quotechar or '"'
+    text, quotechar = feed_text(obj, encoding), quotechar or '"'
     if hint := _EXCEL_HINT.match(text):
         text, delimiter = text[hint.end() - 1 :], delimiter or hint[1]
     dialect = _Dialect(delimiter, quotechar) if delimiter else _find_dialect(text, quotechar)
     rows = _rows(text, dialect)
-    if not headers:
-        sample = _sample(text, dialect)
-        for title in islice(rows, _titles(sample)):
-            logger.info("Taking line %d for a title: %.80r", title.line, title.cells[0])
-        headers = next(rows, _Row(0, [])).cells
-        _warn_of_hidden_columns(headers, sample)
+    headers = headers or _read_header(rows, _sample(text, dialect))
     width = len(headers)
     named_width = max((index + 1 for index, name in enumerate(headers) if name), default=0)
     for line, cells in rows:

@@ -1,64 +1,15 @@
-"""Stream XML, mending the slips that have only one possible meaning."""
+"""Stream XML, an element at a time."""
 
 from __future__ import annotations
 
-import logging
-import re
 from collections.abc import Callable, Iterator
-from html.entities import html5
 from typing import Any
 
 from lxml import etree
 
 from crawlkit.selector import Selector
-from crawlkit.utils.iterators._text import Source, text_of
-
-logger = logging.getLogger(__package__)
-
-_CHUNK = 16_384
-_CDATA_OR_AMPERSAND = re.compile(
-    r"<!\[CDATA\[.*?(?:\]\]>|\Z)|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)([\w.:-]+;)?",
-    re.DOTALL,
-)
-_DECLARATION = re.compile(r"<!ENTITY\s+([\w.:-]+)")
-_FORBIDDEN = bytes(set(range(32)) - set(b"\t\n\r"))
-
-
-def _chunks(text: str) -> Iterator[str]:
-    """Cut `text` into pieces that split no reference and no CDATA section."""
-    start = 0
-    while start < len(text):
-        end = text.find("<", start + _CHUNK)
-        if end >= 0 and text.rfind("<![CDATA[", start, end) > text.rfind("]]>", start, end):
-            end = text.find("]]>", end)
-        end = len(text) if end < 0 else end
-        yield text[start:end]
-        start = end
-
-
-def _mended(text: str) -> Iterator[bytes]:
-    """Yield `text` without control characters, bare ampersands or entities beyond XML's five."""
-    declared = set(_DECLARATION.findall(text))
-    left_out: set[str] = set()
-
-    def mend(match: re.Match[str]) -> str:
-        found, name = match[0], match[1]
-        if found[0] == "<":
-            return found
-        if name in html5:
-            return "".join(f"&#{ord(character)};" for character in html5[name])
-        if name and name[:-1] in declared:
-            left_out.add(found)
-            return ""
-        return "&amp;" + found[1:]
-
-    for chunk in _chunks(text.lstrip()):
-        escaped = _CDATA_OR_AMPERSAND.sub(mend, chunk) if "&" in chunk else chunk
-        yield escaped.encode().translate(None, _FORBIDDEN)
-    if left_out:
-        logger.warning(
-            "XML entities are not resolved; left out %.200s", ", ".join(sorted(left_out))
-        )
+from crawlkit.selector.xmltext import mended_xml
+from crawlkit.utils.iterators._text import Source, feed_text
 
 
 def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]:
@@ -71,7 +22,7 @@ def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]
         ("start", "end"), encoding="utf-8", recover=recover, resolve_entities=False, huge_tree=True
     )
     try:
-        for chunk in _mended(text):
+        for chunk in mended_xml(text):
             parser.feed(chunk)
             yield from parser.read_events()
     except etree.XMLSyntaxError:
@@ -97,8 +48,8 @@ def release(element: Any) -> None:
 
 
 def _nodes(obj: Source, is_wanted: Callable[[Any], bool], prefix: str) -> Iterator[Selector]:
-    open_nodes = 0
-    for event, element in xml_events(text_of(obj)):
+    text, open_nodes = feed_text(obj), 0
+    for event, element in xml_events(text) if text else ():
         if not is_wanted(element):
             continue
         if event == "start":
