@@ -6,10 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from typing import Any
 
 from twisted.internet.defer import Deferred
+from twisted.internet.task import deferLater
 
 from crawlkit.core.streams import is_async
 from crawlkit.utils.defer import maybe_deferred_to_future
 from crawlkit.utils.misc import arg_to_iter
+
+_STEPS_A_TURN = 250
 
 
 class EitherWay:
@@ -27,6 +30,27 @@ class EitherWay:
     async def __aiter__(self) -> AsyncIterator[Any]:
         for value in self._values:
             yield value
+
+
+class Paced(EitherWay):
+    """Output that may work for long between values, and yields None for each such step.
+
+    A plain loop sees only the values. The engine reads it with pauses, in which the reactor runs.
+    """
+
+    prefers_async = True
+
+    def __init__(self, steps: Iterator[Any], reactor: Any) -> None:
+        super().__init__(value for value in steps if value is not None)
+        self._steps = steps
+        self._reactor = reactor
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        for count, value in enumerate(self._steps, 1):
+            if value is not None:
+                yield value
+            if count % _STEPS_A_TURN == 0:
+                await maybe_deferred_to_future(deferLater(self._reactor, 0))
 
 
 def must_wait(result: Any) -> bool:

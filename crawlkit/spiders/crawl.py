@@ -139,7 +139,7 @@ class CrawlSpider(SelfParsingSpider):
         return self.parse_with_rules(response, callback, cb_kwargs, follow)
 
     def _compile_rules(self) -> None:
-        self._rules = [copy(rule) for rule in self.rules]
+        self._rules = [copy(rule) for rule in arg_to_iter(self.rules)]
         for rule in self._rules:
             rule._compile(self)
 
@@ -160,8 +160,10 @@ class CrawlSpider(SelfParsingSpider):
                 yield request if process is _same else process(request, response)
 
     def _build_request(self, rule_index: int, link: Link) -> Request:
-        meta = {"rule": rule_index, "link_text": link.text}
-        return Request(link.url, self._callback, meta=meta, errback=self._errback)
+        request = Request(link.url, self._callback)  # Keyword arguments would double the cost.
+        request.errback = self._errback
+        request._meta = {"rule": rule_index, "link_text": link.text}
+        return request
 
     def _callback(self, response: Response, **cb_kwargs: Any) -> Any:
         rule = self._rules[response.meta["rule"]]

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from crawlkit.core.spider import Spider
 from crawlkit.http import Request, Response, XmlResponse
 from crawlkit.settings import default_settings
+from crawlkit.spiders._output import Paced
 from crawlkit.utils.gz import TooLarge, gunzip, gzip_magic_number
 from crawlkit.utils.sitemap import Sitemap, sitemap_urls_from_robots
 
@@ -18,7 +19,8 @@ __all__ = ["SitemapSpider", "iterloc", "regex"]
 
 logger = logging.getLogger(__name__)
 
-_ROOT_TAG = re.compile(rb"[<:](?:urlset|sitemapindex)[\s>]")
+_SNIFFED_BYTES = 4096
+_QUICKLY_READ_BYTES = 20_000
 
 
 def regex(x: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -65,6 +67,14 @@ class SitemapSpider(Spider):
         yield from entries
 
     def _parse_sitemap(self, response: Response) -> Iterator[Request]:
+        steps = self._read_sitemap(response)
+        is_long = len(response.body) > _QUICKLY_READ_BYTES or gzip_magic_number(response)
+        if is_long and hasattr(self, "crawler"):
+            return Paced(steps, self.crawler.reactor)
+        return (request for request in steps if request is not None)
+
+    def _read_sitemap(self, response: Response) -> Iterator[Request | None]:
+        """Yield a request for each entry that is wanted, and None for each other step."""
         routes: Sequence[tuple[re.Pattern[str], Callable[..., Any]]]
         if urlsplit(response.url).path.endswith("/robots.txt"):
             urls = sitemap_urls_from_robots(response.body)
@@ -78,10 +88,13 @@ class SitemapSpider(Spider):
             else:
                 logger.warning("Ignoring invalid sitemap: %s", response, extra={"spider": self})
                 return
+            if type(self).sitemap_filter is not SitemapSpider.sitemap_filter:
+                yield from sitemap.load()  # Nothing can pause a filter while it rejects entries.
             urls = iterloc(self.sitemap_filter(sitemap), self.sitemap_alternate_links)
         for url in urls:
             callback = next((callback for pattern, callback in routes if pattern.search(url)), None)
             if callback is None:
+                yield None
                 continue
             try:
                 absolute = url if url.startswith(("http://", "https://")) else response.urljoin(url)
@@ -94,12 +107,14 @@ class SitemapSpider(Spider):
                 yield request
 
     def _get_sitemap_body(self, response: Response) -> bytes | None:
-        """Return the XML that `response` holds, unpacked, or None if it is something else."""
+        """Return the sitemap that `response` holds, unpacked, or None if it is something else."""
         if gzip_magic_number(response):
             return self._unpack(response)
         # A .gz file that is not packed was served with a Content-Encoding and already unpacked.
         is_xml = isinstance(response, XmlResponse) or response.url.endswith((".xml", ".xml.gz"))
-        return response.body if is_xml or _ROOT_TAG.search(response.body, 0, 4096) else None
+        if is_xml or Sitemap(response.body[:_SNIFFED_BYTES]).type in ("urlset", "sitemapindex"):
+            return response.body
+        return None
 
     def _unpack(self, response: Response) -> bytes | None:
         max_size = self._size_limit(response, "download_maxsize")

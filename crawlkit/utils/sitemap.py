@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urljoin
@@ -17,6 +18,9 @@ from crawlkit.utils.overrides import warn_of_dead_overrides
 __all__ = ["Sitemap", "sitemap_urls_from_robots"]
 
 logger = logging.getLogger(__name__)
+
+_LIST_OF_URLS = re.compile(r"\s*https?://\S+[ \t]*(?:[\r\n]|\Z)", re.IGNORECASE)
+_LINE = re.compile(r"\S[^\r\n]*")
 
 
 def _local_name(element: Any) -> str:
@@ -37,20 +41,40 @@ def _entry(element: Any) -> dict[str, Any]:
 class Sitemap:
     """The entries of a sitemap, each a dict with "loc" and whatever else it gives.
 
-    `type` names the root element: "urlset" or "sitemapindex", or "" if this is not XML.
+    `type` names the root element, "urlset" or "sitemapindex". It is "urlset" for a text file of
+    URLs too, and "" for anything else that is not XML.
     """
 
     _never_called = ("_process_sitemap_element", "_get_tag_name")
+    _loaded: list[dict[str, Any]] | None = None
 
     def __init__(self, xmltext: str | bytes) -> None:
         warn_of_dead_overrides(self)
         self._text = text_of(xmltext)
+        if _LIST_OF_URLS.match(self._text):
+            self.type = "urlset"
+            return
         try:
             self.type = _local_name(next(xml_events(self._text, recover=True))[1])
         except (StopIteration, etree.XMLSyntaxError):
             self.type = ""
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._loaded is not None:
+            return iter(self._loaded)
+        if _LIST_OF_URLS.match(self._text):
+            return ({"loc": line[0].rstrip()} for line in _LINE.finditer(self._text))
+        return self._xml_entries()
+
+    def load(self) -> Iterator[None]:
+        """Read all the entries now, one at each step, so that the next loop over them is quick."""
+        entries = []
+        for entry in self:
+            entries.append(entry)
+            yield None
+        self._loaded = entries
+
+    def _xml_entries(self) -> Iterator[dict[str, Any]]:
         depth = 0
         try:
             for event, element in xml_events(self._text, recover=True):

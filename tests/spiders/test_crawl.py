@@ -48,6 +48,9 @@ class RuleTests(SynchronousTestCase):
             [{"rule": 0, "link_text": "B"}, {"rule": 1, "link_text": "A"}],
         )
 
+    def test_a_lone_rule_needs_no_tuple(self):
+        self.assertEqual(brief(build(rules=Rule())._parse(page())), ["/a", "/b"])
+
     def test_only_html_is_followed_and_only_if_the_setting_allows(self):
         self.assertEqual(brief(build(rules=[Rule()])._parse(page(cls=TextResponse))), [])
         spider = build({"CRAWLSPIDER_FOLLOW_LINKS": False}, rules=[Rule()])

@@ -1,11 +1,15 @@
 import gzip
 
-from crawlkit.utils.test import get_crawler
+from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
+from crawlkit.core.streams import is_async
 from crawlkit.http import HtmlResponse, Response, XmlResponse
 from crawlkit.spiders import SitemapSpider
+from crawlkit.testing import run_crawl
+from crawlkit.utils.test import get_crawler
 from tests.utils.test_sitemap import urlset
 
 SITE = "http://example.com"
@@ -67,6 +71,39 @@ class SitemapSpiderTests(SynchronousTestCase):
         for body in (plain, gzip.compress(plain)):
             for cls in (XmlResponse, HtmlResponse, Response):
                 self.assertEqual(follow(body, cls=cls), [("/a", "parse")])
+
+    def test_a_text_file_of_urls(self):
+        text = f"\n{SITE}/a \r\n\r\n{SITE}/é\r"
+        for body in (text.encode("utf-8-sig"), text.encode("utf-16"), gzip.compress(text.encode())):
+            self.assertEqual(follow(body, cls=Response), [("/a", "parse"), ("/%C3%A9", "parse")])
+
+    def test_a_long_sitemap_lets_the_reactor_run_while_nothing_is_wanted(self):
+        class Filtered(Mapped):
+            def sitemap_filter(self, entries):
+                assert entries.type == "urlset"
+                return (entry for entry in entries if "tea" in entry["loc"])
+
+        class Ruled(Mapped):
+            sitemap_rules = [("tea", "parse")]
+
+        async def read(output):
+            return [request.url async for request in output]
+
+        body = urlset(*["/milk"] * 2000, "/tea")
+        response = XmlResponse(f"{SITE}/map", body=body.encode())
+        for cls in Filtered, Ruled:
+            clock = Clock()
+            spider = cls.from_crawler(get_crawler(cls, reactor=clock))
+            self.assertEqual([r.url for r in spider._parse_sitemap(response)], [f"{SITE}/tea"])
+            self.assertTrue(is_async(spider._parse_sitemap(response)))
+            reading = Deferred.fromCoroutine(read(spider._parse_sitemap(response)))
+            self.assertNoResult(reading)
+            clock.advance(0)
+            self.assertEqual(self.successResultOf(reading), [f"{SITE}/tea"])
+
+            site = {response.url: body, f"{SITE}/tea": "tea"}
+            crawl = run_crawl(cls, site, sitemap_urls=[response.url], parse=lambda response: None)
+            self.assertEqual(crawl.urls, list(site))
 
     def test_what_is_no_sitemap_is_reported(self):
         for body, cls in [("<html>", HtmlResponse), ("", XmlResponse), (b"\x1f\x8b\x08", Response)]:
