@@ -26,6 +26,10 @@ def parts(request):
 
 
 class FormRequestTests(SynchronousTestCase):
+    def test_the_layout_of_the_markup_is_no_part_of_a_value(self):
+        controls = "<select name=s><option>Earl\n  Grey</select><textarea name=t>\r\n a</textarea>"
+        self.assertEqual(sent(controls), [("s", "Earl Grey"), ("t", " a")])
+
     def test_post(self):
         request = FormRequest(URL, formdata={"a": ["1", b"\xff"], "b&": "é =", "n": 2})
         self.assertEqual((request.method, request.url), ("POST", URL))

@@ -47,6 +47,7 @@ class RequestTests(SynchronousTestCase):
         self.assertIn("Malformed", self.refusal(ValueError, "http://a:port/"))
         self.assertIn("callback", self.refusal(TypeError, URL, "parse"))
         self.assertIn("errback", self.refusal(TypeError, URL, errback="failed"))
+        self.assertIn("JsonRequest", self.refusal(TypeError, URL, body={"a": 1}))
         self.assertIn("priority", self.refusal(TypeError, URL, priority="1"))
         self.assertIn("utf-9", self.refusal(LookupError, URL, encoding="utf-9"))
 

@@ -203,6 +203,13 @@ class FollowTests(SynchronousTestCase):
         self.assertEqual(paths(follow_all(xpath="//@href")), expected)
         self.assertEqual(paths(follow_all(self.response.css("a, link"))), expected)
 
+    def test_follow_all_goes_on_past_a_link_that_cannot_be_fetched(self):
+        links = (
+            b"<a href=mailto:a@b></a><a href=javascript:f()></a><a href=http://[></a><a href=/a>"
+        )
+        for css in ("a", "a::attr(href)"):
+            self.assertEqual(paths(page(links).follow_all(css=css)), ["/a"])
+
     def test_follow_all_needs_one_source(self):
         self.assertRaises(ValueError, self.response.follow_all)
         self.assertRaises(ValueError, self.response.follow_all, css="a", xpath="//a")

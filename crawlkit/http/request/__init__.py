@@ -41,6 +41,13 @@ def NO_CALLBACK(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
+def _not_callable(role: str, value: object) -> TypeError:
+    return TypeError(
+        f"{role} must be a callable, got {type(value).__name__}. "
+        f"Pass the method itself, as in {role}=self.parse_page, with no brackets or quotes"
+    )
+
+
 def _require_scheme(url: str) -> str:
     if _HAS_SCHEME.match(url):
         return url
@@ -105,9 +112,9 @@ class Request(Message):
         cb_kwargs: dict[str, Any] | None = None,
     ) -> None:
         if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a callable, got {type(callback).__name__}")
+            raise _not_callable("callback", callback)
         if errback is not None and not callable(errback):
-            raise TypeError(f"errback must be a callable, got {type(errback).__name__}")
+            raise _not_callable("errback", errback)
         if not isinstance(priority, int):
             raise TypeError(f"Request priority not an integer: {priority!r}")
         self.callback = callback
@@ -144,7 +151,12 @@ class Request(Message):
             self._url = _checked_url(url, self._encoding)
 
     def _set_body(self, body: bytes | str | None) -> None:
-        self._body = b"" if body is None else to_bytes(body, self._encoding)
+        if not isinstance(body, str | bytes | None):
+            raise TypeError(
+                f"Request body must be str or bytes, got {type(body).__name__}. "
+                "To send fields, use JsonRequest(data=...) or FormRequest(formdata=...)"
+            )
+        self._body = to_bytes(body or b"", self._encoding)
 
     @property
     def encoding(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ Element = Any
 Entry = tuple[str, str]
 
 _CONTROLS = ("input", "button", "select", "textarea")
+_SPACES = re.compile(r"[ \t\n\f\r]+")
 _EVERY_CONTROL = "//*[self::input or self::button or self::select or self::textarea]"
 
 
@@ -31,7 +33,7 @@ def _is_clickable(control: Element) -> bool:
 
 
 def _option_value(option: Element) -> str:
-    value: str = option.get("value", "".join(option.itertext()).strip())
+    value: str = option.get("value", _SPACES.sub(" ", "".join(option.itertext())).strip())
     return value
 
 
@@ -50,7 +52,7 @@ def _values(control: Element) -> list[str]:
     if control.tag == "select":
         return _selected_values(control)
     if control.tag == "textarea":
-        return ["".join(control.itertext())]
+        return ["".join(control.itertext()).removeprefix("\n")]  # As HTML has it.
     if kind in ("checkbox", "radio"):
         return [] if control.get("checked") is None else [control.get("value") or "on"]
     return [control.get("value", "")]

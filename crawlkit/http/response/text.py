@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from crawlkit.http.urls import join_url
 
 if TYPE_CHECKING:
     from crawlkit.selector import Selector, SelectorList
+
+logger = logging.getLogger(__name__)
 
 _NONE: Any = object()
 _HTML_WHITESPACE = " \t\n\r\f"
@@ -46,14 +49,6 @@ def _selected_link(node: Any) -> str:
     if href is None:
         raise ValueError(f"<{node.tag}> element has no href attribute")
     return href
-
-
-def _selected_links(selectors: Iterable[Any]) -> Iterator[str]:
-    for selector in selectors:
-        try:
-            yield _selected_link(selector.root)
-        except ValueError:
-            continue
 
 
 class TextResponse(Response):
@@ -183,7 +178,8 @@ class TextResponse(Response):
     ) -> Iterator[Request]:
         """A request for each link in `urls`, or that `css` or `xpath` selects.
 
-        Selected elements that hold no link are skipped. The other arguments are those of `follow`.
+        What is selected but cannot be fetched, such as a `mailto:` link or an `<a>` with no href,
+        is skipped. The other arguments are those of `follow`.
         """
         if sum(source is not None for source in (urls, css, xpath)) != 1:
             raise ValueError(
@@ -191,5 +187,18 @@ class TextResponse(Response):
             )
         links: Any = self.css(css) if css else self.xpath(xpath) if xpath else urls
         if hasattr(links, "getall"):
-            links = _selected_links(links)
+            return self._follow_selected(links, args, kwargs)
         return super().follow_all(links, *args, **kwargs)
+
+    def _follow_selected(
+        self, selectors: Iterable[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[Request]:
+        for selector in selectors:
+            try:
+                request = self.follow(_selected_link(selector.root), *args, **kwargs)
+            except UnicodeError:  # The fault of another argument, not of the link.
+                raise
+            except ValueError as error:
+                logger.debug("Skipping a link of %s: %s", self, error)
+            else:
+                yield request
