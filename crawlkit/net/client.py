@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from math import inf
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -15,6 +14,7 @@ from crawlkit.net.connection import Connection
 from crawlkit.net.deadlines import Deadlines
 from crawlkit.net.opener import Opener, TLSPolicy
 from crawlkit.net.pool import Pool, socket_allowance
+from crawlkit.net.ration import Ration
 from crawlkit.net.reader import ReplyReader, Sink
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route
@@ -24,8 +24,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 # RFC 9110, section 9.2.2: sending one of these twice does no more than sending it once.
 _IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
-#: The time spent on sending in one turn. It also spreads out the handshakes of new connections.
-DEPARTURE_SECONDS = 0.002
+#: With more exchanges than this under way, replies wait their turn to be read.
+CROWD = 100
 
 
 class Receiver(Sink, Protocol[T_co]):
@@ -55,10 +55,12 @@ class Client:
         self.reactor = reactor
         self.max_head = max_head
         self.pool = Pool(reactor, max_sockets or socket_allowance())
-        self.opener = Opener(reactor, self.pool, resolver, tls, max_head)
+        #: For handshakes and replies, since hundreds of servers may answer in one turn.
+        self.arrivals = Ration(reactor)
+        self.opener = Opener(reactor, self.pool, resolver, tls, max_head, self.arrivals)
         self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
-        self._unsent: deque[_Exchange[Any]] = deque()
-        self._departure: Any = None
+        # A turn's requests leave together. Spread among callbacks, the system calls cost more.
+        self._departures = Ration(reactor)
         self._closed = False
 
     def send(
@@ -75,34 +77,17 @@ class Client:
         exchange = _Exchange(self, route, method, message, receiver, public_only)
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
-        self._unsent.append(exchange)
-        self._plan_departure()
+        self._departures.add(exchange.start)
         return result
-
-    def _depart(self) -> None:
-        """Send a turn's requests together. Spread among callbacks, the system calls cost more."""
-        self._departure = None
-        now, unsent = self.reactor.seconds, self._unsent
-        deadline = now() + DEPARTURE_SECONDS
-        while unsent and now() <= deadline:
-            unsent.popleft().start()
-        self._plan_departure()
-
-    def _plan_departure(self) -> None:
-        if self._unsent and self._departure is None:
-            self._departure = self.reactor.callLater(0, self._depart)
 
     def close(self) -> Deferred[None]:
         """Cancel what is under way, and wait until no socket is left."""
         self._closed = True
-        self._unsent.clear()
-        if self._departure is not None:
-            self._departure.cancel()
-            self._departure = None
+        self._departures.clear()
         # Newest first, so that no socket is handed to an exchange that is about to be cancelled.
         for exchange in reversed(self.deadlines.clear()):
             exchange.cancel()
-        return self.pool.close()
+        return self.pool.close().addCallback(lambda _: self.arrivals.clear())
 
 
 class _Exchange(Generic[T]):
@@ -171,6 +156,8 @@ class _Exchange(Generic[T]):
         self._reader = ReplyReader(self._receiver, self._method, self._client.max_head)
         self._connection = connection
         connection.user = self
+        if len(self._client.deadlines) > CROWD:
+            connection.wire.ration = self._client.arrivals
         connection.transport.write(self._message)
 
     def data_received(self, data: bytes) -> None:
@@ -222,7 +209,7 @@ class _Exchange(Generic[T]):
         if connection is not None:
             address, certificate = connection.ip_address, connection.certificate
             if error is None and self._reader.reusable and not connection.wire.backlogged:
-                connection.user = None
+                connection.user = connection.wire.ration = None
                 client.pool.put(connection)
             else:
                 connection.close()

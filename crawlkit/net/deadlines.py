@@ -25,6 +25,9 @@ class Deadlines(Generic[T]):
         self._timer: IDelayedCall | None = None
         self._timer_due = inf
 
+    def __len__(self) -> int:
+        return len(self._due)
+
     def add(self, job: T, due: float) -> None:
         """Watch `job` until the clock reads `due`, which may be infinite."""
         self._due[job] = due

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from twisted.internet.defer import CancelledError, Deferred
@@ -12,6 +13,7 @@ from crawlkit.net.addresses import is_public
 from crawlkit.net.connection import Connection
 from crawlkit.net.dialing import Dialing
 from crawlkit.net.pool import Pool
+from crawlkit.net.ration import Ration
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route, Server
 from crawlkit.net.tunnel import Tunneling
@@ -35,13 +37,20 @@ class Opener:
     """Make new connections, with sockets from `pool`."""
 
     def __init__(
-        self, reactor: Any, pool: Pool, resolver: Resolver, tls: TLSPolicy, max_head: int
+        self,
+        reactor: Any,
+        pool: Pool,
+        resolver: Resolver,
+        tls: TLSPolicy,
+        max_head: int,
+        ration: Ration,
     ) -> None:
         self._reactor = reactor
         self._pool = pool
         self._resolver = resolver
         self._tls = tls
         self._max_head = max_head
+        self._ration = ration
 
     def open(self, route: Route, public_only: bool) -> Deferred[Connection]:
         """A connection that is ready for a request. Cancelling closes whatever was opened."""
@@ -77,4 +86,7 @@ class Opener:
     def _secure(self, connection: Connection, server: Server, verify: bool | None) -> Deferred[Any]:
         from crawlkit.net.tls import Handshake
 
-        return Handshake(self._reactor, connection, server, self._tls(server, verify)).done
+        handshake = Handshake(connection, server, self._tls(server, verify))
+        connection.wire.ration = self._ration  # Each step takes half a millisecond.
+        self._ration.add(partial(handshake.begin, self._reactor))
+        return handshake.done

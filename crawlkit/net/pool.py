@@ -16,6 +16,8 @@ from crawlkit.utils.defer import Event
 MAX_IDLE = 2048
 #: Routers drop quiet connections without a word, and a request sent into one would just hang.
 MAX_IDLE_SECONDS = 60
+#: Idle connections that are closed in one turn when the crawl ends.
+CLOSED_AT_ONCE = 50
 
 
 def socket_allowance() -> int:
@@ -47,6 +49,7 @@ class Pool:
         self._by_route: dict[Route, list[Connection]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._closed: Event | None = None
+        self._winding: Any = None
 
     def take(self, route: Route) -> Connection | None:
         """The most recently used idle connection on `route`, if there is one."""
@@ -98,10 +101,17 @@ class Pool:
     def close(self) -> Deferred[None]:
         """Close the idle connections, and wait until every socket is gone."""
         self._closed = self._closed or Event()
-        self.shed()
-        self._notice_empty()
+        self._wind_down()
         return self._closed.wait()
+
+    def _wind_down(self) -> None:
+        self.shed(CLOSED_AT_ONCE)
+        if self._idle_since:
+            self._winding = self._clock.callLater(0, self._wind_down)
+        self._notice_empty()
 
     def _notice_empty(self) -> None:
         if self._closed and self._sockets.tokens == self._sockets.limit:
+            if self._winding is not None and self._winding.active():
+                self._winding.cancel()
             self._closed.fire()

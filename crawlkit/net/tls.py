@@ -111,13 +111,23 @@ class ClientOptions:
 class Handshake:
     """Put a TLS layer on top of `connection`. `done` fires once `server` has been verified."""
 
-    def __init__(self, reactor: Any, connection: Connection, server: Server, options: Any) -> None:
+    def __init__(self, connection: Connection, server: Server, options: Any) -> None:
         self._connection = connection
         self._server = server
         self._options = options
         self.done: Deferred[Certificate | None] = Deferred()
         connection.user = self
         connection.on_handshake = self._succeed
+
+    def begin(self, reactor: Any) -> None:
+        try:
+            if self._connection.is_open:
+                self._add_layer(reactor)
+        except Exception:
+            self.done.errback()
+
+    def _add_layer(self, reactor: Any) -> None:
+        connection, options = self._connection, self._options
         # Not the factory's own protocol, which holds every write back for a turn of the reactor.
         factory = TLSMemoryBIOFactory(options, True, Factory(), clock=reactor)
         layer = TLSMemoryBIOProtocol(factory, connection)
@@ -126,7 +136,7 @@ class Handshake:
         lower.wrappedProtocol = layer
 
     def _succeed(self) -> None:
-        self._connection.user = None
+        self._connection.user = self._connection.wire.ration = None
         session = self._connection.transport.getHandle()
         certificate = session.get_peer_certificate()
         if certificate is None and getattr(self._options, "verify", False):  # An anonymous cipher.

@@ -10,6 +10,8 @@ from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ClientFactory, Protocol, connectionDone
 from twisted.python.failure import Failure
 
+from crawlkit.net.ration import Ration
+
 P = TypeVar("P", bound=Protocol)
 
 
@@ -30,6 +32,9 @@ class Wire(Protocol):
         self.backlogged = False
         #: Why the socket closed, as TCP saw it.
         self.end: BaseException | None = None
+        #: While this is set, what arrives waits its turn there.
+        self.ration: Ration | None = None
+        self._held = b""
 
     def connectionMade(self) -> None:
         if hasattr(self.transport, "getHandle"):  # A transport in memory has no socket.
@@ -40,11 +45,24 @@ class Wire(Protocol):
         self._on_open()
 
     def dataReceived(self, data: bytes) -> None:
-        self.wrappedProtocol.dataReceived(data)
+        if self.ration is None:
+            self.wrappedProtocol.dataReceived(data)
+        elif self._held:  # Holding more would let a fast sender fill the memory.
+            self._held += data
+            self._deliver()
+        else:
+            self._held = data
+            self.ration.add(self._deliver)
+
+    def _deliver(self) -> None:
+        data, self._held = self._held, b""
+        if data:
+            self.wrappedProtocol.dataReceived(data)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._socket = None
         self.end = reason.value
+        self._deliver()
         self.wrappedProtocol.connectionLost(reason)
         del self.wrappedProtocol  # With no cycle left, memory is freed at once.
 

@@ -5,7 +5,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import exceptions
-from crawlkit.net import pool
+from crawlkit.net import client, pool
 from crawlkit.net.client import Client
 from crawlkit.net.dialing import HEAD_START
 from crawlkit.net.errors import TunnelError
@@ -82,6 +82,29 @@ class DepartureTests(ClientTestCase):
         self.network.advance(0)
         self.assertLess(opened[0], 5)
         self.assertEqual(len(self.peers), 20)
+
+    def test_in_a_crowd_replies_wait_their_turn_and_none_is_lost(self):
+        self.patch(client, "CROWD", 0)
+        results = [self.send(host) for host in "abc"]
+        whole, in_two, last_words = (peer.accept() for peer in self.peers)
+        whole.send(reply())
+        self.assertNoResult(results[0])
+        in_two.send(reply()[:9])
+        in_two.send(reply()[9:])
+        last_words.send(reply())
+        last_words.hang_up()
+        self.network.advance(0)
+        self.assertEqual([self.successResultOf(result) for result in results], [b"ok"] * 3)
+
+    def test_idle_connections_are_closed_over_several_turns(self):
+        self.patch(pool, "CLOSED_AT_ONCE", 2)
+        open_after_a_turn = []
+        for host in "abcde":
+            self.warm_up(host)
+        self.client.close()
+        self.network.callLater(0, lambda: open_after_a_turn.extend(not p.gone for p in self.peers))
+        self.network.advance(0)
+        self.assertEqual(sum(open_after_a_turn), 3)
 
 
 class KeepAliveTests(ClientTestCase):
