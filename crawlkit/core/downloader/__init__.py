@@ -20,6 +20,8 @@ from crawlkit.core.downloader.slot import Fetch, Slot
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook, HookWrapper
+from crawlkit.net.addresses import fixed_addresses
+from crawlkit.net.errors import CannotResolveHostError
 from crawlkit.net.pool import concurrency_allowance
 from crawlkit.net.resolver import Resolver
 from crawlkit.resolver import build_resolver
@@ -47,6 +49,13 @@ def _within_file_limit(wanted: int) -> int:
     return min(wanted or allowed, allowed)
 
 
+def _goes_by_address(request: Request, key: Any) -> bool:
+    """Whether `key` is no choice of the user's. An address may be left over from another host."""
+    host = request.url_parts.host
+    automatic = key == host or (isinstance(key, str) and fixed_addresses(key))
+    return bool(host and automatic and not request.meta.get("proxy"))
+
+
 class Downloader:
     """A request takes up room in its slot for as long as it is in the downloader."""
 
@@ -63,7 +72,9 @@ class Downloader:
         #: Called with a slot's key whenever it may have gained room.
         self.on_room: Callable[[str], None] = lambda key: None
 
-        self.total_concurrency = _within_file_limit(settings.getint("CONCURRENT_REQUESTS"))
+        self._clock = crawler.reactor
+        total = _within_file_limit(settings.getint("CONCURRENT_REQUESTS"))
+        self._pacer = Pacer(self._clock, total, self._slot_freed)
         self.ip_concurrency = settings.getint("CONCURRENT_REQUESTS_PER_IP")
         self.domain_concurrency = getattr(
             crawler.spider, "max_concurrent_requests", None
@@ -80,8 +91,6 @@ class Downloader:
         self._min_delays: dict[str, float] = {}
         self._fetches: set[Fetch] = set()
         self._sweep_at = 0.0
-        self._clock = crawler.reactor
-        self._pacer = Pacer(self._clock, self.total_concurrency, self._slot_freed)
         pages = 2 * settings.getint("BROWSER_POOL_SIZE")
         self._lane = BrowserLane(pages, self.total_concurrency, lambda key: self.on_room(key))
         self._reached = crawler.signals.channel(signals.request_reached_downloader)
@@ -106,6 +115,15 @@ class Downloader:
             if limit < 1:
                 raise SetupError(f"{name} is {limit}, so no request could ever be sent")
 
+    @property
+    def total_concurrency(self) -> int:
+        """CONCURRENT_REQUESTS. It may be changed while the crawl runs."""
+        return self._pacer.limit
+
+    @total_concurrency.setter
+    def total_concurrency(self, limit: int) -> None:
+        self._pacer.limit = limit
+
     @cached_property
     def resolver(self) -> Resolver:
         return build_resolver(self.crawler)
@@ -119,7 +137,7 @@ class Downloader:
 
     def spare_capacity(self) -> int:
         aside = self._pacer.parked + len(self._lane.fetches)
-        return self.total_concurrency - len(self._fetches) + aside
+        return self._pacer.limit - len(self._fetches) + aside
 
     def needs_backout(self) -> bool:
         return self.spare_capacity() <= 0
@@ -244,17 +262,29 @@ class Downloader:
         slot = self.slot_for(request)
         if slot is not fetch.admitted_by:  # A middleware chose another slot.
             self._give_back_room(fetch)
+        if self.ip_concurrency and _goes_by_address(request, slot.key):
+            return self._address_slot(request, slot).addCallback(
+                self._transfer, fetch, download, spider
+            )
+        return self._transfer(slot, fetch, download, spider)
+
+    def _address_slot(self, request: Request, slot: Slot) -> Deferred[Slot]:
+        """The slot of the host's address, which takes on what the host itself has asked for."""
         host = request.url_parts.host
-        if not (self.ip_concurrency and host and slot.key == host) or request.meta.get("proxy"):
-            return self._transfer(slot, fetch, download, spider)
 
-        def slot_of(addresses: list[str]) -> Slot:
-            return self.slots.get(addresses[0]) or self._open_slot(addresses[0])
+        def resolved(addresses: list[str]) -> Slot:
+            shared = self.slots.get(addresses[0]) or self._open_slot(addresses[0])
+            if slot.key == host:
+                shared.min_delay = max(shared.min_delay, slot.min_delay)
+                shared.held_until = max(shared.held_until, slot.held_until)
+            return shared
 
-        # The handler will meet the same failure to resolve, and report it.
+        def unresolved(failure: Failure) -> Slot:
+            failure.trap(CannotResolveHostError)  # The handler will meet it too, and report it.
+            return slot
+
         found: Deferred[Any] = succeed(host).addCallback(self.resolver.resolve)
-        found.addCallbacks(slot_of, lambda failure: slot)
-        return found.addCallback(self._transfer, fetch, download, spider)
+        return found.addCallbacks(resolved, unresolved)
 
     def _transfer(self, slot: Slot, fetch: Fetch, download: Download, spider: Any) -> Deferred[Any]:
         request = fetch.request

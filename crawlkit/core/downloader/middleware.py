@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.defer import Deferred, fail, succeed
+from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
 from crawlkit.exceptions import InvalidOutput
@@ -16,6 +17,12 @@ from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import maybe_deferred_to_future
 
 Download = Callable[[Request, Any], Any]
+
+#: The meta key for how often in a row, and since when, `process_request` has replaced a request.
+TURNED_BACK = "_turned_back"
+#: After so many times, each takes TURN_PAUSE seconds.
+FREE_TURNS = 20
+TURN_PAUSE = 0.1
 
 
 class DownloaderMiddlewareManager(MiddlewareManager):
@@ -66,6 +73,7 @@ class DownloaderMiddlewareManager(MiddlewareManager):
             if result is not None:
                 arguments = (hook, _after(hook, hooks), download, request, spider)
                 return self._then(result, self._request_hook_done, *arguments)
+        request.meta.pop(TURNED_BACK, None)
         return download(request, spider)
 
     def _request_hook_done(
@@ -73,20 +81,37 @@ class DownloaderMiddlewareManager(MiddlewareManager):
     ) -> Any:
         if result is None:
             return self._ascend(rest, download, *context)
-        if result is context[0]:
+        request = context[0]
+        if isinstance(result, Response):
+            request.meta.pop(TURNED_BACK, None)
+            return result
+        if not isinstance(result, Request):
+            raise hook.invalid(result, "None, a Response or a Request")
+        if result is request:
             self.warn_once(
                 hook,
-                "returned the request that it was given, which schedules it anew and may never "
-                "end. Return None to let it go on.",
+                "returned the request that it was given, which schedules it anew. "
+                "Return None to let it go on.",
             )
-        if isinstance(result, Request):
-            if result.url_parts.origin != context[0].url_parts.origin:
-                # The middleware chose this host, and no page did.
-                result.led_from = None
-                result.meta["_chosen_host"] = result.url_parts.host
-        elif not isinstance(result, Response):
-            raise hook.invalid(result, "None, a Response or a Request")
-        return result
+        if result.url_parts.origin != request.url_parts.origin:
+            # The middleware chose this host, and no page did.
+            result.led_from = None
+            result.meta["_chosen_host"] = result.url_parts.host
+        return self._turn_back(hook, request, result)
+
+    def _turn_back(self, hook: Hook, request: Request, instead: Request) -> Any:
+        """Some hooks do this to wait, as for a login, and others by mistake and for ever."""
+        if self.crawler is None:
+            return instead
+        reactor, limit = self.crawler.reactor, self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
+        times, since = request.meta.pop(TURNED_BACK, (0, reactor.seconds()))
+        if times >= FREE_TURNS and reactor.seconds() - since > limit:
+            raise InvalidOutput(
+                f"{hook.label} has returned a Request in place of {request} again and again for "
+                f"{limit:g} seconds (DOWNLOAD_TIMEOUT). Return None to let it go on."
+            )
+        instead.meta[TURNED_BACK] = (times + 1, since)
+        return instead if times < FREE_TURNS else deferLater(reactor, TURN_PAUSE, lambda: instead)
 
     def _descend(self, response: Any, hooks: list[Hook], request: Request, spider: Any) -> Any:
         if isinstance(response, Request):

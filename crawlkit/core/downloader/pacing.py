@@ -9,13 +9,16 @@ from twisted.internet.defer import Deferred
 
 from crawlkit.core.downloader.slot import Fetch, Slot
 
+#: The most that one slot parks, since any number of hosts may share an address.
+MOST_PARKED = 1000
+
 
 class Pacer:
     """Lets requests leave at once if they may, and otherwise queues them in their slot."""
 
     def __init__(self, clock: Any, limit: int, on_change: Callable[[Slot], None]) -> None:
         self.limit = limit
-        #: Requests that wait in the slot that admitted them, and so hold up no other host.
+        #: Waiting requests that hold up no other host.
         self.parked = 0
         self._clock = clock
         self._on_change = on_change
@@ -38,7 +41,12 @@ class Pacer:
             return None
         turn = fetch.turn = Deferred(lambda _: self._withdraw(fetch, slot))
         slot.queue.append(fetch)
-        self.parked += fetch.admitted_by is slot
+        # Only those that came when their host had room. A scheduler that does not ask for room
+        # would otherwise be emptied into one slot.
+        home = fetch.admitted_by
+        if home and len(home.admitted) <= home.concurrency and len(slot.queue) <= MOST_PARKED:
+            fetch.parked = True
+            self.parked += 1
         self.release(slot)
         return turn
 
@@ -90,7 +98,8 @@ class Pacer:
 
     def _withdraw(self, fetch: Fetch, slot: Slot) -> Any:
         slot.queue.remove(fetch)
-        self.parked -= fetch.admitted_by is slot
+        self.parked -= fetch.parked
+        fetch.parked = False
         turn, fetch.turn = fetch.turn, None
         if not slot.queue:
             slot.close()

@@ -14,7 +14,7 @@ from crawlkit.http import Request
 class Fetch:
     """One request's stay in the downloader."""
 
-    __slots__ = ("admitted_by", "outcome", "request", "turn")
+    __slots__ = ("admitted_by", "outcome", "parked", "request", "turn")
 
     outcome: Deferred[Any]
 
@@ -24,6 +24,8 @@ class Fetch:
         self.admitted_by: Slot | None = admitted_by
         #: Fires when the request may leave; None unless it is waiting for that.
         self.turn: Deferred[None] | None = None
+        #: Whether it waits without counting against CONCURRENT_REQUESTS.
+        self.parked = False
 
 
 class Slot:

@@ -142,3 +142,21 @@ class ChainTests(CrawlTestCase):
             {request.url: request.led_from for request in result.requests},
             {URL: None, "http://renderer.test/": None, URL + "b": "public"},
         )
+
+
+class TurningBackTests(CrawlTestCase):
+    def run_with(self, hook):
+        middleware = type("Gate", (), {"process_request": lambda self, request: hook(request)})
+        settings = {"DOWNLOADER_MIDDLEWARES": {middleware: 1}, "DOWNLOAD_TIMEOUT": 30}
+        return self.crawl(spider_with(), any_page, settings, allow_errors=True)
+
+    def test_a_hook_that_never_lets_a_request_go_is_an_error(self):
+        for hook in (lambda request: request, Request.copy):
+            result = self.run_with(hook)
+            self.assertEqual((result.urls, round(result.elapsed)), ([], 30))
+            self.assertRegex(str(result.errors[0].value), "Gate.process_request.*DOWNLOAD_TIMEOUT")
+
+    def test_a_hook_may_turn_a_request_back_while_it_waits(self):
+        result = self.run_with(lambda request: request if self.clock.seconds() < 20 else None)
+        self.assertEqual((result.urls, result.errors), ([URL], []))
+        self.assertNotIn("_turned_back", result.responses[0].meta)

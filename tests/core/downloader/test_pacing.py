@@ -7,6 +7,7 @@ from crawlkit import Request, signals
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Response
 from crawlkit.testing import CrawlTestCase, Page
+from tests.support.chaos import ListScheduler
 from tests.support.crawls import spider_with
 
 
@@ -44,6 +45,12 @@ class PacingTests(CrawlTestCase):
         crawl = self.begin(urls("a", 6) + urls("b", 6), settings).finish()
         self.assertEqual((self.most_at_once(), len(crawl.responses)), (3, 12))
 
+    def test_the_total_limit_may_be_raised_while_the_crawl_runs(self):
+        crawl = self.begin(urls("a", 20), {"CONCURRENT_REQUESTS": 1})
+        crawl.crawler.engine.downloader.total_concurrency = 4
+        crawl.finish()
+        self.assertEqual(self.most_at_once(), 4)
+
     def test_a_delay_spaces_one_hosts_requests(self):
         settings = {"DOWNLOAD_DELAY": 10, "RANDOMIZE_DOWNLOAD_DELAY": False}
         self.begin(urls("a", 3) + urls("b", 2), settings).finish()
@@ -72,6 +79,35 @@ class PacingTests(CrawlTestCase):
         start = [url for host in waiting for url in urls(host, 3)] + urls("fast", 40)
         self.begin(start, {"DOWNLOAD_SLOTS": slots}).finish()
         self.assertLess(max(self.times("fast")), 20)
+
+    def test_a_scheduler_that_knows_no_slots_is_not_emptied_into_one(self):
+        settings = {"SCHEDULER": ListScheduler, "DOWNLOAD_DELAY": 10, "CONCURRENT_REQUESTS": 4}
+
+        def parse(spider, response):
+            return map(Request, urls("a", 500) if response.url == "http://b/" else ())
+
+        crawl = self.begin(["http://b/"], settings, parse=parse)
+        crawl.advance(100)
+        self.assertLessEqual(len(crawl.crawler.engine.downloader.active), 12)
+
+    def test_hosts_that_wait_at_one_address_leave_room_for_others(self):
+        settings = {"CONCURRENT_REQUESTS_PER_IP": 1, "EXTENSIONS": {FixedAddress: 0}}
+        start = [f"http://h{number}/" for number in range(100)] + urls("apart", 5)
+        self.begin(start, settings).finish()
+        self.assertEqual(self.times("apart"), [0, 1, 2, 3, 4])
+
+    def test_a_hosts_crawl_delay_holds_under_a_per_ip_limit(self):
+        class Robots:
+            def process_request(self, request, spider):
+                spider.crawler.engine.downloader.set_min_delay(request, 10)
+
+        settings = {
+            "CONCURRENT_REQUESTS_PER_IP": 8,
+            "EXTENSIONS": {FixedAddress: 0},
+            "DOWNLOADER_MIDDLEWARES": {Robots: 1},
+        }
+        self.begin(urls("a", 3), settings).finish()
+        self.assertEqual(self.times("a"), [0, 10, 20])
 
     def test_a_hold_delays_only_its_own_host(self):
         def parse(spider, response):
@@ -117,4 +153,4 @@ class FixedAddress:
         return resolver
 
     def resolve(self, host):
-        return ["192.0.2.1"]
+        return ["192.0.2.2" if host == "apart" else "192.0.2.1"]
