@@ -72,9 +72,8 @@ class CrawlService(Service):
         if (on_item := self._on_item) is not None:
             crawler.signals.connect(lambda item: on_item(item), signals.item_scraped)
 
-        def ended(
-            _: object,
-        ) -> None:  # A failure has been logged, and the next crawl may do better.
+        def ended(_: object) -> None:
+            # A failure has been logged, and the next crawl may do better.
             if self.running and self._interval is not None and not self._next.active():
                 self._plan(began + self._interval - self._clock().seconds())
 

@@ -6,7 +6,7 @@ import threading
 import weakref
 
 from twisted.internet import reactor
-from twisted.internet.defer import CancelledError, Deferred, gatherResults
+from twisted.internet.defer import CancelledError, Deferred, ensureDeferred, gatherResults
 from twisted.internet.task import Clock, deferLater
 from twisted.trial.unittest import SynchronousTestCase, TestCase
 
@@ -56,6 +56,26 @@ class RealSocketTests(TestCase):
             await deferLater(reactor, 0.01)
         crawl.cancel()
         await self.assertFailure(crawl, CancelledError)
+
+    async def test_a_crawl_or_a_stream_may_be_cancelled_at_any_turn(self):
+        site = serve_raw(self, reply(b"hello"), tls=trust_authority(self).good)
+        arguments = {"settings": {"SHUTDOWN_TIMEOUT": 0}, "start_urls": [site.url("/")] * 3}
+
+        async def read():
+            async with crawlkit.stream(Texts, **arguments) as items:
+                return [item async for item in items]
+
+        await deferLater(reactor, 0)
+        before = set(reactor.getReaders()), set(reactor.getDelayedCalls())
+        for begin in (lambda: crawlkit.crawl(Texts, **arguments), lambda: ensureDeferred(read())):
+            for turns in (*range(12), 20, 40, 80, 160):
+                running = begin()
+                for _ in range(turns):
+                    await deferLater(reactor, 0)
+                running.cancel()
+                await running.addErrback(lambda failure: failure.trap(CancelledError))
+                self.assertLessEqual(set(reactor.getReaders() + reactor.getWriters()), before[0])
+                self.assertLessEqual(set(reactor.getDelayedCalls()), before[1])
 
 
 class ClockTests(SynchronousTestCase):

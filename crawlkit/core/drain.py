@@ -37,9 +37,13 @@ class Drain:
     failure: Failure | None = None
     stopped = False
     unfinished = False
+    #: Since when the output has been flowing. Set only for one that is long or asynchronous.
+    flowing_since: float | None = None
     _iterator: Iterator[Any] | None = None
     _waiting_on: Deferred[Any] | None = None
     _gate: Deferred[None] | None = None
+    #: Fires when the job has caught up with storing the output.
+    _room: Deferred[None] | None = None
     _items_pending = 0
     _slices = 0
     _paused = False
@@ -58,7 +62,11 @@ class Drain:
         raise NotImplementedError
 
     def must_pause(self) -> bool:
-        return self.stopped or self._items_pending >= self.scraper.concurrent_items
+        return (
+            self.stopped
+            or self._room is not None
+            or self._items_pending >= self.scraper.concurrent_items
+        )
 
     def resume(self) -> None:
         """Go on, if the reason for a pause has passed."""
@@ -67,11 +75,17 @@ class Drain:
             self.scraper.make_ready(self)
 
     def stop(self) -> None:
-        """Read no more, and leave the lease unfinished."""
+        """Read no further than the output that is being made, and leave the lease unfinished."""
         self.stopped = True
+        if self._room is not None:
+            self._room.cancel()
+        self.resume()
+
+    def cancel(self) -> None:
+        """`stop`, without waiting for that output."""
+        self.stop()
         if self._waiting_on is not None and self._gate is None:
             self._waiting_on.cancel()
-        self.resume()
 
     def advance(self, deadline: float) -> bool:
         """Read until the output ends, waits or runs into `deadline`. Say if requests may leave."""
@@ -104,12 +118,28 @@ class Drain:
         return True
 
     def _break_off(self) -> bool:
+        self._note_flow()
+        self._ask_for_room()
         self._slices += 1
         if self.must_pause() or self._slices > UNBROKEN_SLICES:
             self._pause()
             return True
         self.scraper.queue.appendleft(self)
         return False
+
+    def _note_flow(self) -> None:
+        if self.flowing_since is None:
+            self.flowing_since = self.scraper.now()
+
+    def _ask_for_room(self) -> None:
+        if self.lease is not None and self._room is None and not self.stopped:
+            self._room = self.lease.wait_for_room()
+            if self._room is not None:
+                self._room.addBoth(self._has_room)
+
+    def _has_room(self, _: object) -> None:
+        self._room = None
+        self.resume()
 
     def _abandon_streams(self) -> None:
         self._iterator = None
@@ -142,9 +172,12 @@ class Drain:
         deadline, count = now() + TIME_SLICE, 0
         async for output in stream:
             self.take(output)
+            if not count:
+                self._note_flow()
             count += 1
             if self.must_pause() or (count > UNBROKEN_ASYNC_OUTPUTS and now() > deadline):
                 gate = self._gate = Deferred()
+                self._ask_for_room()
                 self._pause()
                 await gate
                 deadline = now() + TIME_SLICE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,8 @@ from crawlkit.core.start import start_method, start_stream
 from crawlkit.exceptions import CloseSpider
 from crawlkit.http import Request
 from crawlkit.http.urls import split_url
+
+logger = logging.getLogger(__name__)
 
 # While every host named so far is busy, the start is read ahead in search of an idle one. A
 # generator may be endless, or may stop when a callback tells it to, so that has a limit.
@@ -34,6 +37,7 @@ class Intake(Drain):
         #: Start requests that were queued and have not yet come out of the scheduler.
         self.backlog = 0
         self._credit = 0
+        self._is_empty = True
         self._paused = True
         self._named_hosts = named_hosts
         self._hosts_seen: set[str] = set()
@@ -48,7 +52,7 @@ class Intake(Drain):
 
     def ask_for(self, count: int, scheduler: Any) -> None:
         """The scheduler has nothing to send, and the downloader has room for `count`."""
-        if not self._paused or self._credit:
+        if not self._paused or self._credit > 0:
             return
         several = self._is_list or len(self._hosts_seen) > 1
         lookahead = MANY_HOSTS_LOOKAHEAD if several else ONE_HOST_LOOKAHEAD
@@ -61,10 +65,11 @@ class Intake(Drain):
             self.resume()
 
     def must_pause(self) -> bool:
-        return not self._credit or super().must_pause()
+        return self._credit <= 0 or super().must_pause()
 
     def take(self, output: Any) -> None:
         self._credit -= 1
+        self._is_empty = False
         if isinstance(output, Request):
             self.backlog += 1
             host = output.url_parts.host
@@ -82,6 +87,12 @@ class Intake(Drain):
         scraper.crawler.report_failure("Error while obtaining start requests", failure)
 
     def done(self) -> None:
+        if self._is_empty and not (self.stopped or self.failure):
+            logger.info(
+                "No start request came from start_urls, start() or start_requests(), or none "
+                "passed the spider middlewares",
+                extra={"spider": self.scraper.spider},
+            )
         self.finish_lease()
         self.finished = True
         self.scraper.wake()

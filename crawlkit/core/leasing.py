@@ -28,6 +28,9 @@ class Lease(Protocol):
     def keep(self, item: Any) -> None:
         """Record an item that passed the pipelines, to commit with the lease."""
 
+    def wait_for_room(self) -> Deferred[None] | None:
+        """None if more output may come now, or else a Deferred of that, which may be cancelled."""
+
     def finish(self, failure: Failure | None) -> None:
         """The callback or errback has drained and its items have left the pipelines.
 

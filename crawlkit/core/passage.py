@@ -10,6 +10,7 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.internet.defer import Deferred, fail
+from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
 from crawlkit.core.streams import as_stream, buffered, is_async, is_stream
@@ -17,6 +18,7 @@ from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
+from crawlkit.utils.defer import maybe_deferred_to_future
 
 if TYPE_CHECKING:
     from crawlkit.core.spidermw import SpiderMiddlewareManager
@@ -80,10 +82,20 @@ class Passage:
 
     def _called(self, result: Any) -> Any:
         stream = as_stream(result)
-        if self._manager.takes_parts and not is_async(stream):
+        if is_async(stream):
+            stream = self._with_breaks(stream)
+        elif self._manager.takes_parts:
             values = iter(stream)
             stream = chain(islice(values, PART), self._end_part(values))
         return self._descend(stream, 0)
+
+    async def _with_breaks(self, stream: Any) -> AsyncIterator[Any]:
+        crawler, count = self._manager.crawler, 0
+        async for value in stream:
+            yield value
+            count += 1
+            if count % PART == 0 and crawler is not None:
+                await maybe_deferred_to_future(deferLater(crawler.reactor, 0))
 
     def _end_part(self, values: Iterator[Any]) -> Iterator[Any]:
         for value in values:
@@ -96,7 +108,7 @@ class Passage:
         for index in range(start, len(hooks)):
             try:
                 result = hooks[index].call(self._response, self._spider)
-            except Exception:
+            except BaseException:
                 return self._refused(Failure(), call, request)
             if result is not None:
                 result = self._manager.as_deferred(result)

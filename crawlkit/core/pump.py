@@ -44,6 +44,8 @@ class Pump:
         self.dispatching = False
         #: Requests from the scheduler that are in the downloader, each with how many times.
         self.flights: dict[Request, int] = {}
+        #: Requests that came while the scheduler was opening; None once it is open.
+        self.early: list[Request] | None = []
         self._crawler = crawler
         self._spider = crawler.spider
         self._at_rest = at_rest
@@ -62,6 +64,11 @@ class Pump:
         if isinstance(scheduler, LeasingScheduler):
             self._leasing = scheduler
             self.downloader.on_room = self._slot_freed
+
+    def take_early_requests(self) -> None:
+        early, self.early = self.early, None
+        for request in early or ():
+            self.schedule(request)
 
     def lease_start(self) -> None:
         lease = self._leasing.start_lease() if self._leasing is not None else None

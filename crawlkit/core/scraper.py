@@ -93,6 +93,14 @@ class Scraper:
         self.queue.append(drain)
         self.wake()
 
+    def cut_short(self, patience: float) -> None:
+        """As downloads are given up, read no further in outputs that have flowed for so long."""
+        for scrape in self.active:
+            scrape.unfinished = True  # It may be waiting on one of those downloads.
+            since = scrape.flowing_since
+            if since is not None and self.now() - since >= patience:
+                scrape.stop()
+
     def call_spider(self, request: Request, result: Response | Failure, spider: Any) -> Any:
         if not isinstance(result, Failure):
             return self.callback.call(result.request or request, result, spider)
@@ -193,7 +201,7 @@ class Scrape(Drain):
                 scraper.led_from = self.led_from
 
     def advance(self, deadline: float) -> bool:
-        if not (self._begun or self.stopped):
+        if not self._begun:
             self._begun = True
             if isinstance(self.source, Failure):
                 self._begin_errback()
@@ -225,6 +233,13 @@ class Scrape(Drain):
         self.scraper.handle_spider_error(failure, self.request, self.source)
 
     def done(self) -> None:
+        if self.stopped:
+            self.scraper.stats.inc_value("spider_output_cut_count")
+            logger.warning(
+                "Stopped reading the output for %s, which went on past SHUTDOWN_TIMEOUT",
+                self.request,
+                extra={"spider": self.scraper.spider},
+            )
         if self._passage is not None and self.request.errback is None:
             self.failure = self.failure or self._passage.refusal
         self.finish_lease()

@@ -203,7 +203,7 @@ class Crawler:
         if not self.crawling or self.engine is None:
             return succeed(None)
         self.engine.stop()
-        return self.finished.wait()
+        return succeed(None) if self.engine.in_step else self.finished.wait()
 
     async def crawl_async(self, /, *args: Any, **kwargs: Any) -> None:
         await maybe_deferred_to_future(self.crawl(*args, **kwargs))

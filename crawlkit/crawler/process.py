@@ -40,6 +40,9 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         return Crawler(self._spider_class(spidercls), self.settings, init_reactor=True)
 
     def _crawl(self, crawler: Crawler, /, *args: Any, **kwargs: Any) -> Deferred[None]:
+        if self._signals_seen:  # The reactor is stopping, and would leave this crawl half open.
+            logger.info("%s is not started, as the process is ending", crawler.spidercls.__name__)
+            return Deferred()
         crawler.owns_process = True
         crawl = super()._crawl(crawler, *args, **kwargs)
 

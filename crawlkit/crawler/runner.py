@@ -128,7 +128,10 @@ class AsyncCrawlerRunner(CrawlerRunnerBase):
                 await crawler.stop().asFuture(loop)
                 raise
 
-        return loop.create_task(wait())
+        task = loop.create_task(wait())
+        # One that is cancelled before its first step runs none of its code.
+        task.add_done_callback(lambda _: over.cancel())
+        return task
 
     async def stop(self) -> None:
         await maybe_deferred_to_future(self._stop())

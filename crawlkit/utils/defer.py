@@ -33,11 +33,27 @@ def as_deferred(value: Any, reactor: Any) -> Any:
     loop = event_loop_of(reactor)
     if loop is None:
         return Deferred.fromCoroutine(_awaiting(value))
-    return Deferred.fromFuture(loop.create_task(_awaiting(_translating(value, loop))))
+    task = loop.create_task(_without_exit(_translating(value, loop)))
+    return Deferred.fromFuture(task).addErrback(_discard, value)
 
 
 async def _awaiting(awaitable: Awaitable[T]) -> T:
     return await awaitable
+
+
+async def _without_exit(awaitable: Awaitable[T]) -> T | Failure:
+    """A Task would let `sys.exit()` end the loop, with no feed closed."""
+    try:
+        return await awaitable
+    except SystemExit:
+        return Failure()
+
+
+def _discard(failure: Failure, awaitable: Any) -> Failure:
+    """A task that is cancelled before its first step leaves its coroutine never awaited."""
+    if asyncio.iscoroutine(awaitable):
+        awaitable.close()
+    return failure
 
 
 @types.coroutine

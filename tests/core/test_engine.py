@@ -1,12 +1,14 @@
+import asyncio
 import sys
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import Clock, deferLater
 
 from crawlkit import Request, signals
+from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import CloseSpider, DontCloseSpider, IgnoreRequest, SetupError
 from crawlkit.testing import CrawlTestCase, Page, Timeout, start_crawl
-from tests.support.crawls import URL, any_page, spider_with
+from tests.support.crawls import URL, any_page, capture_log, spider_with
 
 
 def listening(**receivers):
@@ -118,9 +120,15 @@ class FlowTests(CrawlTestCase):
                 made.append(number)
                 yield Request(f"http://elsewhere.test/{number}")
 
-        result = self.crawl(spider_with(parse=parse, allowed_domains=["site.test"]), any_page)
-        self.assertEqual(result.stats["offsite/filtered"], 5000)
-        self.assertLess(seen[0], 1000)
+        async def asynchronous(spider, response):
+            for request in parse(spider, response):
+                yield request
+
+        for callback in (parse, asynchronous):
+            made.clear()
+            spider = spider_with(parse=callback, allowed_domains=["site.test"])
+            self.assertEqual(self.crawl(spider, any_page).stats["offsite/filtered"], 5000)
+            self.assertLess(seen.pop(), 1000)
 
     def test_a_from_crawler_that_skips_super_still_gives_a_working_spider(self):
         spider = spider_with(from_crawler=classmethod(lambda cls, crawler: cls()))
@@ -189,6 +197,36 @@ class FlowTests(CrawlTestCase):
         }
         result = self.crawl(spider_with(parse=parse), site)
         self.assertEqual((result.items, result.stats["scheduler/enqueued"]), ([{"text": "B"}], 1))
+
+    def test_no_middleware_can_retry_a_cancelled_download(self):
+        class Stubborn:
+            def process_exception(self, request, exception):
+                return request.copy()
+
+        settings = {"DOWNLOADER_MIDDLEWARES": {Stubborn: 1}}
+        crawl = self.start_crawl(spider_with(), {URL: Page(delay=9), URL + "a": Timeout}, settings)
+        download = crawl.crawler.engine.download(Request(URL + "a"))
+        download.cancel()
+        self.failureResultOf(download, CancelledError)
+        self.assertEqual(crawl.finish().urls, [URL, URL + "a"])
+
+    def test_a_request_that_comes_while_the_scheduler_opens_is_kept(self):
+        clock = self.clock
+
+        class Slow(Scheduler):
+            def open(self, spider):
+                return deferLater(clock, 1, super().open, spider)
+
+        crawl = self.start_crawl(spider_with(start_urls=[]), any_page, {"SCHEDULER": Slow})
+        crawl.crawler.engine.crawl(Request(URL))
+        self.assertEqual(crawl.finish().urls, [URL])
+
+    def test_a_start_that_gives_nothing_is_named(self):
+        log = capture_log(self, "INFO")
+        self.crawl(spider_with(), any_page)
+        self.assertNotIn("No start request", "".join(log))
+        self.crawl(spider_with(start_requests=lambda self: None))
+        self.assertIn("No start request", "".join(log))
 
     def test_a_paused_engine_sends_nothing(self):
         settings = listening(spider_opened=lambda spider: spider.crawler.engine.pause())
@@ -282,6 +320,68 @@ class ClosingTests(CrawlTestCase):
         crawl = self.start_crawl(spider_with(), any_page, {"DOWNLOADER_MIDDLEWARES": {Stall: 1}})
         crawl.crawler.stop()
         self.assertEqual(crawl.finish().stats["downloader/abandoned_count"], 1)
+
+    def test_stop_gives_up_on_a_stalled_opening(self):
+        class Stall:
+            def open_spider(self):
+                return Deferred()
+
+        for settings in (
+            {"ITEM_PIPELINES": {Stall: 1}},
+            listening(spider_opened=lambda: Deferred()),
+            listening(engine_started=lambda: Deferred()),
+        ):
+            crawl = self.start_crawl(spider_with(), any_page, settings)
+            stopped = crawl.crawler.stop()
+            crawl.advance(2)
+            self.successResultOf(stopped)
+            self.assertEqual((crawl.finish().finish_reason, crawl.urls), ("shutdown", []))
+            self.assertEqual(self.clock.getDelayedCalls(), [])
+
+    def test_stop_ends_an_endless_callback_and_waits_for_a_slow_one(self):
+        async def parse(spider, response):
+            while response.url == URL:
+                yield {}
+                await deferLater(self.clock, 1)
+            await deferLater(self.clock, 30)
+            yield {"slow": 1}
+            yield {"slow": 2}
+
+        crawl = self.start_crawl(spider_with(start_urls=[URL, URL + "a"], parse=parse), any_page)
+        crawl.crawler.stop()
+        crawl.advance(31)
+        self.assertFalse(crawl.crawler.crawling)
+        self.assertEqual(crawl.items[-3:], [{}, {"slow": 1}, {"slow": 2}])
+        self.assertEqual(crawl.stats["spider_output_cut_count"], 1)
+
+    def test_a_receiver_that_returns_the_stop_does_not_wait_for_itself(self):
+        for signal in ("spider_opened", "engine_started", "spider_closed", "engine_stopped"):
+            settings = listening(**{signal: lambda sender: sender.stop()})
+            self.assertEqual(self.crawl(spider_with(), any_page, settings).elapsed, 0)
+
+    def test_a_request_that_comes_too_late_is_counted(self):
+        log = capture_log(self)
+        spider = spider_with(closed=lambda self, _: self.crawler.engine.crawl(Request(URL + "a")))
+        self.assertEqual(self.crawl(spider, any_page).stats["scheduler/left_queued"], 1)
+        self.assertIn("too late", log[0])
+
+    def test_a_pipeline_that_awaits_a_task_it_cancelled_does_not_hang_the_crawl(self):
+        for hook in ("open_spider", "close_spider"):
+
+            async def cancelled(self):
+                raise asyncio.CancelledError
+
+            settings = {"ITEM_PIPELINES": {type("Pipeline", (), {hook: cancelled}): 1}}
+            crawler = self.start_crawl(spider_with(), any_page, settings).crawler
+            self.assertEqual((crawler.crawling, len(crawler.failures)), (False, 1))
+            self.assertEqual(self.clock.getDelayedCalls(), [])
+
+    def test_ctrl_c_in_a_receiver_before_the_reactor_runs_ends_the_crawl(self):
+        def interrupted():
+            raise KeyboardInterrupt
+
+        crawl = self.start_crawl(spider_with(), any_page, listening(spider_opened=interrupted))
+        self.assertEqual((crawl.finish_reason, crawl.urls), ("start_failed", []))
 
     def test_a_failure_to_close_one_part_is_reported_and_the_rest_close(self):
         class Faulty:

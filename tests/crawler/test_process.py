@@ -138,10 +138,21 @@ class ProcessTests(SynchronousTestCase):
         """)
         self.assertEqual(done.stdout.split(), [*["parsed", "finished"] * 2, "False"])
 
+    def test_a_task_that_is_cancelled_before_its_first_step_stops_its_crawl(self):
+        done = run("""
+            async def main():
+                runner = AsyncCrawlerRunner({"DOWNLOAD_DELAY": 600})
+                runner.crawl(Sample, start_urls=["data:,"] * 2).cancel()
+                await asyncio.wait_for(runner.join(), 30)
+
+            asyncio.run(main())
+        """)
+        self.assertEqual(done.stdout.split()[-1], "shutdown")
+
 
 class InterruptTests(SynchronousTestCase):
-    def start(self, code, *urls):
-        code += "\nprocess = CrawlerProcess(); process.crawl(Sample); process.start()"
+    def start(self, code, *urls, then=""):
+        code += f"\nprocess = CrawlerProcess(); process.crawl(Sample){then}; process.start()"
         child = subprocess.Popen(
             [sys.executable, "-c", PRELUDE + code, *urls],
             env=child_environment(),
@@ -154,10 +165,12 @@ class InterruptTests(SynchronousTestCase):
         self.assertEqual(child.stdout.readline(), "parsed\n")
         return child
 
-    def test_once_closes_cleanly_though_a_download_has_stalled(self):
-        child = self.start("", serve_raw(self, b"").url("/"), "data:,page")
+    def test_once_closes_cleanly_though_a_download_has_stalled_and_starts_no_more(self):
+        code = "class Next(Sample): __init__ = lambda self: print('started the next')"
+        then = ".addCallback(lambda _: process.crawl(Next))"
+        child = self.start(code, serve_raw(self, b"").url("/"), "data:,page", then=then)
         child.send_signal(signal.SIGINT)
-        self.assertEqual((child.stdout.readline(), child.wait(60)), ("shutdown\n", 0))
+        self.assertEqual((child.stdout.read(), child.wait(60)), ("shutdown\n", 0))
 
     def test_twice_stops_though_closing_blocks(self):
         code = "Sample.closed = lambda self, reason: (print(reason, flush=True), time.sleep(600))"
