@@ -16,10 +16,24 @@ from crawlkit.http.urls import mask_url
 
 
 class _Pickler(pickle.Pickler):
-    live: tuple[type, ...]
+    """Is used again and again, since making one costs more than pickling a request."""
+
+    def __init__(self, live: tuple[type, ...]) -> None:
+        self._live = live
+        self._file = BytesIO()
+        super().__init__(self._file, protocol=5)
+
+    def dumps(self, value: Any) -> bytes:
+        try:
+            self.dump(value)
+            return self._file.getvalue()
+        finally:
+            self.memo = {}  # `clear_memo` would keep, and wipe each time, the largest table.
+            self._file.seek(0)
+            self._file.truncate()
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, self.live):
+        if isinstance(value, self._live):
             raise pickle.PicklingError(f"a copy of a {type(value).__qualname__} would be useless")
         return NotImplemented
 
@@ -30,20 +44,16 @@ class Codec:
     def __init__(self, spider: Any, trusted: bool) -> None:
         self._spider = spider
         self._trusted = trusted
-        self._live = (Deferred, Future, type(spider))
+        self._pickler = _Pickler(live=(Deferred, Future, type(spider)))
 
     def dumps(self, value: Any) -> bytes:
         """The stored form of a value. Raises `Unstorable`."""
         if not self._trusted:
             return tagged.dumps(value)
-        buffer = BytesIO()
-        pickler = _Pickler(buffer, protocol=5)
-        pickler.live = self._live
         try:
-            pickler.dump(value)
+            return self._pickler.dumps(value)
         except Exception as error:  # A user's __reduce__ may raise anything.
             raise Unstorable(f"cannot be pickled ({error})") from None
-        return buffer.getvalue()
 
     def loads(self, data: bytes) -> Any:
         return pickle.loads(data) if self._trusted else tagged.loads(data)
@@ -82,14 +92,7 @@ class Codec:
 
     def _fields(self, request: Request) -> dict[str, Any]:
         cls = type(request)
-        for name in ("callback", "errback"):
-            function = getattr(request, name)
-            if function is not None and getattr(function, "__self__", None) is not self._spider:
-                raise Unstorable("is not a method of the spider", name)
-        if cls is Request and not (request._body or request.errback):
-            fields = self._plain_fields(request)
-        else:
-            fields = self._all_fields(request)
+        fields = (cls is Request and self._plain_fields(request)) or self._all_fields(request)
         if cls is not Request:
             path = tagged.class_name(cls)
             fields["_class"] = cls if self._trusted else path
@@ -98,29 +101,38 @@ class Codec:
         return fields
 
     def _all_fields(self, request: Request) -> dict[str, Any]:
+        for name in ("callback", "errback"):
+            function = getattr(request, name)
+            if function is not None and getattr(function, "__self__", None) is not self._spider:
+                raise Unstorable("is not a method of the spider", name)
         try:
             return request.to_dict(spider=self._spider)
         except ValueError:
             raise Unstorable("has no name in the spider", "callback or errback") from None
 
-    def _plain_fields(self, request: Request) -> dict[str, Any]:
-        """`_all_fields` of the usual request, less those that have their default."""
-        name = getattr(request.callback, "__name__", None)
-        is_usual = request.method == "GET" and request.encoding == "utf-8"
-        if not is_usual or request.callback != getattr(self._spider, name or "", None):
-            return self._all_fields(request)
-        fields = {
-            "url": request.url,
-            "callback": name,
-            "headers": request._headers and dict(dict.items(request._headers)),
-            "cookies": request._cookies,
-            "meta": request._meta,
-            "cb_kwargs": request._cb_kwargs,
-            "flags": request._flags,
-            "priority": request.priority,
-            "dont_filter": request.dont_filter,
-        }
-        return {name: value for name, value in fields.items() if value}
+    def _plain_fields(self, request: Request) -> dict[str, Any] | None:
+        """`_all_fields` less those that have their default; None unless it is a plain GET."""
+        if request._body or request.errback or request.method != "GET":
+            return None
+        if request._encoding != "utf-8" or request._cookies or request._flags:
+            return None
+        fields: dict[str, Any] = {"url": request._url}
+        if (callback := request.callback) is not None:
+            name = fields["callback"] = getattr(callback, "__name__", "")
+            is_own = getattr(callback, "__self__", None) is self._spider
+            if not is_own or callback != getattr(self._spider, name, None):
+                return None
+        if request._headers:
+            fields["headers"] = dict(dict.items(request._headers))
+        if request._meta:
+            fields["meta"] = request._meta
+        if request._cb_kwargs:
+            fields["cb_kwargs"] = request._cb_kwargs
+        if request.priority:
+            fields["priority"] = request.priority
+        if request.dont_filter:
+            fields["dont_filter"] = request.dont_filter
+        return fields
 
     def _blame(self, fields: dict[str, Any]) -> None:
         """Raise for the first field, or key of a field, that cannot be stored by itself."""

@@ -29,6 +29,9 @@ INTERVAL = 0.05
 #: So much output is sent without waiting, and holds back the spider's start.
 GROUP = 256
 
+#: So much unsent output holds back callbacks too.
+BACKLOG = 5_000
+
 _FINISHED, _ROUND = "finished", "round"
 
 
@@ -78,7 +81,8 @@ class Courier:
         self._is_carrying = False  # The exchange under way is more than a look.
         self._under_way: Event | None = None
         self._timer: Any = None
-        self._is_hurried = False
+        self._is_hurried = self._owes_wake = False
+        self._room: Event | None = None
 
     async def open(self) -> None:
         while not await self._exchange():
@@ -110,6 +114,23 @@ class Courier:
 
     def is_backed_up(self) -> bool:
         return len(self._outbox.outputs) >= GROUP
+
+    def holds_back_start(self) -> bool:
+        """Whether the store is behind, or is about to be asked for requests that it has."""
+        is_refilling = self._is_hurried and self.queued >= self._stock.window
+        self._owes_wake |= is_refilling
+        return is_refilling or self.is_backed_up()
+
+    def wait_for_room(self) -> Deferred[None] | None:
+        if len(self._outbox.outputs) < BACKLOG or not self._is_open:
+            return None
+        self._room = self._room or Event()
+        return self._room.wait()
+
+    def _offer_room(self) -> None:
+        if self._room and not (self._is_open and self.is_backed_up()):
+            room, self._room = self._room, None
+            room.fire()
 
     def has_pending(self) -> bool:
         if not (self._outbox.running or self._stock.waiting.size):
@@ -181,13 +202,14 @@ class Courier:
 
     async def _run(self, under_way: Event) -> None:
         before = self.queued, self._elsewhere
-        had_news = self._can_send()
+        must_wake, self._owes_wake = self._owes_wake or self._can_send(), False
         await self._guarded_exchange()
         self._under_way = None
         self._plan(hurry=self.is_backed_up() or self._is_worth_hurrying())
-        has_changed = had_news or before != (self.queued, self._elsewhere)
-        if (has_changed or self._stock.waiting.size) and self._crawler.engine is not None:
+        has_changed = before != (self.queued, self._elsewhere) or self._stock.waiting.size
+        if (must_wake or has_changed) and self._crawler.engine is not None:
             self._crawler.engine.wake()
+        self._offer_room()
         under_way.fire()
 
     async def _guarded_exchange(self) -> None:

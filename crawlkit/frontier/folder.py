@@ -100,7 +100,7 @@ def connect(path: Path, mode: str = "rw", patience: float = 30) -> sqlite3.Conne
             uri, uri=True, timeout=patience, isolation_level=None, check_same_thread=False
         )
         try:
-            db.execute("PRAGMA synchronous = NORMAL")
+            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")
         except sqlite3.Error:
             db.close()
             raise

@@ -84,7 +84,8 @@ class JobFrontier(Frontier):
         self._order = order
         self._enqueue = enqueue
         self._on_duplicate = on_duplicate
-        self._kind = "disk" if store.local else "redis"
+        kind = "disk" if store.local else "redis"
+        self._enqueued, self._dequeued = f"scheduler/enqueued/{kind}", f"scheduler/dequeued/{kind}"
         self._codec = Codec(spider, trusted=store.local)
         self._outbox = Outbox(self, lambda: self._courier.changed())
         self._stock = Stock(slots, order, settings, session.is_shared)
@@ -140,7 +141,7 @@ class JobFrontier(Frontier):
             self._shelve(lease, slot, rank)
             return
         output = Output(parent, data, keys, request, str(slot), rank)
-        self._stats.inc_value(f"scheduler/enqueued/{self._kind}")
+        self._stats.inc_value(self._enqueued)
         self._stock.notice(slot, request.priority)
         if heir_of:
             heir_of.successor = output
@@ -187,6 +188,9 @@ class JobFrontier(Frontier):
             each.holds += 1
         return lease
 
+    def wait_for_room(self) -> Deferred[None] | None:
+        return self._courier.wait_for_room()
+
     def pack_item(self, item: Any) -> bytes | None:
         try:
             return pack_item(item, self._session.store.local)
@@ -213,7 +217,7 @@ class JobFrontier(Frontier):
 
     def _count_enqueued(self, change: int) -> None:
         self._stats.inc_value("scheduler/enqueued", change)
-        self._stats.inc_value(f"scheduler/enqueued/{self._kind}", change)
+        self._stats.inc_value(self._enqueued, change)
 
     def leased(self, stored: Stored) -> None:
         """The store has leased this request to the worker."""
@@ -256,7 +260,7 @@ class JobFrontier(Frontier):
         lease = self._courier.next_lease()
         if lease is None:
             return None
-        self._stats.inc_value(f"scheduler/dequeued/{self._kind if lease.stored else 'memory'}")
+        self._stats.inc_value(self._dequeued if lease.stored else "scheduler/dequeued/memory")
         request: Request = lease.request
         if self._has_engine:
             self._popped[id(request)] = lease
@@ -288,7 +292,7 @@ class JobFrontier(Frontier):
         return self._courier.has_pending()
 
     def needs_backout(self) -> bool:
-        return self._courier.is_backed_up()
+        return self._courier.holds_back_start()
 
     def __len__(self) -> int:
         return self._courier.queued + self._stock.waiting.size + self._stock.incoming

@@ -11,6 +11,7 @@ from crawlkit.frontier.replay import Marker
 from crawlkit.frontier.store import KEY_SIZE, Batch, Entry, Stored
 
 if TYPE_CHECKING:
+    from twisted.internet.defer import Deferred
     from twisted.python.failure import Failure
 
     from crawlkit.http import Request
@@ -38,6 +39,9 @@ class Desk(Protocol):
 
     def offer(self, lease: JobLease, request: Request, handing_over: bool) -> bool:
         """Pass a request through the scheduler, as the output of a lease."""
+
+    def wait_for_room(self) -> Deferred[None] | None:
+        """If far too much output is unsent, a Deferred that fires when it has left."""
 
     def pack_item(self, item: Any) -> bytes | None:
         """The stored form of an item; None, once reported, if it has none."""
@@ -104,6 +108,9 @@ class JobLease:
             self.finish(None)
         return accepted
 
+    def wait_for_room(self) -> Deferred[None] | None:
+        return None if self.void else self._outbox.desk.wait_for_room()
+
     def keep(self, item: Any) -> None:
         data = self._outbox.desk.pack_item(item)
         if data is None:
@@ -131,6 +138,9 @@ class JobLease:
 
     def release(self) -> None:
         """Drop one hold. The lease ends with the last."""
+        if self.holds > 1:
+            self.holds -= 1
+            return
         pending = [self]
         while pending:  # A chain of requests that cannot be stored may be any length.
             lease = pending.pop()
@@ -178,16 +188,18 @@ class Outbox:
     def fill(self, batch: Batch, with_ends: bool) -> None:
         """Move output into a batch, and if `with_ends` and it all fits, the ended leases too."""
         outputs, self.outputs = self.outputs[:BATCH_SIZE], self.outputs[BATCH_SIZE:]
-        closing = []
+        ended: list[JobLease] = []
         if with_ends and not self.outputs:
-            for lease in self.ended:
-                closing += self._close(lease, batch)
-            self.ended = []
+            ended, self.ended = self.ended, []
+        for lease in ended:
+            self._close(lease, batch)
         for output in outputs:
             if output.lease and not (output.keys or output.lease.atomic):
                 self._mark(output.lease, output)
-        self.sent = outputs + closing
+        self.sent = outputs + [lease.successor for lease in ended if lease.successor]
         batch.entries = [Entry(each.data, each.keys, each.slot, each.rank) for each in self.sent]
+        # These have no keys, so no verdict comes for them.
+        batch.entries += [Entry(data) for lease in ended for data in lease.items]
 
     def answered(self, refused: dict[int, int]) -> tuple[list[Output], list[Output]]:
         """Take the verdict on the last batch. Return what was refused, and what is sent again."""
@@ -216,7 +228,7 @@ class Outbox:
         self.outputs = [each for each in unsure if not (each.lease and each.lease.stored)]
         self.sent, self.ended, self.held = [], [], {}
 
-    def _close(self, lease: JobLease, batch: Batch) -> list[Output]:
+    def _close(self, lease: JobLease, batch: Batch) -> None:
         assert lease.stored is not None
         del self.held[lease.stored.id]
         if lease.failure:
@@ -225,8 +237,6 @@ class Outbox:
         else:
             batch.finished.append(lease.stored.id)
             lease.atomic = not lease.replayed
-        outputs = [Output(lease, data) for data in lease.items]
-        return [*outputs, lease.successor] if lease.successor else outputs
 
     def _mark(self, lease: JobLease, output: Output) -> None:
         marker = lease.marker

@@ -80,6 +80,8 @@ class SeenSet:
 
     def take_keys(self, stored: bool) -> tuple[bytes, ...]:
         """The keys of what the filter added for the request that it has just let through."""
+        if not self._added:
+            return ()
         keys = tuple(dict.fromkeys(map(_key, self._added)))
         if not stored:
             self.unstored.update(self._added)

@@ -13,9 +13,10 @@ import math
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 
 from crawlkit.frontier import folder
@@ -201,22 +202,46 @@ class SqliteStore(Store):
 
     def _add(self, entries: list[Entry], counts: _Counts) -> dict[int, int]:
         refused, items, requests = {}, [], []
+        all_new = self._see_all([key for entry in entries for key in entry.keys])
         for index, (data, keys, slot, rank) in enumerate(entries):
-            if keys and (seen := self._see(keys)):
+            if keys and not all_new and (seen := self._see(keys)):
                 refused[index] = seen
             elif slot is None:
-                items.append((data,))
+                items.append(data)
             else:
                 counts.last_id += 1
-                requests.append((counts.last_id, slot, rank, data))
+                counts.queued += 1
+                requests += counts.last_id, slot, rank, data
                 self._touched.add(slot)
-        if items:
-            self._db.executemany("INSERT INTO items (data) VALUES (?)", items)
-        if requests:
-            insert = "INSERT INTO requests (id, slot, rank, data) VALUES (?, ?, ?, ?)"
-            self._db.executemany(insert, requests)
-            counts.queued += len(requests)
+        self._insert("items", ("data",), items)
+        self._insert("requests", ("id", "slot", "rank", "data"), requests)
         return refused
+
+    def _insert(self, table: str, columns: tuple[str, ...], values: Sequence[object]) -> int:
+        """Add the rows that `values` holds end to end, and return how many of them were new."""
+        # sqlite3 looks for an adapter for each `bytes`, which takes longer than this copy.
+        values = [bytearray(value) if type(value) is bytes else value for value in values]
+        row, added, done = f"({', '.join('?' * len(columns))})", 0, 0
+        # Many rows to a statement cost half as much. A few sizes keep all of them compiled.
+        for rows in (64, 8, 1):
+            size = rows * len(columns)
+            while len(values) - done >= size:
+                added += self._db.execute(
+                    f"INSERT OR IGNORE INTO {table} ({', '.join(columns)})"
+                    f" VALUES {', '.join([row] * rows)}",
+                    values[done : done + size],
+                ).rowcount
+                done += size
+        return added
+
+    def _see_all(self, keys: list[bytes]) -> bool:
+        """Add the keys to the seen set if every one is new, as is usual."""
+        self._db.execute("SAVEPOINT unseen")
+        all_new = self._insert("seen", ("key",), keys) == len(keys)
+        if not all_new:
+            self._db.execute("ROLLBACK TO unseen")
+        self._db.execute("RELEASE unseen")
+        return all_new
 
     def _see(self, keys: tuple[bytes, ...]) -> int:
         """Add all the keys to the seen set or none; return a bit for each that was there."""
@@ -308,15 +333,19 @@ class SqliteStore(Store):
             share = math.ceil((wish.total - len(leased)) / (len(offers) - index))
             rows = self._db.execute(
                 "SELECT id, rank, data, replayed, crashes FROM requests"
-                f" WHERE holder = {QUEUED} AND slot = ? ORDER BY rank LIMIT ?",
+                f" WHERE holder = {QUEUED} AND slot = ? ORDER BY rank, id LIMIT ?",
                 (slot, min(most, share)),
             ).fetchall()
-            leased += map(Stored._make, rows)
+            if rows:
+                leased += starmap(Stored, rows)
+                self._db.execute(
+                    "UPDATE OR FAIL requests SET holder = ?"
+                    f" WHERE holder = {QUEUED} AND slot = ? AND (rank, id) <= (?, ?)",
+                    (holder, slot, leased[-1].rank, leased[-1].id),
+                )
             self._touched.add(slot)
             if wish.limit:
                 seats[slot] += WHOLE_SLOT if is_vacant else len(rows)
-        update = "UPDATE requests SET holder = ? WHERE id = ?"
-        self._db.executemany(update, [(holder, stored.id) for stored in leased])
         return leased
 
 

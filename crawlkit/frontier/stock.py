@@ -23,7 +23,9 @@ MOST = 400
 
 def rank_of(priority: int, turn: int) -> bytes:
     """Bytes that sort as requests should leave."""
-    return _RANK.pack(min(max(_MIDDLE - priority, 0), 2 * _MIDDLE - 1), _MIDDLE + turn)
+    if not -_MIDDLE < priority <= _MIDDLE:
+        priority = _MIDDLE if priority > 0 else 1 - _MIDDLE
+    return _RANK.pack(_MIDDLE - priority, _MIDDLE + turn)
 
 
 class Stock:
@@ -48,8 +50,8 @@ class Stock:
         self.suspects: deque[JobLease] = deque()
         self._concurrency = total
         # Workers take only what they can start. With a concurrency of 1 the order is exact.
-        self._window = min(total if shared else 4 * total - 3, MOST)
-        self._each = self._window if shared else min(4 * per_slot - 3, self._window)
+        self.window = min(total if shared else 4 * total - 3, MOST)
+        self._each = self.window if shared else min(4 * per_slot - 3, self.window)
         self._lowest: dict[str, int] = {}  # The lowest priority that each slot was given.
         self._dry: set[str] = set()  # Empty slots that the store has not been asked about.
         self._load, self._by_load = slots.load, order.by_load
@@ -58,7 +60,8 @@ class Stock:
 
     def put(self, lease: JobLease) -> None:
         priority = lease.request.priority
-        self._lowest[lease.slot] = min(priority, self._lowest.get(lease.slot, priority))
+        if priority <= self._lowest.get(lease.slot, priority):
+            self._lowest[lease.slot] = priority
         self._arrivals += 1
         turn = _RANK.unpack(lease.rank)[1] << 64 | self._arrivals  # Workers may pick one turn.
         self.waiting.push(lease.slot, priority, turn, lease)
@@ -89,7 +92,7 @@ class Stock:
         """The store may be able to fill this slot, if it is empty."""
         if slot not in self._lowest:
             self.hungry = True
-            if len(self._dry) < self._window:
+            if len(self._dry) < self.window:
                 self._dry.add(slot)
 
     def notice(self, slot: str, priority: int) -> None:
@@ -107,7 +110,7 @@ class Stock:
             return Wish()
         only = {str(slot): min(self.urgent[slot], self._each) for slot in self.waiting.queues}
         is_full = not (starved or has_few_slots)
-        total = min(self.urgent.total(), self._window) if is_full else self._window
+        total = min(self.urgent.total(), self.window) if is_full else self.window
         self.urgent.clear()
         self._dry.clear()
         self.hungry = False

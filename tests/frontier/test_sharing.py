@@ -7,6 +7,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
 from crawlkit.exceptions import SetupError
+from crawlkit.frontier import courier
 from crawlkit.frontier.store import SessionLost
 from crawlkit.testing import Page
 from tests.frontier.support import InRedis, RedisServer
@@ -84,6 +85,36 @@ class SharingTests(InRedis, SynchronousTestCase):
         self.assertEqual(pages(stalled), ["root"])
         self.assertIn("its leases ran out", logs.output[0])
         self.assertEqual(self.store().status()[:5], (0, 0, 6, 0, 6))
+
+    def test_a_long_callback_waits_while_redis_is_down(self):
+        yielded = []
+
+        class Flood(Spider):
+            name = "job"
+            start_urls = [URL]
+
+            def parse(spider, response):
+                if not yielded:
+                    store = spider.crawler.engine.scheduler._frontier._session.store
+                    self.outage = self.patch(store, "_run", unreachable)
+                for number in range(1000):
+                    yielded.append(number)
+                    self.clock.rightNow += 0.001  # A callback is paused only between time slices.
+                    yield Request(f"{URL}{number}", spider.leaf)
+
+            def leaf(self, response):
+                yield {"page": response.url}
+
+        def unreachable(*arguments):
+            raise SessionLost("down")
+
+        self.patch(courier, "BACKLOG", 300)
+        [run] = self.workers(1, anything, spider=Flood)
+        run.advance(60)
+        self.assertLess(len(yielded), 500)
+        self.outage.restore()
+        run.finish()
+        self.assertEqual(self.store().status()[:5], (0, 0, 1001, 0, 1000))
 
     def test_a_reply_lost_after_its_commit_doubles_nothing(self):
         class Unfiltered(Links):
