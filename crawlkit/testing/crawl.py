@@ -13,7 +13,7 @@ from crawlkit.crawler import Crawler
 from crawlkit.settings import BaseSettings
 from crawlkit.testing.replay import Replay
 from crawlkit.testing.result import CrawlRecord
-from crawlkit.testing.site import MemoryHandler, Script
+from crawlkit.testing.site import MemoryHandler, NoDNS, Script
 from crawlkit.utils.engine import format_engine_status
 
 #: Seconds of the test's clock in which nothing may happen before a crawl counts as stuck.
@@ -54,6 +54,7 @@ class CrawlUnderTest(CrawlRecord):
         handler = MemoryHandler(self.crawler, [self._faults, source])
         handlers = dict.fromkeys(("http", "https"), lambda: handler)
         settings.set("DOWNLOAD_HANDLERS", settings.getdict("DOWNLOAD_HANDLERS") | handlers, 100)
+        settings.set("DNS_RESOLVER", NoDNS, "default")
 
     def _source(self, settings: BaseSettings) -> Callable[[Any], Any]:
         if isinstance(self._site, Mapping):

@@ -79,6 +79,16 @@ class Script:
         return run[-1] if run and self._repeat_last else None
 
 
+class NoDNS:
+    """Keeps CONCURRENT_REQUESTS_PER_IP off the network: each host then has its own slot."""
+
+    def __init__(self, reactor: Any) -> None:
+        pass
+
+    def getHostByName(self, name: str) -> str:
+        raise LookupError("a crawl under test looks nothing up")
+
+
 class MemoryHandler:
     """Asks each source in turn for a reply. With none, the page is not found."""
 

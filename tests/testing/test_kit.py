@@ -1,4 +1,5 @@
 import json
+import socket
 from pathlib import Path
 
 from twisted.internet.defer import Deferred
@@ -158,3 +159,11 @@ class ReplayTests(CrawlTestCase):
         path = Path(self.mktemp())
         path.write_text(json.dumps({"crawlkit-recording": 2}))
         self.assertIn("not a recording", str(self.assertRaises(ValueError, Replay, path)))
+
+
+class NetworkTests(CrawlTestCase):
+    def test_a_per_ip_limit_looks_up_no_name(self):
+        asked = []
+        self.patch(socket, "getaddrinfo", lambda host, *_, **__: asked.append(host) or [])
+        result = self.crawl(spider_with(), {URL: "Hello"}, {"CONCURRENT_REQUESTS_PER_IP": 1})
+        self.assertEqual((result.urls, asked), ([URL], []))
