@@ -82,7 +82,8 @@ class MailTests(TestCase):
         attachment = ("teas.csv", "text/csv", BytesIO(b"a,\xff"))
         subject = "Чай\r\nBcc: eve@a.test"
         yield self.sender(server).send("a@a.test", subject, "чай", ["b@a.test"], [attachment])
-        self.assertEqual(server.heard["RCPT"], ["TO:<a@a.test>", "TO:<b@a.test>"])
+        recipients = [argument.lower() for argument in server.heard["RCPT"]]
+        self.assertEqual(recipients, ["to:<a@a.test>", "to:<b@a.test>"])
         self.assertEqual(
             (server.mail["Subject"], server.mail["Bcc"]), ("Чай Bcc: eve@a.test", None)
         )

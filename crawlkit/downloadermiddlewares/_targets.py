@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import string
 from typing import TYPE_CHECKING
 from urllib.parse import quote_from_bytes
@@ -21,6 +22,9 @@ REFRESH_WINDOW = 12 * 1024
 #: A page that stays up this many seconds before it reloads itself is meant to be read.
 READING_TIME = 10
 
+_VISIBLE = re.compile(r"[!-~]+")
+_HOST = re.compile(rb"(?:https?:)?//[\w.\x80-\xff-]+", re.IGNORECASE)
+
 
 def location(request: Request, response: Response) -> str | None:
     """Where the response leads, if that is a web address."""
@@ -28,7 +32,11 @@ def location(request: Request, response: Response) -> str | None:
     if value is None:
         return None
     # Escaping the bytes as they came suits the server, whichever encoding it meant.
-    reference = quote_from_bytes(value.strip(), safe=string.punctuation)
+    # A host is left as text, to become its IDNA form.
+    host = _HOST.match(value := value.strip())
+    end = host.end() if host else 0
+    reference = value[:end].decode(errors="replace")
+    reference += quote_from_bytes(value[end:], safe=string.punctuation)
     if reference.startswith("///"):
         reference = "//" + reference.lstrip("/")
     try:
@@ -44,7 +52,7 @@ def location(request: Request, response: Response) -> str | None:
 def is_followable(url: str, response: Response) -> bool:
     try:
         parts = split_url(safe_url(url, "utf-8"))
-        if parts.scheme in ("http", "https") and parts.host:
+        if parts.scheme in ("http", "https") and _VISIBLE.fullmatch(parts.netloc) and parts.host:
             return True
     except ValueError:
         pass

@@ -26,7 +26,10 @@ def get_meta_refresh(
     """The delay and URL of the page's `<meta http-equiv="refresh">`, or two Nones."""
     from w3lib.html import get_meta_refresh
 
-    return get_meta_refresh(response.body, response.url, response.encoding, ignore_tags)
+    try:
+        return get_meta_refresh(response.body, response.url, response.encoding, ignore_tags)
+    except ValueError:  # Before 2.6, which needs Python 3.11, w3lib raises for a malformed URL.
+        return None, None
 
 
 def response_from_dict(d: dict[str, Any]) -> Response:

@@ -98,7 +98,7 @@ class AliasTests(FolderTestCase):
             from scrapy.http import HtmlResponse, Request
             from scrapy.selector import HtmlXPathSelector
             from scrapy.utils.reqser import request_from_dict, request_to_dict
-            page = HtmlResponse("http://a.example", body=b"<p><b>tea</b></p>")
+            page = HtmlResponse("http://a.example/", body=b"<p><b>tea</b></p>")
             print(HtmlXPathSelector(page).select("//p").select("b")[0].select("text()").extract())
             print(request_from_dict(request_to_dict(Request(page.url, method="PUT"))))
         """

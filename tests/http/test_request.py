@@ -1,5 +1,6 @@
 import json
 import pickle
+import sys
 import tracemalloc
 import xmlrpc.client
 
@@ -121,7 +122,8 @@ class RequestTests(SynchronousTestCase):
         tracemalloc.start()
         self.addCleanup(tracemalloc.stop)
         requests = [Request(URL) for _ in range(1000)]
-        self.assertLess(tracemalloc.get_traced_memory()[0] / len(requests), 400)
+        limit = 400 if sys.version_info >= (3, 11) else 800  # 3.10 gives each object a full dict.
+        self.assertLess(tracemalloc.get_traced_memory()[0] / len(requests), limit)
 
 
 class JsonRequestTests(SynchronousTestCase):

@@ -37,8 +37,18 @@ def _certify(common_name, extension, issuer=None, days=30):
         serial_number=x509.random_serial_number(),
         not_valid_before=now - timedelta(days=60),
         not_valid_after=now + timedelta(days=days),
-    ).add_extension(extension, critical=False)
-    return key, certificate.sign(issuer[0] if issuer else key, hashes.SHA256())
+    )
+    signer = issuer[0] if issuer else key
+    is_authority = isinstance(extension, x509.BasicConstraints)
+    # Python 3.13 verifies strictly, and wants all of these.
+    for part, critical in (
+        (extension, is_authority),
+        (x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False),
+        (x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False),
+        (x509.KeyUsage(True, False, False, False, False, is_authority, False, False, False), True),
+    ):
+        certificate = certificate.add_extension(part, critical)
+    return key, certificate.sign(signer, hashes.SHA256())
 
 
 class Certificates:
