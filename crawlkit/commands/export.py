@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import AsyncIterator
-from typing import Any
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 
 from crawlkit.commands import BaseRunSpiderCommand, only_argument
 from crawlkit.core.spider import Spider
 from crawlkit.exceptions import SetupError, UsageError
-from crawlkit.settings import BaseSettings, Settings
+from crawlkit.settings import Settings
 from crawlkit.utils.conf import feed_process_params_from_cli
 from crawlkit.utils.defer import maybe_deferred_to_future
+
+if TYPE_CHECKING:
+    from crawlkit.frontier.store import Store
 
 _RECORDS_READ = 500
 # The items have been through the project's components once already.
@@ -65,16 +69,19 @@ class Command(BaseRunSpiderCommand):
         self.settings.setdict({**_ONLY_FEEDS, **chosen}, "cmdline")
 
     def run(self, args: list[str], opts: Namespace) -> None:
+        from crawlkit.frontier.opening import open_store
+
         name = only_argument(args, "spider name")
-        spider = type("Export", (_Replay,), {"name": name, "job_settings": self._job_settings})
-        self.crawler_process.crawl(spider, **opts.spargs)
-        self.crawler_process.start()
+        with closing(open_store(self._job_settings, name)) as store:
+            spider = type("Export", (_Replay,), {"name": name, "job_store": store})
+            self.crawler_process.crawl(spider, **opts.spargs)
+            self.crawler_process.start()
 
 
 class _Replay(Spider):
     """Yields the items that the job had when the export began."""
 
-    job_settings: BaseSettings
+    job_store: Store
     _complete = False
 
     async def start(self) -> AsyncIterator[Any]:
@@ -87,24 +94,21 @@ class _Replay(Spider):
 
     async def _items(self) -> AsyncIterator[Any]:
         from crawlkit.frontier.items import unpack_item
-        from crawlkit.frontier.log import open_item_log
+        from crawlkit.frontier.log import ItemLog
 
         wait = maybe_deferred_to_future
-        log = await wait(open_item_log(self.job_settings, self.name, self.crawler.reactor))
-        try:
-            position, end = 0, await wait(log.end())
-            while records := await wait(log.read(position, _RECORDS_READ)):
-                for position, record in records:
-                    if position > end:
-                        return
-                    try:
-                        item = unpack_item(record, log.trusted)
-                    except Exception as error:
-                        self.crawler.report_failure(f"Cannot read item {position}: {error!r}")
-                    else:
-                        yield item
-        finally:
-            log.close()
+        log = ItemLog(self.job_store, None, self.crawler.reactor)
+        position, end = 0, await wait(log.end())
+        while records := await wait(log.read(position, _RECORDS_READ)):
+            for position, record in records:
+                if position > end:
+                    return
+                try:
+                    item = unpack_item(record, log.trusted)
+                except Exception as error:
+                    self.crawler.report_failure(f"Cannot read item {position}: {error!r}")
+                else:
+                    yield item
 
     def closed(self, reason: str) -> None:
         if not self._complete and not self.crawler.failures:

@@ -5,15 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from crawlkit.frontier.opening import call_store, job_folder, off_reactor, open_store
+from crawlkit.frontier.opening import call_store
 from crawlkit.frontier.store import SessionLost, Store, StoreError
-
-if TYPE_CHECKING:
-    from crawlkit.settings import BaseSettings
 
 T = TypeVar("T")
 
@@ -24,16 +21,13 @@ PATIENCE = 20.0
 class ItemLog:
     """Items in the order of their commits. None is ever changed or removed."""
 
-    def __init__(
-        self, store: Store, folder: Path | None, reactor: Any, owns_store: bool = False
-    ) -> None:
+    def __init__(self, store: Store, folder: Path | None, reactor: Any) -> None:
         self.job_id = store.job_id
         #: Whether only the job's owner can have written the items.
         self.trusted = store.local
         self.folder = folder
         self._store = store
         self._reactor = reactor
-        self._owns_store = owns_store
 
     def read(self, after: int, limit: int) -> Deferred[list[tuple[int, bytes]]]:
         """Up to `limit` items past a position, each with its own. Positions count from 1."""
@@ -42,11 +36,6 @@ class ItemLog:
     def end(self) -> Deferred[int]:
         """The position of the last item."""
         return self._call(lambda: self._store.status().items)
-
-    def close(self) -> None:
-        """Close the connection, unless it is a crawl's."""
-        if self._owns_store:
-            self._store.close()
 
     def _call(self, read: Callable[[], T]) -> Deferred[T]:
         def patiently() -> T:
@@ -60,11 +49,3 @@ class ItemLog:
                     time.sleep(0.25)
 
         return call_store(self._reactor, self._store, patiently)
-
-
-def open_item_log(
-    settings: BaseSettings, spider_name: str | None, reactor: Any
-) -> Deferred[ItemLog]:
-    """The log of the job that the settings name, on a connection of its own."""
-    opening = off_reactor(reactor, open_store, settings, spider_name)
-    return opening.addCallback(ItemLog, job_folder(settings), reactor, owns_store=True)

@@ -6,7 +6,8 @@ import hashlib
 import json
 import os
 import zlib
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -46,6 +47,13 @@ class Cursor:
             return False
         return checksum_at(self.path, self.keep) == self.checksum
 
+    def renamed(self, rename: Callable[[str], str]) -> Cursor:
+        """The same, with its local file spelled another way."""
+        if not self.path:
+            return self
+        path = rename(self.path)
+        return replace(self, path=path, uri=path if self.uri == self.path else self.uri)
+
     def next_batch(self) -> Cursor:
         return Cursor(self.batch_id + 1, self.position, self.position)
 
@@ -69,7 +77,7 @@ class CursorFile:
             saved = json.loads(self._path.read_bytes())
             if saved["version"] != _VERSION:
                 raise ValueError("another version of crawlkit wrote it")
-            return Cursor(**saved["cursor"])
+            return Cursor(**saved["cursor"]).renamed(self._from_folder)
         except FileNotFoundError:
             return Cursor()
         except (KeyError, TypeError, ValueError) as error:
@@ -79,6 +87,7 @@ class CursorFile:
             ) from error
 
     def save(self, cursor: Cursor) -> None:
+        cursor = cursor.renamed(self._to_folder)
         draft = self._path.with_suffix(".new")
         with open(draft, "wb", opener=open_private) as file:
             file.write(json.dumps({"version": _VERSION, "cursor": asdict(cursor)}).encode())
@@ -90,6 +99,15 @@ class CursorFile:
         if self._lock:
             self._lock.close()
             self._lock = None
+
+    # A path is kept relative to the cursor, since the next run may have another working folder.
+
+    def _to_folder(self, path: str) -> str:
+        parent, name = os.path.split(path)
+        return os.path.relpath(Path(parent).resolve() / name, self._path.parent.resolve())
+
+    def _from_folder(self, path: str) -> str:
+        return os.path.normpath(self._path.parent.resolve() / path)
 
 
 def checksum_at(path: str | None, end: int | None) -> int:

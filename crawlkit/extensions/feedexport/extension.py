@@ -91,7 +91,6 @@ class FeedExporter:
         except BaseException:
             while self._writers:
                 self._writers.pop().discard()
-            self._close_log()
             raise
         if self._log is None:
             self._live = [each for each in self._writers if isinstance(each, LiveWriter)]
@@ -138,18 +137,10 @@ class FeedExporter:
 
     async def _close(self) -> None:
         self._live = []
-        try:
-            await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
-        finally:
-            self._close_log()
+        await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
         for writer in self._writers:
             writer.feed.report_unwritten()
         await self.crawler.signals.send_catch_log_deferred(signals.feed_exporter_closed)
-
-    def _close_log(self) -> None:
-        log, self._log = self._log, None
-        if log:
-            log.close()
 
     def _enabled(self, setting: str) -> dict[str, Any]:
         listed = self.settings.getwithbase(setting)

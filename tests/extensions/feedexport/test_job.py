@@ -30,9 +30,6 @@ class Log:
     def end(self):
         return succeed(len(self.items))
 
-    def close(self):
-        pass
-
 
 class Wrapped(JsonItemExporter):
     def start_exporting(self):
