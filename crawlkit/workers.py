@@ -77,7 +77,7 @@ def merge_stats(all_stats: Iterable[dict[str, Any]]) -> dict[str, Any]:
             if isinstance(old, datetime) and isinstance(value, datetime):
                 value = min(old, value) if "start" in words else max(old, value)
             elif type(old) in (int, float) and type(value) in (int, float):
-                if words[-1] == "max" or name == "elapsed_time_seconds":
+                if words[-1] == "max" or name in ("elapsed_time_seconds", "memusage/startup"):
                     value = max(old, value)
                 else:
                     value = min(old, value) if words[-1] == "min" else old + value
@@ -112,7 +112,8 @@ class _Team:
         self._workers: list[_Worker] = []
         self._signals = 0
         self._status = 0
-        self._progress = self._crashes_in_vain = 0
+        self._progress = self._ended_before = store.status().ended
+        self._crashes_in_vain = 0
 
     def run(self, count: int) -> int:
         for number in range(count):
@@ -144,7 +145,7 @@ class _Team:
     def _spawn(self, number: int) -> None:
         ours, theirs = Pipe()
         name = worker_name()
-        setting = link.worker_setting(number, theirs.fileno(), name)
+        setting = link.worker_setting(number, theirs.fileno(), self._ended_before, name)
         with theirs:
             process = subprocess.Popen(
                 [*self._command, "-s", f"FRONTIER_WORKER={setting}"],
@@ -183,9 +184,8 @@ class _Team:
         self._crashes_in_vain += 1
         with suppress(SessionLost):  # Then its leases run out.
             self._store.leave(worker.name, crashed=True)
-            counts = self._store.status()
-            if counts.done + counts.failed > self._progress:
-                self._progress, self._crashes_in_vain = counts.done + counts.failed, 0
+            if (ended := self._store.status().ended) > self._progress:
+                self._progress, self._crashes_in_vain = ended, 0
         how = f"signal {-status}" if status < 0 else f"status {status}"
         if self.stop_reason or self._crashes_in_vain > self._patience:
             logger.error("Worker %d died (%s), and is not started again", worker.number, how)

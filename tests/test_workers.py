@@ -40,6 +40,27 @@ SPIDER = f"""
                 yield response.follow(str(child), dont_filter=child % 2)
 """
 
+LATE_SPIDER = """
+    import os, time
+    import scrapy
+
+    class Late(scrapy.Spider):
+        name = "late"
+        start_urls = ["data:,"]
+
+        @classmethod
+        def from_crawler(cls, crawler):
+            while crawler.settings["FRONTIER_WORKER"][0] == "0" and not os.path.exists("over"):
+                time.sleep(0.01)
+            return super().from_crawler(crawler)
+
+        def parse(self, response):
+            yield {}
+
+        def closed(self, reason):
+            open("over", "w").close()
+"""
+
 
 def is_alive(pid):
     try:
@@ -134,6 +155,27 @@ class WorkersTests(ProcessTestCase):
         self.crawlkit(*words)
         self.assert_each_page_once()
 
+    def test_a_late_worker_does_not_take_the_job_for_one_that_had_finished(self):
+        self.write("late.py", LATE_SPIDER)
+        words = ["runspider", "late.py", "--workers=2", "-s", "JOBDIR=job", "-O", "out.json"]
+        self.assertNotIn("Nothing to resume", self.crawlkit(*words).stderr)
+        os.remove(self.folder / "over")
+        self.crawlkit(*words, "-s", "FRONTIER_RERUN_START=1")
+        self.assertEqual(len(json.loads(self.read("out.json"))), 2)
+
+    def test_a_job_resumes_from_another_working_folder(self):
+        self.write("below/empty")
+        feeds = ["out.json", "at-%(time)s.json"]
+        first = [word for name in feeds for word in ("-o", name)]
+        self.crawlkit(*self.words, *first, "-s", "JOBDIR=job", "-s", "CLOSESPIDER_ITEMCOUNT=5")
+        top, self.folder = self.folder, self.folder / "below"
+        self.words[1] = "../tree.py"
+        again = [word for name in feeds for word in ("-o", f"../{name}")]
+        self.crawlkit(*self.words, *again, "-s", "JOBDIR=../job")
+        self.folder = top
+        [timed] = top.rglob("at-*.json")
+        self.assert_each_page_once(), self.assert_each_page_once(timed.name)
+
     def test_a_failed_start_ends_all_the_workers(self):
         self.write("file")
         self.assertIn(
@@ -188,7 +230,7 @@ class JobCommandTests(FolderTestCase):
 class MergeStatsTests(SynchronousTestCase):
     def test_each_kind_of_value(self):
         early, late = datetime(2020, 1, 1), datetime(2020, 1, 2)
-        names = ["count", "request_depth_max", "memusage/max", "elapsed_time_seconds"]
+        names = ["count", "request_depth_max", "memusage/startup", "elapsed_time_seconds"]
         merged = merge_stats(
             [
                 {**dict.fromkeys(names, 3), "start_time": early, "finish_time": late, "own": "x"},

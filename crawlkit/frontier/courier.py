@@ -229,7 +229,7 @@ class Courier:
             self._unsent_values |= self._values.changes(now)
         batch.values = self._unsent_values
         if self._seats:
-            self._seats.answered(lease.slot for lease in self._outbox.ended)
+            self._seats.note(self._outbox.running, self._outbox.ended)
         self._outbox.fill(batch, with_ends=is_due)
         self._stock.incoming = 0
         if self._seats:

@@ -142,7 +142,10 @@ def identify(directory: Path, spider: str | None, create: bool) -> tuple[str, st
                 (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
                 if verdict != "ok":
                     raise _damaged(directory, " ".join(verdict.split()))
-            job_id, owner = db.execute("SELECT id, spider FROM job").fetchone()
+            rows = db.execute("SELECT id, spider FROM job, counts").fetchall()
+            if len(rows) != 1:
+                raise _damaged(directory, "its name or its counts are missing")
+            job_id, owner = rows[0]
     if spider not in (None, owner):
         raise StoreError(
             f"JOBDIR {directory} belongs to the spider {owner!r}, not to {spider!r}. "

@@ -106,11 +106,8 @@ class JobFrontier(Frontier):
     async def open(self) -> None:
         """Restore the spider's state and cookies."""
         await self._courier.open()
-        status = self._session.status
-        is_over = self._courier.was_finished and not (status.queued or status.leased)
         reruns = self._crawler.settings.getbool("FRONTIER_RERUN_START")
-        self._session.announce(is_over, reruns)
-        if is_over and reruns:
+        if self._session.begin(self._courier.was_finished, reruns) and reruns:
             self._courier.begin_round()
 
     # Requests and items on their way in

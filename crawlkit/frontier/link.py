@@ -19,9 +19,9 @@ STOP = "stop"  # To a worker, with the reason.
 MAY_CLOSE = "may close"  # To a worker. The one with the feeds hears it after the others.
 
 
-def worker_setting(number: int, descriptor: int, name: str) -> str:
+def worker_setting(number: int, descriptor: int, ended_before: int, name: str) -> str:
     """The value of `FRONTIER_WORKER` for a new process."""
-    return f"{number},{descriptor},{name}"
+    return f"{number},{descriptor},{ended_before},{name}"
 
 
 class ParentLink:
@@ -30,8 +30,10 @@ class ParentLink:
     def __init__(self, crawler: Crawler) -> None:
         from multiprocessing.connection import Connection
 
-        number, descriptor, self.name = crawler.settings["FRONTIER_WORKER"].split(",", 2)
+        number, descriptor, ended, self.name = crawler.settings["FRONTIER_WORKER"].split(",", 3)
         self.number = int(number)
+        #: How many of the job's requests had ended before the first worker began.
+        self.ended_before = int(ended)
         self._crawler = crawler
         self._connection = Connection(int(descriptor))
         self._may_close: Deferred[None] = Deferred()

@@ -135,8 +135,11 @@ class RedisStore(Store):
         errors = self._redis.exceptions
         try:
             yield
-        except errors.AuthenticationError as error:
-            raise StoreError(f"Redis refused the password in FRONTIER_URL: {error}") from None
+        except errors.AuthenticationError:
+            raise StoreError(
+                "Redis refused the password or user in FRONTIER_URL, or wants one: "
+                "redis://:password@host:6379/0"
+            ) from None
         except (errors.ConnectionError, errors.TimeoutError, errors.ReadOnlyError) as error:
             raise SessionLost(str(error)) from None
         except errors.RedisError as error:

@@ -7,13 +7,18 @@ keeps it until the gap after its last request has passed.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from crawlkit.frontier.outbox import JobLease
 from crawlkit.frontier.store import WHOLE_SLOT, Wish
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
+
+logger = logging.getLogger(__name__)
 
 KNOWN_SLOTS = 10_000
 
@@ -27,16 +32,28 @@ class Seats:
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
         self._held: set[str] = set()
         self._known: set[str] = set()  # Slots past their robots.txt, which may set a delay.
+        self._by_address = bool(crawler.settings.getint("CONCURRENT_REQUESTS_PER_IP"))
+        self._addresses: dict[str, str] = {}  # The slot that paces a host's requests, if another.
+        if self._by_address:
+            logger.warning(
+                "Across workers, CONCURRENT_REQUESTS_PER_IP and the delay hold for each host name. "
+                "Hosts that share an address share these limits only within a worker."
+            )
 
     def enter(self, slot: str) -> None:
         """A request for the slot has come to hand."""
         self._held.add(slot)
 
-    def answered(self, slots: Iterable[str]) -> None:
-        """A request has been through each of these slots."""
+    def note(self, running: Iterable[JobLease], ended: list[JobLease]) -> None:
+        """Learn what the requests that have left show of their slots."""
         if len(self._known) >= KNOWN_SLOTS:
             self._known &= self._held
-        self._known.update(slots)
+        self._known.update(lease.slot for lease in ended)
+        for lease in chain(running, ended) if self._by_address else ():
+            if lease.slot in self._held and lease.request is not None:
+                key = self._downloader.get_slot_key(lease.request)
+                if key != lease.slot:
+                    self._addresses[lease.slot] = key
 
     def limit(self, wish: Wish) -> None:
         """Add the slots' concurrency to a wish."""
@@ -55,6 +72,7 @@ class Seats:
                 claims[str(slot)] = busy
             else:
                 self._held.remove(slot)
+                self._addresses.pop(slot, None)
         return claims
 
     def linger(self) -> float:
@@ -62,7 +80,7 @@ class Seats:
         return max([0, *map(self._rest, self._held)])
 
     def _rest(self, slot: str) -> float:
-        state = self._downloader.slots.get(slot)
+        state = self._downloader.slots.get(self._addresses.get(slot, slot))
         return float(state.next_departure() - self._clock.seconds()) if state else 0
 
     def _may_have_delay(self, slot: str) -> bool:

@@ -59,12 +59,19 @@ class Session:
             self._close()
             raise StoreError(f"Cannot join {self.store.label}: {error}") from None
 
-    def announce(self, is_over: bool, reruns: bool) -> None:
-        """Say how far the job had come."""
-        status, label = self.status, self.store.label
+    def begin(self, was_finished: bool, reruns: bool) -> bool:
+        """Say how far the job had come, and return whether it was over before this run."""
+        status, link = self.status, self._link
         left = status.queued + status.leased
-        if self._link and self._link.number:
-            return
+        # A worker that is slow to start may find a job that the others have just finished.
+        ended = link.ended_before if link else status.ended
+        is_over = was_finished and not left and status.ended == ended
+        if not (link and link.number):
+            self._announce(is_over, reruns, left, ended)
+        return is_over
+
+    def _announce(self, is_over: bool, reruns: bool, left: int, ended: int) -> None:
+        status, label = self.status, self.store.label
         if is_over and reruns:
             logger.info("Running the start again, as %s had finished", label)
         elif is_over:
@@ -75,7 +82,7 @@ class Session:
                 "start a new job.",
                 *(label, status.done, status.failed, status.items),
             )
-        elif left or status.done or status.failed:
+        elif ended or (left and not self._link):
             logger.info("Resuming %s: %d requests left, %d done", label, left, status.done)
 
     def limit_waiting(self) -> None:

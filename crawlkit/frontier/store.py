@@ -118,6 +118,10 @@ class Status(NamedTuple):
     items: int
     workers: int
 
+    @property
+    def ended(self) -> int:
+        return self.done + self.failed
+
 
 class Store(ABC):
     """A job's queue, seen set, item log and named values. Calls block, and raise `StoreError`."""

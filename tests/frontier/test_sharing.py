@@ -1,11 +1,13 @@
 """Several workers on one Redis, all on one clock."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
+from crawlkit.core.downloader import Downloader
 from crawlkit.exceptions import SetupError
 from crawlkit.frontier import courier
 from crawlkit.frontier.store import SessionLost
@@ -63,6 +65,16 @@ class SharingTests(InRedis, SynchronousTestCase):
         self.assertTrue(first.items)
         first.crawler.stop()
         second.finish(), third.finish()
+        self.assertEqual((len(self.departures), self.least_gap()), (21, 1))
+
+    def test_a_delay_holds_across_workers_when_slots_go_by_address(self):
+        settings = {"DOWNLOAD_DELAY": 1, "RANDOMIZE_DOWNLOAD_DELAY": False}
+        settings["CONCURRENT_REQUESTS_PER_IP"] = 2
+        self.patch(Downloader, "resolver", SimpleNamespace(resolve=lambda host: ["192.0.2.1"]))
+        with self.assertLogs("crawlkit.frontier.seats", "WARNING"):
+            runs = self.workers(3, self.slow_site, settings, links=fan(20))
+        for run in runs:
+            run.finish()
         self.assertEqual((len(self.departures), self.least_gap()), (21, 1))
 
     def test_a_crawl_delay_holds_across_workers(self):
