@@ -32,8 +32,10 @@ _packed_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 def pack_item(item: Any, trusted: bool) -> bytes:
     """`item` as it is now. ValueError, naming the field, if it cannot be stored."""
     if trusted:
-        with suppress(Exception):  # What pickle refuses can still be described.
+        try:
             return _pickled(item)
+        except Exception:
+            pass  # What pickle refuses can still be described.
     try:
         return _JSON + tagged.dumps(item, _without_class)
     except Exception as error:
@@ -50,18 +52,29 @@ def unpack_item(data: bytes, trusted: bool) -> Any:
 
 
 class _ItemPickler(pickle.Pickler):
+    def __init__(self) -> None:
+        self.file = io.BytesIO()
+        super().__init__(self.file, 5)
+        self.fast = True  # With no memo, equal items give equal bytes.
+
     def reducer_override(self, value: Any) -> Any:
         if _is_declared_item(value):
             return restore_item, _take_apart(value)
         return NotImplemented
 
 
+# Making a pickler costs more than pickling an item. One that has failed is not put back.
+_idle_picklers: list[_ItemPickler] = []
+
+
 def _pickled(item: Any) -> bytes:
-    file = io.BytesIO()
-    pickler = _ItemPickler(file, 5)
-    pickler.fast = True  # With no memo, equal items give equal bytes.
+    pickler = _idle_picklers.pop() if _idle_picklers else _ItemPickler()
     pickler.dump(item)
-    return _PICKLE + file.getvalue()
+    record = _PICKLE + pickler.file.getvalue()
+    pickler.file.seek(0)
+    pickler.file.truncate()
+    _idle_picklers.append(pickler)
+    return record
 
 
 def _is_declared_item(value: Any) -> bool:

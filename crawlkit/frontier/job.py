@@ -87,7 +87,7 @@ class JobFrontier(Frontier):
         kind = "disk" if store.local else "redis"
         self._enqueued, self._dequeued = f"scheduler/enqueued/{kind}", f"scheduler/dequeued/{kind}"
         self._codec = Codec(spider, trusted=store.local)
-        self._outbox = Outbox(self, lambda: self._courier.changed())
+        self._outbox = Outbox(self)
         self._stock = Stock(slots, order, settings, session.is_shared)
         # Workers share a host's limits by its key, so it must have only one.
         self._key_of = slots.get_slot_key if session.is_shared else slots.queue_key
@@ -96,6 +96,7 @@ class JobFrontier(Frontier):
         self._courier = Courier(
             crawler, session, self._outbox, self._stock, self._seats, values, self
         )
+        self._outbox.on_change = self._courier.changed
         self._parent: JobLease | None = None
         self._handing_over = False
         self._popped: dict[int, JobLease] = {}  # By the id of the request, until it is claimed.

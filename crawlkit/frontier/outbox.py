@@ -157,7 +157,10 @@ class JobLease:
 class Outbox:
     """Collects output and ended leases, makes batches of them, and hears the store's verdicts."""
 
-    def __init__(self, desk: Desk, on_change: Callable[[], None]) -> None:
+    #: Called when there is more to send.
+    on_change: Callable[[], None]
+
+    def __init__(self, desk: Desk) -> None:
         self.desk = desk
         self.outputs: list[Output] = []
         self.ended: list[JobLease] = []
@@ -166,7 +169,6 @@ class Outbox:
         #: The leases that the engine has, but for the start's.
         self.running: set[JobLease] = set()
         self.sent: list[Output] = []
-        self._on_change = on_change
 
     def add(self, output: Output) -> None:
         lease = output.lease
@@ -179,11 +181,11 @@ class Outbox:
             self._mark(lease, output)
             lease.holds += 1
         self.outputs.append(output)
-        self._on_change()
+        self.on_change()
 
     def end(self, lease: JobLease) -> None:
         self.ended.append(lease)
-        self._on_change()
+        self.on_change()
 
     def fill(self, batch: Batch, with_ends: bool) -> None:
         """Move output into a batch, and if `with_ends` and it all fits, the ended leases too."""

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from typing import Generic, TypeVar
+from zlib import crc32
 
 from crawlkit.frontier.seen import digest
 
@@ -76,7 +77,10 @@ class Marker(Generic[T]):
         self._branches: dict[bytes, Marker[T]] = {}
 
     def family(self, name: bytes) -> bytes:
-        return digest(b"family" + self.identity + name)
+        # Listed URLs often differ only at their end. Keys that start alike share a page of the
+        # B-tree, so a commit writes a few pages instead of one for each request.
+        neighbourhood = (crc32(self.identity + name[:-3]) >> 8).to_bytes(3, "big")
+        return neighbourhood + digest(b"family" + self.identity + name)[3:]
 
     def place_key(self, family: bytes) -> bytes:
         return self._tally.next_key(family)

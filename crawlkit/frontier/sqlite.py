@@ -13,13 +13,14 @@ import math
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
 
 from crawlkit.frontier import folder
+from crawlkit.frontier.rows import chunks, insert_rows, marks
 from crawlkit.frontier.store import (
     SUSPECT_AT,
     WHOLE_SLOT,
@@ -201,7 +202,8 @@ class SqliteStore(Store):
         return moved
 
     def _add(self, entries: list[Entry], counts: _Counts) -> dict[int, int]:
-        refused, items, requests = {}, [], []
+        refused, items = {}, []
+        requests: list[object] = []
         all_new = self._see_all([key for entry in entries for key in entry.keys])
         for index, (data, keys, slot, rank) in enumerate(entries):
             if keys and not all_new and (seen := self._see(keys)):
@@ -213,31 +215,14 @@ class SqliteStore(Store):
                 counts.queued += 1
                 requests += counts.last_id, slot, rank, data
                 self._touched.add(slot)
-        self._insert("items", ("data",), items)
-        self._insert("requests", ("id", "slot", "rank", "data"), requests)
+        insert_rows(self._db, "items", ("data",), items)
+        insert_rows(self._db, "requests", ("id", "slot", "rank", "data"), requests)
         return refused
-
-    def _insert(self, table: str, columns: tuple[str, ...], values: Sequence[object]) -> int:
-        """Add the rows that `values` holds end to end, and return how many of them were new."""
-        # sqlite3 looks for an adapter for each `bytes`, which takes longer than this copy.
-        values = [bytearray(value) if type(value) is bytes else value for value in values]
-        row, added, done = f"({', '.join('?' * len(columns))})", 0, 0
-        # Many rows to a statement cost half as much. A few sizes keep all of them compiled.
-        for rows in (64, 8, 1):
-            size = rows * len(columns)
-            while len(values) - done >= size:
-                added += self._db.execute(
-                    f"INSERT OR IGNORE INTO {table} ({', '.join(columns)})"
-                    f" VALUES {', '.join([row] * rows)}",
-                    values[done : done + size],
-                ).rowcount
-                done += size
-        return added
 
     def _see_all(self, keys: list[bytes]) -> bool:
         """Add the keys to the seen set if every one is new, as is usual."""
         self._db.execute("SAVEPOINT unseen")
-        all_new = self._insert("seen", ("key",), keys) == len(keys)
+        all_new = insert_rows(self._db, "seen", ("key",), keys) == len(keys)
         if not all_new:
             self._db.execute("ROLLBACK TO unseen")
         self._db.execute("RELEASE unseen")
@@ -256,11 +241,9 @@ class SqliteStore(Store):
         return seen
 
     def _settle(self, holder: int, batch: Batch, counts: _Counts) -> None:
-        if batch.finished:
-            counts.done += self._db.executemany(
-                "DELETE FROM requests WHERE id = ? AND holder = ?",
-                [(number, holder) for number in batch.finished],
-            ).rowcount
+        for ids in chunks(batch.finished):
+            delete = f"DELETE FROM requests WHERE id IN {marks(len(ids))} AND +holder = ?"
+            counts.done += self._db.execute(delete, (*ids, holder)).rowcount
         for number, reason in batch.failed:
             counts.failed += self._db.execute(
                 "UPDATE requests SET holder = ?, reason = ? WHERE id = ? AND holder = ?",

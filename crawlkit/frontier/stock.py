@@ -20,6 +20,9 @@ _MIDDLE = 2**63
 #: The most requests leased at once, which bounds the time that an exchange takes.
 MOST = 400
 
+#: A lone process leases so many times its concurrency. Fewer would mean more commits.
+AHEAD = 8
+
 
 def rank_of(priority: int, turn: int) -> bytes:
     """Bytes that sort as requests should leave."""
@@ -50,8 +53,8 @@ class Stock:
         self.suspects: deque[JobLease] = deque()
         self._concurrency = total
         # Workers take only what they can start. With a concurrency of 1 the order is exact.
-        self.window = min(total if shared else 4 * total - 3, MOST)
-        self._each = self.window if shared else min(4 * per_slot - 3, self.window)
+        self.window = min(total if shared else 1 + AHEAD * (total - 1), MOST)
+        self._each = self.window if shared else min(1 + AHEAD * (per_slot - 1), self.window)
         self._lowest: dict[str, int] = {}  # The lowest priority that each slot was given.
         self._dry: set[str] = set()  # Empty slots that the store has not been asked about.
         self._load, self._by_load = slots.load, order.by_load

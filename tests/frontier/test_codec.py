@@ -128,6 +128,12 @@ class CodecContract:
 class PickledTests(CodecContract, SynchronousTestCase):
     trusted = True
 
+    def test_a_value_leaves_no_trace_in_the_next(self):
+        shared = ["x" * 100_000]
+        first = self.codec.dumps(shared)
+        self.assertRaises(Unstorable, self.codec.dumps, [shared, b"y" * 100_000, lambda: None])
+        self.assertEqual(self.codec.dumps(shared), first)
+
 
 class JsonTests(CodecContract, SynchronousTestCase):
     trusted = False

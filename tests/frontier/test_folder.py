@@ -59,6 +59,12 @@ class FolderTests(InSqlite, SynchronousTestCase):
             path.write_bytes(damaged)
             self.assert_refused("is damaged")
 
+    def test_a_database_that_has_lost_its_counts(self):
+        self.crawl(Links, anything, links=LINKS)
+        with self.database() as db:
+            db.executescript("DELETE FROM counts")
+        self.assert_refused("is damaged")
+
     def test_a_missing_database_or_one_of_another_program(self):
         (self.folder / "job.sqlite-wal").write_bytes(b"log")
         self.assert_refused("damaged: job.sqlite is missing")

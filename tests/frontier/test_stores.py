@@ -61,6 +61,20 @@ class StoreContract:
         self.assertEqual(reply.refused, {1: 2, 2: 1, 3: 3})
         self.assertEqual(reply.queued, 2)
 
+    def test_batches_of_any_size_commit_whole(self):
+        send, items = self.worker("w"), []
+        for size in (1, 7, 8, 9, 63, 64, 65, 137):
+            wanted = [f"{size} {n}" for n in range(size)]
+            items += [name.encode() for name in wanted]
+            entries = [request(name, keys=[name]) for name in wanted]  # All of one rank.
+            entries += [Entry(name.encode()) for name in wanted] + entries[: size % 2]
+            reply = send(entries=entries, wish=Wish(size - 1, size))
+            self.assertEqual(reply.refused, {2 * size: 1} if size % 2 else {})
+            rest = send(finished=[stored.id for stored in reply.leased], wish=Wish(9, 9))
+            self.assertEqual(names(reply) + names(rest), wanted)
+            self.assertEqual(send(finished=[rest.leased[0].id]).unfinished, 0)
+        self.assertEqual([data for _, data in self.store().items(0, 999)], items)
+
     def test_items_are_read_back_in_order_from_any_position(self):
         send = self.worker("w")
         send(entries=[Entry(b"\x00one"), Entry(b"two", (digest(b"k"),)), Entry(b"")])
