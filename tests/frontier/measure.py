@@ -28,7 +28,7 @@ GROUP = 50
 
 def overhead(owner):
     """CPU time of whole crawls, in memory and under JOBDIR."""
-    for workload in ("shop", "quotes", "fetch"):
+    for workload in ("shop", "quotes", "fetch", "flood"):
         with serving(workload, WORKLOADS[workload]) as site:
             pairs = [
                 [
