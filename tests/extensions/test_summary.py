@@ -173,7 +173,7 @@ class CommandLineTests(FolderTestCase):
     def test_a_finished_job(self):
         self.crawlkit("runspider", "quiet.py", "-s", "JOBDIR=job")
         again = self.crawlkit("runspider", "quiet.py", "-s", "JOBDIR=job")
-        self.assertIn("A finished job has nothing left to do", again.stderr)
+        self.assertIn("was made in an earlier run of the job", again.stderr)
 
     def test_workers_get_one_summary_between_them(self):
         log = self.crawlkit("runspider", "quiet.py", "--workers", "2").stderr

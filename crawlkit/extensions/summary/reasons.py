@@ -164,7 +164,7 @@ def _barren_pages(stats: Stats) -> Iterator[str]:
 
 def _nothing_fetched(stats: Stats) -> str:
     if stats.get("job/already_stored") or stats.get("dupefilter/filtered"):
-        return "Every request had been made before. A finished job has nothing left to do."
+        return "Every request was made in an earlier run of the job, or by another worker."
     if not stats.get("scheduler/enqueued"):
         return "The spider made no requests. Check its start_urls, start() or start_requests()."
     return "No response reached a callback."
