@@ -93,7 +93,6 @@ class Broad(Watched):
     """Many slow hosts over TLS."""
 
     name = "broad"
-    custom_settings = {"CONCURRENT_REQUESTS": 1000}
 
     def parse(self, response: Any) -> Iterator[Any]:
         yield {"url": response.url}
@@ -122,6 +121,7 @@ def main(workload: str, port: int, pages: int, settings: dict[str, Any]) -> None
         start_urls = [f"http://127.0.0.1:{port}/{number}" for number in range(pages)]
     elif workload == "broad":
         start_urls = [f"https://{host}:{port}/0" for host in broad_hosts(pages)]
+        settings = {"CONCURRENT_REQUESTS": 1000} | settings
     spiders = {spider.name: spider for spider in (Fetch, Quotes, Shop, Broad, Flood)}
     process = CrawlerProcess(SETTINGS | settings)
     process.crawl(spiders[workload], start_urls=start_urls, pages=pages)
