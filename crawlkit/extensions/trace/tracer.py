@@ -93,7 +93,8 @@ class Tracer:
         engine = self._crawler.engine
         busy = engine.inprogress | engine.downloader.active
         for watch in list(self._open):
-            if watch.request not in busy or watch.leg.successor is not None:
+            handed_over = watch.leg.successor is not None and watch.successor is None
+            if watch.request not in busy or handed_over:
                 self._finish(watch)
         later = self._crawler.reactor.callLater
         self._timer = later(SWEEP_INTERVAL, self._sweep) if self._open else None
