@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url
 from crawlkit.link import Link
 from crawlkit.linkextractors._filters import NameTest
+from crawlkit.utils.misc import rel_has_nofollow
 from crawlkit.utils.overrides import warn_of_dead_overrides
 from crawlkit.utils.response import get_base_url
 
@@ -85,7 +86,7 @@ class LxmlParserLinkExtractor:
             else:
                 text = element.text or ""
             rel = element.get("rel")
-            nofollow = rel is not None and "nofollow" in rel.lower().replace(",", " ").split()
+            nofollow = rel is not None and rel_has_nofollow(rel)
             links.append(Link(url, text, "", nofollow))
         return self._process_links(links)
 
