@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.utils.binding import spider_optional
+from crawlkit.utils.eras import spider_optional
 from crawlkit.utils.log import Pretty
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from crawlkit.core.leasing import Lease
-from crawlkit.core.streams import is_async, is_item, is_stream
+from crawlkit.core.output import is_async, is_item, is_stream
+from crawlkit.frontier.base import Lease
 from crawlkit.http import Request
 from crawlkit.utils.defer import as_deferred
 

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sized
-from contextlib import suppress
 from typing import Any
 
 from twisted.python.failure import Failure
 
 from crawlkit.core.drain import Drain
-from crawlkit.core.leasing import Lease
 from crawlkit.core.scraper import Scraper
 from crawlkit.core.spider import Spider
 from crawlkit.core.start import start_method, start_stream
 from crawlkit.exceptions import CloseSpider
+from crawlkit.frontier.base import Lease
 from crawlkit.http import Request
-from crawlkit.http.urls import split_url
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +29,7 @@ MAX_BATCH = 256
 class Intake(Drain):
     """The spider's start. It reads as many values as the engine has asked for, then pauses."""
 
-    def __init__(self, scraper: Scraper, lease: Lease | None, named_hosts: set[str]) -> None:
+    def __init__(self, scraper: Scraper, lease: Lease | None) -> None:
         super().__init__(scraper, lease)
         self.finished = False
         #: Start requests that were queued and have not yet come out of the scheduler.
@@ -39,7 +37,6 @@ class Intake(Drain):
         self._credit = 0
         self._is_empty = True
         self._paused = True
-        self._named_hosts = named_hosts
         self._hosts_seen: set[str] = set()
         spider = scraper.spider
         self._is_list = getattr(start_method(spider), "__func__", None) is Spider.start_requests
@@ -47,7 +44,7 @@ class Intake(Drain):
     def open(self, first: Any = None) -> None:
         """Call the spider's start method, unless `first` takes its place, and the start hooks."""
         scraper = self.scraper
-        self._named_hosts.update(_hosts_of(getattr(scraper.spider, "allowed_domains", None) or ()))
+        scraper.crawler.reach.spider_opened(scraper.spider)
         self.streams.append(start_stream(scraper.spidermw.start_stages, scraper.spider, first))
 
     def ask_for(self, count: int, scheduler: Any) -> None:
@@ -75,7 +72,7 @@ class Intake(Drain):
             host = output.url_parts.host
             if host not in self._hosts_seen:
                 self._hosts_seen.add(host)
-                self._named_hosts.add(host)
+                self.scraper.crawler.reach.starts_at(output)
         super().take(output)
 
     def report(self, failure: Failure) -> None:
@@ -96,12 +93,3 @@ class Intake(Drain):
         self.finish_lease()
         self.finished = True
         self.scraper.wake()
-
-
-def _hosts_of(domains: Any) -> list[str]:
-    """The host in each entry of `allowed_domains`, where people also write ports and URLs."""
-    hosts = []
-    for domain in [domains] if isinstance(domains, str) else filter(None, domains):
-        with suppress(ValueError):
-            hosts.append(split_url(domain if "://" in domain else f"http://{domain}").host)
-    return hosts

@@ -11,8 +11,8 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.exceptions import CloseSpider, DropItem
-from crawlkit.utils.binding import more_derived, spider_optional
 from crawlkit.utils.defer import as_deferred
+from crawlkit.utils.eras import more_derived, spider_optional
 from crawlkit.utils.log import is_heard, log_event
 from crawlkit.utils.misc import build_from_crawler, load_setting
 

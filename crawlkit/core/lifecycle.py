@@ -16,13 +16,13 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.core.errands import Errands
-from crawlkit.core.leasing import LeasingScheduler
 from crawlkit.core.pump import Pump
+from crawlkit.core.scheduler import LeasingScheduler
 from crawlkit.core.spider import Spider
 from crawlkit.exceptions import CloseSpider, DontCloseSpider, SetupError
 from crawlkit.settings import BaseSettings
-from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import Event, as_deferred
+from crawlkit.utils.eras import spider_optional
 from crawlkit.utils.misc import build_from_crawler, load_setting
 from crawlkit.utils.overrides import warn_of_dead_overrides
 

@@ -13,7 +13,7 @@ from twisted.internet.defer import Deferred, fail
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
-from crawlkit.core.streams import as_stream, buffered, is_async, is_stream
+from crawlkit.core.output import as_stream, buffered, is_async, is_stream
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook

@@ -13,9 +13,10 @@ from crawlkit import signals
 from crawlkit.core.downloader import Downloader
 from crawlkit.core.drain import TIME_SLICE
 from crawlkit.core.intake import Intake
-from crawlkit.core.leasing import Lease, LeasingScheduler
+from crawlkit.core.scheduler import LeasingScheduler
 from crawlkit.core.scraper import Scraper
 from crawlkit.exceptions import IgnoreRequest
+from crawlkit.frontier.base import Lease
 from crawlkit.http import Request, Response
 from crawlkit.utils.log import is_heard, log_event
 
@@ -72,7 +73,7 @@ class Pump:
 
     def lease_start(self) -> None:
         lease = self._leasing.start_lease() if self._leasing is not None else None
-        self.intake = Intake(self.scraper, lease, self.downloader.named_hosts)
+        self.intake = Intake(self.scraper, lease)
 
     def _slot_freed(self, key: str) -> None:
         self.scheduler.slot_freed(key)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
-from abc import ABC
+from abc import ABC, abstractmethod
 from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import Deferred
 
 from crawlkit import signals
-from crawlkit.core.leasing import Lease, LeasingScheduler
-from crawlkit.frontier.base import Frontier, OneSlot, Order, Slots
+from crawlkit.frontier.base import Frontier, Lease, OneSlot, Order, Slots
 from crawlkit.frontier.memory import CustomQueueFrontier, MemoryFrontier
 from crawlkit.settings import Settings
 from crawlkit.utils.defer import as_deferred
@@ -65,6 +64,36 @@ class BaseScheduler(ABC):  # noqa: B024 - it may be instantiated
     def has_pending_requests(self) -> bool:
         """Whether requests remain, ready or not."""
         raise NotImplementedError
+
+
+class LeasingScheduler(ABC):
+    """A scheduler that knows about download slots and may keep its requests in a store.
+
+    `next_request` gives only a request whose slot has room, by
+    `engine.downloader.has_room(engine.downloader.queue_key(request))`. When it has
+    requests again for any other reason than a call from the engine, it calls `engine.wake()`.
+    While `has_pending_requests` is true the crawl stays open.
+    """
+
+    @abstractmethod
+    def slot_freed(self, key: str) -> None:
+        """A request has left the slot, or stopped waiting in it, so it may have room."""
+
+    @abstractmethod
+    def lease(self, request: Request) -> Lease | None:
+        """The lease on what `next_request` has just returned; None if nothing is stored."""
+
+    @abstractmethod
+    def start_lease(self) -> Lease | None:
+        """The lease under which start requests and start items are recorded."""
+
+    @abstractmethod
+    def settled(self) -> Deferred[None] | None:
+        """The last `open` or `close`, whose Deferred a subclass may have dropped."""
+
+    @abstractmethod
+    def needs_backout(self) -> bool:
+        """Whether writes are backed up, so that the engine should take no more start requests."""
 
 
 class Scheduler(BaseScheduler, LeasingScheduler):

@@ -13,11 +13,11 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.core.drain import Drain
 from crawlkit.core.items import ItemFlow
-from crawlkit.core.leasing import Lease
+from crawlkit.core.output import as_stream
 from crawlkit.core.passage import Passage
 from crawlkit.core.spidermw import SpiderMiddlewareManager
-from crawlkit.core.streams import as_stream
 from crawlkit.exceptions import CloseSpider, IgnoreRequest
+from crawlkit.frontier.base import Lease
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook, HookWrapper
 from crawlkit.utils.defer import as_deferred, maybe_deferred_to_future
@@ -56,8 +56,6 @@ class Scraper:
         self.queue: deque[Drain] = deque()
         self.active: set[Scrape] = set()
         self.active_size = 0
-        #: The least trusted kind of page seen so far, for requests with no page of their own.
-        self.led_from: str | None = None
         self.callback = Hook(self, "callback", _call_callback)
         self.errback = Hook(self, "errback", _call_errback)
 
@@ -196,9 +194,8 @@ class Scrape(Drain):
         if isinstance(result, Failure):
             self.size, self.led_from = MIN_RESPONSE_SIZE, request.led_from
         else:
-            self.size, self.led_from = max(len(result.body), MIN_RESPONSE_SIZE), result.leads_from
-            if self.led_from is not None and scraper.led_from != "public":
-                scraper.led_from = self.led_from
+            self.size = max(len(result.body), MIN_RESPONSE_SIZE)
+            self.led_from = scraper.crawler.reach.page_read(result)
 
     def advance(self, deadline: float) -> bool:
         if not self._begun:

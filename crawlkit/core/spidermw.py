@@ -9,15 +9,15 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, succeed
 
+from crawlkit.core.output import awaited_stream, is_async
 from crawlkit.core.passage import Passage, Stage
 from crawlkit.core.start import start_stream
-from crawlkit.core.streams import awaited_stream, is_async
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
-from crawlkit.utils.binding import more_derived, spider_optional
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
+from crawlkit.utils.eras import more_derived, spider_optional
 from crawlkit.utils.overrides import users_classes
 
 OUTPUT = ("process_spider_output", "process_spider_output_async")

@@ -7,12 +7,12 @@ import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence
 from typing import Any
 
+from crawlkit.core.output import as_stream, awaited_stream, is_async, is_stream
 from crawlkit.core.passage import Stage
 from crawlkit.core.spider import Spider
-from crawlkit.core.streams import as_stream, awaited_stream, is_async, is_stream
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.asyncgen import as_async_generator
-from crawlkit.utils.binding import more_derived
+from crawlkit.utils.eras import more_derived
 
 
 def start_method(spider: Spider) -> Any:

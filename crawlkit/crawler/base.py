@@ -17,6 +17,7 @@ from crawlkit.core.spider import Spider
 from crawlkit.crawler.reactors import rules_out_asyncio
 from crawlkit.exceptions import SetupError
 from crawlkit.extension import ExtensionManager
+from crawlkit.http.reach import Reach
 from crawlkit.logformatter import LogFormatter
 from crawlkit.middleware.hooks import warn_of_near_misses
 from crawlkit.settings import BaseSettings, Settings
@@ -65,6 +66,7 @@ class Crawler:
         spidercls.update_settings(self.settings)
         self.signals = SignalManager(self)
         self.addons = AddonManager(self)
+        self.reach = Reach()
         # None until the crawl has got that far.
         self.spider: Spider = None  # type: ignore[assignment]
         self.engine: ExecutionEngine = None  # type: ignore[assignment]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
+    from twisted.python.failure import Failure
 
-    from crawlkit.core.leasing import Lease
     from crawlkit.http import Request
 
 # Added to a start request's turn, so that it follows the other requests of its priority.
@@ -58,6 +58,32 @@ class Order(NamedTuple):
         if self.start_step is not None and request.meta.get("is_start_request"):
             return START_OFFSET + self.start_step * number
         return self.step * number
+
+
+class Lease(Protocol):
+    """The engine's hold on one stored request, or on the spider's start.
+
+    It ends with `hand_over`, with `finish`, or with the scheduler's `close`, which leaves
+    every open lease unfinished. A method that raises is logged, and the lease never finishes.
+    """
+
+    def enqueue(self, request: Request) -> bool:
+        """Queue a request that the leased one's callback yielded; False if it was refused."""
+
+    def hand_over(self, request: Request) -> bool:
+        """Queue a middleware's request in place of the leased one. If False, `finish` follows."""
+
+    def keep(self, item: Any) -> None:
+        """Record an item that passed the pipelines, to commit with the lease."""
+
+    def wait_for_room(self) -> Deferred[None] | None:
+        """None if more output may come now, or else a Deferred of that, which may be cancelled."""
+
+    def finish(self, failure: Failure | None) -> None:
+        """The callback or errback has drained and its items have left the pipelines.
+
+        `failure` is the download error or unhandled callback error, if there was one.
+        """
 
 
 class Frontier(ABC):

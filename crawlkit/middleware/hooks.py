@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, MutableSequence
 from typing import Any
 
 from crawlkit.exceptions import InvalidOutput
-from crawlkit.utils.binding import bind_hook
+from crawlkit.utils.eras import bind_hook
 from crawlkit.utils.overrides import is_used, users_classes
 
 logger = logging.getLogger(__name__)

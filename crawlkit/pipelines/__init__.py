@@ -6,7 +6,7 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, maybeDeferred
 
-from crawlkit.core.streams import is_item
+from crawlkit.core.output import is_item
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.defer import gather, maybe_deferred_to_future

@@ -224,7 +224,7 @@ class MediaPipeline:
             engine = self.crawler.engine
             self._modify_media_request(request)
             # An item does not say which page it came from, so assume the least trusted.
-            request.led_from = engine.scraper.led_from or request.led_from
+            request.led_from = self.crawler.reach.least_trusted or request.led_from
             download = self._attempt(engine.download_async, request)
         return download.addCallbacks(
             lambda response: self._receive(response, request, info, item),

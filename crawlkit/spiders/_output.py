@@ -8,7 +8,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
-from crawlkit.core.streams import is_async
+from crawlkit.core.output import is_async
 from crawlkit.utils.defer import maybe_deferred_to_future
 from crawlkit.utils.misc import arg_to_iter
 

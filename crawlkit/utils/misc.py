@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import IO, Any
 
 from crawlkit.exceptions import SetupError
-from crawlkit.utils.binding import more_derived
-from crawlkit.utils.binding import spider_optional as spider_optional
+from crawlkit.utils.eras import more_derived
+from crawlkit.utils.eras import spider_optional as spider_optional
 from crawlkit.utils.overrides import warn_of_dead_overrides
 
 

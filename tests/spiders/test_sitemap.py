@@ -5,7 +5,7 @@ from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
-from crawlkit.core.streams import is_async
+from crawlkit.core.output import is_async
 from crawlkit.http import HtmlResponse, Response, XmlResponse
 from crawlkit.spiders import SitemapSpider
 from crawlkit.testing import run_crawl

@@ -67,8 +67,6 @@ class Downloader:
         self.signals = crawler.signals
         self.settings = settings = crawler.settings
         self.slots: dict[str, Slot] = {}
-        #: Hosts that the spider itself named, which may be at private addresses.
-        self.named_hosts: set[str] = set()
         #: Called with a slot's key whenever it may have gained room.
         self.on_room: Callable[[str], None] = lambda key: None
 

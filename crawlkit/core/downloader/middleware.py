@@ -13,8 +13,8 @@ from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
-from crawlkit.utils.binding import spider_optional
 from crawlkit.utils.defer import maybe_deferred_to_future
+from crawlkit.utils.eras import spider_optional
 
 Download = Callable[[Request, Any], Any]
 

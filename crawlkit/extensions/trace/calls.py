@@ -9,7 +9,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from crawlkit.core.streams import is_stream
+from crawlkit.core.output import is_stream
 from crawlkit.extensions.masking import Secrets
 from crawlkit.extensions.trace.records import MAX_LISTED, Change, Flow, Leg, Step, Value
 from crawlkit.extensions.trace.streams import Listener, tap

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from crawlkit.core.streams import is_async
+from crawlkit.core.output import is_async
 
 
 class Listener(NamedTuple):

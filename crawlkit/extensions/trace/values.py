@@ -16,7 +16,7 @@ from uuid import UUID
 from itemadapter import ItemAdapter
 from twisted.python.failure import Failure
 
-from crawlkit.core.streams import is_item
+from crawlkit.core.output import is_item
 from crawlkit.extensions.errortext import error_place, error_text
 from crawlkit.extensions.masking import Secrets
 from crawlkit.extensions.trace.records import MAX_TEXT, Change, Value

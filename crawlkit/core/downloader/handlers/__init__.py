@@ -9,8 +9,8 @@ from twisted.internet.defer import Deferred, maybeDeferred
 
 from crawlkit.core.downloader.handlers.base import construct
 from crawlkit.exceptions import NotConfigured, NotSupported
-from crawlkit.utils.binding import bind_hook
 from crawlkit.utils.defer import as_deferred, gather, maybe_deferred_to_future
+from crawlkit.utils.eras import bind_hook
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:

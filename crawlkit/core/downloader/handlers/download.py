@@ -55,7 +55,7 @@ class Rules:
         """Whether `request` must stay away from private addresses."""
         if request.led_from != "public" or self._allow_private:
             return False
-        return request.url_parts.host not in getattr(self.downloader, "named_hosts", ())
+        return request.url_parts.host not in self.crawler.reach.named_hosts
 
 
 class Download:

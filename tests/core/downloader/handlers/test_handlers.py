@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 from twisted.internet.defer import inlineCallbacks
 
@@ -187,7 +186,7 @@ class PrivateAddressTests(HandlerTestCase):
     def dialled(self, url, settings=None, led_from="public", named=(), **meta):
         self.reactor = Network()
         handlers = self.handlers(settings)
-        self.crawler.engine = SimpleNamespace(downloader=SimpleNamespace(named_hosts=named))
+        self.crawler.reach.named_hosts = set(named)
         request = Request(url, meta=meta)
         request.led_from = led_from
         result = handlers.download_request(request)

@@ -1,7 +1,7 @@
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.exceptions import SetupError
-from crawlkit.utils.binding import bind_hook
+from crawlkit.utils.eras import bind_hook
 
 
 def call(function):

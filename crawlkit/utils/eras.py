@@ -1,15 +1,30 @@
-"""The one adapter between the two eras' ways of writing a hook."""
+"""Every look at a signature: the one adapter between the eras of Scrapy's interfaces."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
 from crawlkit.exceptions import SetupError
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def parameters(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """The parameters of a function, a bound method or a class's constructor, by name."""
+    return inspect.signature(function).parameters
+
+
+def accepts(function: Callable[..., Any], count: int, *keywords: str) -> bool:
+    """Whether `function` can be called with just `count` arguments and these keywords."""
+    return _accepts(inspect.signature(function), count, *keywords)
+
+
+def takes_keyword(function: Callable[..., Any], name: str) -> bool:
+    """Whether `function` has a parameter of this name, or takes any keyword."""
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters(function).values())
 
 
 def spider_optional(method: Callable[..., Any], count: int) -> Callable[..., Any]:
