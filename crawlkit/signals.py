@@ -1,4 +1,4 @@
-"""The events of a crawl. `docs/signals.md` lists the arguments of each."""
+"""The events of a crawl. `docs/reference/signals.md` lists the arguments of each."""
 
 from __future__ import annotations
 

@@ -15,9 +15,11 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tests.support import ROOT, child_environment, require_module, require_program
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.M | re.S)
-LINK = re.compile(r"\]\((?!\w+:)([^)#]+)")
+LINK = re.compile(r"\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)")
+HEADING = re.compile(r"^#+ (.*)", re.M)
+FENCED = re.compile(r"^```.*?^```$", re.M | re.S)
 DEMO_SITE = "http://127.0.0.1:8000"
 
 
@@ -31,6 +33,16 @@ def examples(text):
         elif language == "console":
             for command in re.findall(r"^\$ ((?:.*\\\n)*.*)", body, re.M):
                 yield None, command, command
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """The anchors that GitHub and the built site give to the page's headings."""
+    titles = HEADING.findall(prose(page))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 class DocsTests(SynchronousTestCase):
@@ -76,17 +88,21 @@ class DocsTests(SynchronousTestCase):
                 self.assertEqual(done.returncode, 0, f"{body}\n{done.stdout}{done.stderr[-4000:]}")
 
     def test_links_lead_somewhere(self):
+        broken = []
         for page in PAGES:
-            prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-            for target in LINK.findall(prose):
-                self.assertTrue((page.parent / target).exists(), f"{page.name} links to {target}")
+            for path, anchor in LINK.findall(prose(page)):
+                target = page.parent / path if path else page
+                if not target.exists() or (anchor and anchor not in anchors(target)):
+                    broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+        self.assertEqual(broken, [])
 
-    def test_the_readme_lists_every_page(self):
-        listed = set(LINK.findall(PAGES[0].read_text(encoding="utf-8")))
-        self.assertEqual({f"docs/{page.name}" for page in PAGES[1:]} - listed, set())
+    def test_the_readme_lists_every_guide(self):
+        listed = {ROOT / path for path, _ in LINK.findall(prose(ROOT / "README.md"))}
+        guides = {page for page in (ROOT / "docs").glob("*.md") if page.stem != "index"}
+        self.assertEqual(guides - listed, set())
 
 
 for _page in PAGES:
     if any(examples(_page.read_text(encoding="utf-8"))):
-        _name = f"test_{_page.stem.lower().replace('-', '_')}"
+        _name = re.sub(r"\W", "_", f"test_{_page.relative_to(ROOT).with_suffix('')}".lower())
         setattr(DocsTests, _name, lambda self, page=_page: self.run_page(page))

@@ -10,7 +10,7 @@ ROW = re.compile(r"^\| `([A-Z0-9_]+)` \| (.*?) \| .+ \|$", re.M)
 
 class SettingsReferenceTests(SynchronousTestCase):
     def setUp(self):
-        self.rows = ROW.findall((ROOT / "docs" / "settings.md").read_text(encoding="utf-8"))
+        self.rows = ROW.findall((ROOT / "docs/reference/settings.md").read_text(encoding="utf-8"))
         self.defaults = {name: v for name, v in vars(default_settings).items() if name.isupper()}
 
     def test_every_setting_has_one_row(self):

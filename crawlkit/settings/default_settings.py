@@ -1,4 +1,4 @@
-"""The default of every setting. `docs/settings.md` explains each one."""
+"""The default of every setting. `docs/reference/settings.md` explains each one."""
 
 from __future__ import annotations
 
