@@ -19,10 +19,10 @@ from typing import Any
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions import summary
-from crawlkit.frontier import link
-from crawlkit.frontier.opening import open_job
-from crawlkit.frontier.session import worker_name
-from crawlkit.frontier.store import SessionLost, Store
+from crawlkit.frontier.job import workerpipe
+from crawlkit.frontier.job.commits import worker_name
+from crawlkit.frontier.stores import open_job
+from crawlkit.frontier.stores.base import SessionLost, Store
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.log import configure_logging
 from crawlkit.utils.misc import load_setting
@@ -125,12 +125,14 @@ class _Team:
                 self._stop("shutdown")
             for worker in list(self._workers):
                 self._attend(worker)
-            all_closing = all(each.heard in (link.CLOSING, link.STATS) for each in self._workers)
+            all_closing = all(
+                each.heard in (workerpipe.CLOSING, workerpipe.STATS) for each in self._workers
+            )
             for worker in self._workers:
-                is_waiting = worker.heard == link.CLOSING and not worker.may_close
+                is_waiting = worker.heard == workerpipe.CLOSING and not worker.may_close
                 if is_waiting and (worker.number or all_closing):
                     worker.may_close = True
-                    worker.tell(link.MAY_CLOSE)
+                    worker.tell(workerpipe.MAY_CLOSE)
         return INTERRUPTED if self._workers else self._status
 
     def signalled(self, number: int, frame: Any) -> None:
@@ -145,7 +147,7 @@ class _Team:
     def _spawn(self, number: int) -> None:
         ours, theirs = Pipe()
         name = worker_name()
-        setting = link.worker_setting(number, theirs.fileno(), self._ended_before, name)
+        setting = workerpipe.worker_setting(number, theirs.fileno(), self._ended_before, name)
         with theirs:
             process = subprocess.Popen(
                 [*self._command, "-s", f"FRONTIER_WORKER={setting}"],
@@ -160,9 +162,9 @@ class _Team:
         try:
             while worker.line.poll():
                 worker.heard, value = worker.line.recv()
-                if worker.heard == link.STATS:
+                if worker.heard == workerpipe.STATS:
                     self.stats.append(value)
-                elif worker.heard == link.CLOSING and value != "finished":
+                elif worker.heard == workerpipe.CLOSING and value != "finished":
                     self._stop(value)
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
@@ -173,7 +175,7 @@ class _Team:
             self._ended(worker, status)
 
     def _ended(self, worker: _Worker, status: int) -> None:
-        if worker.heard == link.STATS:
+        if worker.heard == workerpipe.STATS:
             self._status |= bool(status)
             return
         if not worker.heard and status >= 0:  # It could not start, and has said why.
@@ -199,4 +201,4 @@ class _Team:
         if not self.stop_reason:
             self.stop_reason = reason
             for worker in self._workers:
-                worker.tell(link.STOP, reason)
+                worker.tell(workerpipe.STOP, reason)

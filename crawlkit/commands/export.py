@@ -15,7 +15,7 @@ from crawlkit.utils.conf import feed_process_params_from_cli
 from crawlkit.utils.defer import maybe_deferred_to_future
 
 if TYPE_CHECKING:
-    from crawlkit.frontier.store import Store
+    from crawlkit.frontier.stores.base import Store
 
 _RECORDS_READ = 500
 # The items have been through the project's components once already.
@@ -69,7 +69,7 @@ class Command(BaseRunSpiderCommand):
         self.settings.setdict({**_ONLY_FEEDS, **chosen}, "cmdline")
 
     def run(self, args: list[str], opts: Namespace) -> None:
-        from crawlkit.frontier.opening import open_store
+        from crawlkit.frontier.stores import open_store
 
         name = only_argument(args, "spider name")
         with closing(open_store(self._job_settings, name)) as store:
@@ -94,7 +94,7 @@ class _Replay(Spider):
 
     async def _items(self) -> AsyncIterator[Any]:
         from crawlkit.frontier.items import unpack_item
-        from crawlkit.frontier.log import ItemLog
+        from crawlkit.frontier.stores import ItemLog
 
         wait = maybe_deferred_to_future
         log = ItemLog(self.job_store, None, self.crawler.reactor)

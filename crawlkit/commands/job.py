@@ -10,7 +10,7 @@ from crawlkit.commands import ScrapyCommand, refuse_unknown_options
 from crawlkit.exceptions import SetupError, UsageError
 
 if TYPE_CHECKING:
-    from crawlkit.frontier.store import Store
+    from crawlkit.frontier.stores.base import Store
 
 
 class Command(ScrapyCommand):
@@ -29,8 +29,8 @@ class Command(ScrapyCommand):
         )
 
     def run(self, args: list[str], opts: Namespace) -> None:
-        from crawlkit.frontier.opening import open_store
-        from crawlkit.frontier.store import SessionLost, StoreBusy
+        from crawlkit.frontier.stores import open_store
+        from crawlkit.frontier.stores.base import SessionLost, StoreBusy
 
         refuse_unknown_options(args)
         if not 1 <= len(args) <= 2 or args[0] not in ("status", "retry"):

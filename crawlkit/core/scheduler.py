@@ -22,8 +22,8 @@ from crawlkit.utils.misc import build_from_crawler, load_setting
 if TYPE_CHECKING:
     from crawlkit.core.spider import Spider
     from crawlkit.crawler import Crawler
-    from crawlkit.frontier.log import ItemLog
-    from crawlkit.frontier.seen import SeenSet
+    from crawlkit.frontier.job.dedupe import SeenSet
+    from crawlkit.frontier.stores import ItemLog
     from crawlkit.http import Request
 
 logger = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         return self.df.open()  # type: ignore[no-any-return]
 
     async def _open_job(self) -> None:
-        from crawlkit.frontier.job import open_job_frontier
+        from crawlkit.frontier.job.frontier import open_job_frontier
 
         if not all(map(_is_stock, (self.pqclass, self.dqclass))):
             logger.warning(

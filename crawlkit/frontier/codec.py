@@ -10,7 +10,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from crawlkit.frontier import tagged
-from crawlkit.frontier.store import Unstorable
+from crawlkit.frontier.stores.base import Unstorable
 from crawlkit.http import Headers, Request
 from crawlkit.http.urls import mask_url
 

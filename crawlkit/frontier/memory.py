@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from heapq import heapify, heappop, heappush
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from crawlkit.frontier.base import Frontier, Order, Slots
-from crawlkit.frontier.slotqueues import SlotQueues
 
 if TYPE_CHECKING:
     from crawlkit.http import Request
@@ -66,3 +66,84 @@ class CustomQueueFrontier(Frontier):
 
     def __len__(self) -> int:
         return len(self._queue)
+
+
+T = TypeVar("T")
+
+_Ticket = tuple[int, int, int, str]  # Negated priority, the slot's load, turn, slot.
+
+
+class SlotQueues(Generic[T]):
+    """Gives out the best value whose slot has room, in O(log slots + log values).
+
+    Best means the highest priority, then the least loaded slot, then the lowest turn. Turns
+    must be distinct.
+    """
+
+    def __init__(self, slots: Slots, by_load: bool) -> None:
+        self.queues: dict[str, list[tuple[int, int, T]]] = {}
+        self.size = 0
+        self._slots = slots
+        self._by_load = by_load
+        self._changed: set[str] = set()  # Slots that need a new ticket.
+        self._tickets: dict[str, _Ticket] = {}
+        self._full: set[str] = set()  # Slots that get none until they are freed.
+        self._line: list[_Ticket] = []  # A heap that also holds outdated tickets.
+
+    def push(self, key: str, priority: int, turn: int, value: T) -> None:
+        queue = self.queues.get(key)
+        if queue is None:
+            self.queues[key] = [(-priority, turn, value)]
+        else:
+            heappush(queue, (-priority, turn, value))
+        self.size += 1
+        if key not in self._full:
+            self._changed.add(key)
+
+    def pop(self) -> T | None:
+        if self._changed:
+            self._renew_tickets()
+        while self._line:
+            ticket = heappop(self._line)
+            key = ticket[3]
+            if self._tickets.get(key) is not ticket:
+                continue
+            del self._tickets[key]
+            if not self._slots.has_room(key):
+                self._full.add(key)
+                continue
+            queue = self.queues[key]
+            value = heappop(queue)[2]
+            self.size -= 1
+            if queue:
+                self._changed.add(key)
+            else:
+                del self.queues[key]
+            return value
+        return None
+
+    def slot_freed(self, key: str) -> None:
+        if key in self.queues:
+            self._full.discard(key)
+            self._changed.add(key)
+
+    def remove(self, key: str) -> list[T]:
+        """Take out all the values of a slot."""
+        queue = self.queues.pop(key)
+        self._changed.discard(key)
+        self._tickets.pop(key, None)
+        self._full.discard(key)
+        self.size -= len(queue)
+        return [value for _, _, value in queue]
+
+    def _renew_tickets(self) -> None:
+        by_load = self._by_load and len(self.queues) > 1
+        for key in self._changed:
+            rank, turn, _ = self.queues[key][0]
+            load = self._slots.load(key) if by_load else 0
+            self._tickets[key] = ticket = (rank, load, turn, key)
+            heappush(self._line, ticket)
+        self._changed.clear()
+        if len(self._line) > 2 * len(self._tickets) + 32:
+            self._line = list(self._tickets.values())
+            heapify(self._line)

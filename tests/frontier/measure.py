@@ -11,10 +11,10 @@ from crawlkit import Request, Spider
 from crawlkit.bench import WORKLOADS, measure, serving
 from crawlkit.frontier.codec import Codec
 from crawlkit.frontier.items import pack_item
-from crawlkit.frontier.opening import open_store
-from crawlkit.frontier.seen import digest
-from crawlkit.frontier.stock import rank_of
-from crawlkit.frontier.store import Batch, Entry, Wish
+from crawlkit.frontier.job.dedupe import digest
+from crawlkit.frontier.job.prefetch import rank_of
+from crawlkit.frontier.stores import open_store
+from crawlkit.frontier.stores.base import Batch, Entry, Wish
 from crawlkit.settings import Settings
 from tests.frontier.support import RedisServer, temporary_folder
 from tests.support import child_environment

@@ -11,7 +11,7 @@ from pathlib import Path
 from twisted.internet.task import Clock
 
 from crawlkit.frontier.items import unpack_item
-from crawlkit.frontier.opening import open_store
+from crawlkit.frontier.stores import open_store
 from crawlkit.settings import Settings
 from crawlkit.testing import start_crawl
 from tests.support import require_module, require_program

@@ -16,9 +16,8 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import Field, Item, Request, Spider
 from crawlkit.frontier import tagged
 from crawlkit.frontier.codec import Codec, stored_url
-from crawlkit.frontier.replay import Tally
-from crawlkit.frontier.seen import digest
-from crawlkit.frontier.store import Unstorable
+from crawlkit.frontier.job.dedupe import Tally, digest
+from crawlkit.frontier.stores.base import Unstorable
 from crawlkit.http import JsonRequest
 from crawlkit.link import Link
 

@@ -6,7 +6,7 @@ import shutil
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import FormRequest
-from crawlkit.frontier.store import FORMAT
+from crawlkit.frontier.stores.base import FORMAT
 from tests.frontier.formats import FOLDER, URL, VALUES, Archive, Tea, settings_in
 from tests.frontier.support import InRedis, InSqlite, temporary_folder
 

@@ -10,7 +10,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import FormRequest, Request, Spider, signals
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.dupefilters import RFPDupeFilter
-from crawlkit.frontier import outbox, seen
+from crawlkit.frontier.job import dedupe, leases
 from crawlkit.testing import Page
 from tests.frontier.support import InMemory, InRedis, InSqlite
 
@@ -104,7 +104,7 @@ class FrontierContract:
                 reached |= found
                 frontier += found
             settings = {"CONCURRENT_REQUESTS": dice.choice([1, 3, 16])}
-            with patch.object(seen, "CACHE_SIZE", 5):
+            with patch.object(dedupe, "CACHE_SIZE", 5):
                 run = self.crawl(
                     Links,
                     lambda request, dice=dice: Page("ok", delay=dice.random() / 10),
@@ -132,7 +132,7 @@ class FrontierContract:
             def note(self, request):
                 dropped.append(request.url)
 
-        with patch.object(seen, "CACHE_SIZE", 1):
+        with patch.object(dedupe, "CACHE_SIZE", 1):
             self.crawl(Listening, anything, links={"root": "abcd", "a": ["root"]})
         self.assertEqual(dropped, ["http://a.test/root"])
 
@@ -251,7 +251,7 @@ class FrontierContract:
 
     def test_a_callback_may_yield_more_than_one_commit_holds(self):
         links = {"root": [str(number) for number in range(40)]}
-        with patch.object(outbox, "BATCH_SIZE", 7):
+        with patch.object(leases, "BATCH_SIZE", 7):
             run = self.crawl(Links, anything, links=links)
         self.assertCountEqual(pages(run), ["root", *links["root"]])
 

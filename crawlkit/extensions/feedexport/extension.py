@@ -30,7 +30,7 @@ from crawlkit.utils.misc import build_from_crawler, load_setting
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
     from crawlkit.extensions.feedexport.job import JobWriter
-    from crawlkit.frontier.log import ItemLog
+    from crawlkit.frontier.stores import ItemLog
 
 logger = logging.getLogger(__name__)
 

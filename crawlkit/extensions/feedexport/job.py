@@ -25,7 +25,7 @@ from crawlkit.frontier.items import unpack_item
 from crawlkit.utils.defer import in_thread
 
 if TYPE_CHECKING:
-    from crawlkit.frontier.log import ItemLog
+    from crawlkit.frontier.stores import ItemLog
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from unittest import mock
 
 from twisted.internet.task import Clock
 
-from crawlkit.frontier import session
-from crawlkit.frontier.store import FORMAT
+from crawlkit.frontier.job import commits
+from crawlkit.frontier.stores.base import FORMAT
 from crawlkit.testing import start_crawl
 from tests.frontier.formats import FOLDER, Archive, settings_in, unfinished_site
 from tests.frontier.support import RedisServer
@@ -17,7 +17,7 @@ from tests.frontier.support import RedisServer
 def crawl_halfway(folder, job):
     folder.mkdir(parents=True)
     settings = {**settings_in(folder), **job}
-    with mock.patch.object(session, "worker_name", lambda: "worker"):
+    with mock.patch.object(commits, "worker_name", lambda: "worker"):
         run = start_crawl(Archive, unfinished_site, settings, clock=Clock(), stalls=True)
         run.advance(10)
     run.crawler.engine.scheduler._frontier._session._close()

@@ -3,7 +3,7 @@ from collections import Counter
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.frontier.slotqueues import SlotQueues
+from crawlkit.frontier.memory import SlotQueues
 
 
 class CountingSlots:

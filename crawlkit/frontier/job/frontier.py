@@ -13,18 +13,14 @@ from crawlkit import signals
 from crawlkit.exceptions import SetupError
 from crawlkit.frontier.base import Frontier, Order, Slots
 from crawlkit.frontier.codec import Codec, stored_url
-from crawlkit.frontier.courier import Courier
 from crawlkit.frontier.items import pack_item
-from crawlkit.frontier.log import ItemLog
-from crawlkit.frontier.opening import job_folder, off_reactor
-from crawlkit.frontier.outbox import JobLease, Outbox, Output, family_name
-from crawlkit.frontier.replay import Marker
-from crawlkit.frontier.seats import Seats
-from crawlkit.frontier.seen import SeenSet
-from crawlkit.frontier.session import Session
-from crawlkit.frontier.stock import Stock, rank_of
-from crawlkit.frontier.store import SUSPECT_AT, Stored, Unstorable
-from crawlkit.frontier.values import Values
+from crawlkit.frontier.job.commits import Courier, Session
+from crawlkit.frontier.job.dedupe import Marker, SeenSet
+from crawlkit.frontier.job.leases import JobLease, Outbox, Output, family_name
+from crawlkit.frontier.job.prefetch import Seats, Stock, rank_of
+from crawlkit.frontier.job.state import Values
+from crawlkit.frontier.stores import ItemLog, job_folder, off_reactor
+from crawlkit.frontier.stores.base import SUSPECT_AT, Stored, Unstorable
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any
 from urllib.parse import urlsplit
 
-from crawlkit.frontier.store import (
+from crawlkit.frontier.stores.base import (
     FORMAT,
     KEY_SIZE,
     SUSPECT_AT,

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from crawlkit.frontier.store import FORMAT, StoreError, check_format
+from crawlkit.frontier.stores.base import FORMAT, StoreError, check_format
 from crawlkit.utils.job import open_private
 
 DATABASE = "job.sqlite"

@@ -6,9 +6,9 @@ import time
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.frontier.seen import digest
-from crawlkit.frontier.stock import rank_of
-from crawlkit.frontier.store import WHOLE_SLOT, Batch, Entry, SessionLost, Status, Wish
+from crawlkit.frontier.job.dedupe import digest
+from crawlkit.frontier.job.prefetch import rank_of
+from crawlkit.frontier.stores.base import WHOLE_SLOT, Batch, Entry, SessionLost, Status, Wish
 from tests.frontier.support import InRedis, InSqlite
 
 LONG = 600

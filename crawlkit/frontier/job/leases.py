@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from crawlkit.frontier.replay import Marker
-from crawlkit.frontier.store import KEY_SIZE, Batch, Entry, Stored
+from crawlkit.frontier.job.dedupe import Marker
+from crawlkit.frontier.stores.base import KEY_SIZE, Batch, Entry, Stored
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred

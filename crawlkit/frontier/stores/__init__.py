@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from twisted.internet.defer import Deferred, execute
 
-from crawlkit.frontier.store import Store, StoreError
+from crawlkit.frontier.stores.base import SessionLost, Store, StoreError
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.job import job_dir
 
@@ -30,14 +31,14 @@ def job_folder(settings: BaseSettings) -> Path | None:
 def open_store(settings: BaseSettings, spider: str | None, create: bool = False) -> Store:
     """The store that the settings name. This blocks. A folder knows its own spider."""
     if folder := job_folder(settings):
-        from crawlkit.frontier.sqlite import SqliteStore
+        from crawlkit.frontier.stores.sqlite import SqliteStore
 
         return SqliteStore(folder, spider, create)
     if not settings["FRONTIER_URL"]:
         raise StoreError("Name the job with -s JOBDIR=FOLDER or -s FRONTIER_URL=redis://HOST")
     if spider is None:
         raise StoreError("Give the spider's name: one Redis database can hold many jobs")
-    from crawlkit.frontier.redis import RedisStore
+    from crawlkit.frontier.stores.redis import RedisStore
 
     return RedisStore(str(settings["FRONTIER_URL"]), spider, create)
 
@@ -53,8 +54,8 @@ def open_job(
     folder = job_folder(settings)
     with ExitStack() as opened:
         if folder and is_first:
-            from crawlkit.frontier.folder import FolderLock
-            from crawlkit.frontier.sqlite import SqliteStore
+            from crawlkit.frontier.stores.folder import FolderLock
+            from crawlkit.frontier.stores.sqlite import SqliteStore
 
             job_dir(settings)
             opened.callback(FolderLock(folder).release)
@@ -75,3 +76,40 @@ def off_reactor(reactor: Any, function: Callable[..., T], *args: Any) -> Deferre
     if getattr(reactor, "running", False):
         return in_thread(reactor, function, *args)
     return execute(function, *args)
+
+
+#: Seconds for which a read waits for Redis to come back.
+PATIENCE = 20.0
+
+
+class ItemLog:
+    """Items in the order of their commits. None is ever changed or removed."""
+
+    def __init__(self, store: Store, folder: Path | None, reactor: Any) -> None:
+        self.job_id = store.job_id
+        #: Whether only the job's owner can have written the items.
+        self.trusted = store.local
+        self.folder = folder
+        self._store = store
+        self._reactor = reactor
+
+    def read(self, after: int, limit: int) -> Deferred[list[tuple[int, bytes]]]:
+        """Up to `limit` items past a position, each with its own. Positions count from 1."""
+        return self._call(lambda: self._store.items(after, limit))
+
+    def end(self) -> Deferred[int]:
+        """The position of the last item."""
+        return self._call(lambda: self._store.status().items)
+
+    def _call(self, read: Callable[[], T]) -> Deferred[T]:
+        def patiently() -> T:
+            give_up = time.monotonic() + PATIENCE
+            while True:
+                try:
+                    return read()
+                except SessionLost as error:
+                    if time.monotonic() > give_up:
+                        raise StoreError(f"Cannot read {self._store.label}: {error}") from None
+                    time.sleep(0.25)
+
+        return call_store(self._reactor, self._store, patiently)

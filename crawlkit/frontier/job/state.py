@@ -12,7 +12,7 @@ from time import thread_time
 from typing import Any
 
 from crawlkit.frontier.codec import Codec
-from crawlkit.frontier.store import StoreError, Unstorable
+from crawlkit.frontier.stores.base import StoreError, Unstorable
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
-from crawlkit.frontier import values
+from crawlkit.frontier.job import state
 from crawlkit.testing import Page, Refused
 from tests.frontier.support import InRedis, InSqlite
 from tests.frontier.test_frontiers import Links, anything, pages
@@ -140,7 +140,7 @@ class ResumingContract:
             def start_requests(self):
                 yield Request(URL, meta={"fine": 1, "lock": threading.Lock()})
 
-        with self.assertLogs("crawlkit.frontier.job", "WARNING") as logs:
+        with self.assertLogs("crawlkit.frontier.job.frontier", "WARNING") as logs:
             run = self.crawl(Locking, anything)
         self.assertIn("its meta['lock'] ", logs.output[0])
         self.assertEqual((run.stats["scheduler/unserializable"], len(self.committed())), (1, 1))
@@ -170,7 +170,7 @@ class ResumingContract:
 
     def test_a_finished_job_says_so(self):
         self.crawl(Links, anything)
-        with self.assertLogs("crawlkit.frontier.session", "WARNING") as logs:
+        with self.assertLogs("crawlkit.frontier.job.commits", "WARNING") as logs:
             self.assertEqual(self.crawl(Links, anything).urls, [])
         self.assertIn("already finished (1 requests done, 0 failed, 1 items)", logs.output[0])
 
@@ -223,7 +223,7 @@ class ResumingContract:
                 yield {"page": "x"}
 
         self.crawl(Before, anything)
-        with self.assertLogs("crawlkit.frontier.job", "ERROR") as logs:
+        with self.assertLogs("crawlkit.frontier.job.frontier", "ERROR") as logs:
             self.crawl(Links, anything)
         self.assertRegex(logs.output[0], "Set aside http://a.test/x. .*'renamed'")
         self.store().retry()
@@ -265,7 +265,7 @@ class ResumingContract:
         self.count_pages_in_state()
 
     def test_a_state_that_is_slow_to_save_holds_back_the_requests(self):
-        with patch.object(values, "thread_time", itertools.count(step=0.003).__next__):
+        with patch.object(state, "thread_time", itertools.count(step=0.003).__next__):
             self.count_pages_in_state()
 
     def test_a_spiders_own_state_attribute_is_left_alone(self):

@@ -9,8 +9,8 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import Request, Spider
 from crawlkit.core.downloader import Downloader
 from crawlkit.exceptions import SetupError
-from crawlkit.frontier import courier
-from crawlkit.frontier.store import SessionLost
+from crawlkit.frontier.job import commits
+from crawlkit.frontier.stores.base import SessionLost
 from crawlkit.testing import Page
 from tests.frontier.support import InRedis, RedisServer
 from tests.frontier.test_frontiers import Links, anything, pages
@@ -71,7 +71,7 @@ class SharingTests(InRedis, SynchronousTestCase):
         settings = {"DOWNLOAD_DELAY": 1, "RANDOMIZE_DOWNLOAD_DELAY": False}
         settings["CONCURRENT_REQUESTS_PER_IP"] = 2
         self.patch(Downloader, "resolver", SimpleNamespace(resolve=lambda host: ["192.0.2.1"]))
-        with self.assertLogs("crawlkit.frontier.seats", "WARNING"):
+        with self.assertLogs("crawlkit.frontier.job.prefetch", "WARNING"):
             runs = self.workers(3, self.slow_site, settings, links=fan(20))
         for run in runs:
             run.finish()
@@ -92,7 +92,7 @@ class SharingTests(InRedis, SynchronousTestCase):
         session = stalled.crawler.engine.scheduler._frontier._session
         self.store().leave(session._name, crashed=True)
         self.crawl(Unfiltered, anything, links=fan(5))
-        with self.assertLogs("crawlkit.frontier.session", "WARNING") as logs:
+        with self.assertLogs("crawlkit.frontier.job.commits", "WARNING") as logs:
             stalled.finish()
         self.assertEqual(pages(stalled), ["root"])
         self.assertIn("its leases ran out", logs.output[0])
@@ -120,7 +120,7 @@ class SharingTests(InRedis, SynchronousTestCase):
         def unreachable(*arguments):
             raise SessionLost("down")
 
-        self.patch(courier, "BACKLOG", 300)
+        self.patch(commits, "BACKLOG", 300)
         [run] = self.workers(1, anything, spider=Flood)
         run.advance(60)
         self.assertLess(len(yielded), 500)
@@ -156,7 +156,7 @@ class SharingTests(InRedis, SynchronousTestCase):
             run = self.start(Links, site, links=fan(5))
             run.advance(seconds)
             self.kill(run)
-        with self.assertLogs("crawlkit.frontier.job", "ERROR") as logs:
+        with self.assertLogs("crawlkit.frontier.job.frontier", "ERROR") as logs:
             self.crawl(Links, site, links=fan(5))
         self.assertIn("Set aside http://a.test/3. 4 workers died", logs.output[0])
         self.assertCountEqual([item["page"] for item in self.committed()], ["root", *"0124"])
