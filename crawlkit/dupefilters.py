@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TextIO
 
+from crawlkit.utils.eras import parameters
 from crawlkit.utils.job import job_dir, open_private
 from crawlkit.utils.request import RequestFingerprinter, referer_str
 
@@ -70,7 +70,7 @@ class RFPDupeFilter(BaseDupeFilter):
     @classmethod
     def from_settings(cls, settings: BaseSettings, *, fingerprinter: Any = None) -> Any:
         path, debug = job_dir(settings), settings.getbool("DUPEFILTER_DEBUG")
-        if "fingerprinter" in inspect.signature(cls).parameters:
+        if "fingerprinter" in parameters(cls):
             return cls(path, debug, fingerprinter=fingerprinter)
         dupefilter = cls(path, debug)  # A subclass from before fingerprinters.
         if fingerprinter is not None:
@@ -79,7 +79,7 @@ class RFPDupeFilter(BaseDupeFilter):
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
-        if "fingerprinter" not in inspect.signature(cls.from_settings).parameters:
+        if "fingerprinter" not in parameters(cls.from_settings):
             return cls.from_settings(crawler.settings)
         return cls.from_settings(crawler.settings, fingerprinter=crawler.request_fingerprinter)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import sys
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.exceptions import StopDownload
 from crawlkit.utils.defer import as_deferred, maybe_deferred_to_future
+from crawlkit.utils.eras import parameters
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.reactor import installed_reactor
 
@@ -28,15 +28,15 @@ Results = list[tuple[Receiver, Any]]
 
 def _caller(receiver: Receiver) -> Caller:
     """A function that calls `receiver` with those of a signal's arguments that it takes."""
-    parameters = inspect.signature(receiver).parameters.values()
-    names = [parameter.name for parameter in parameters]
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+    declared = parameters(receiver).values()
+    names = [parameter.name for parameter in declared]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
         return lambda given: receiver(**given)
 
     def by_keyword(given: dict[str, Any]) -> Any:
         return receiver(**{name: given[name] for name in names if name in given})
 
-    required = (p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters)
+    required = (p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in declared)
     if not (names and all(required)) or hasattr(receiver, "__wrapped__"):
         return by_keyword
     pick, needed = itemgetter(*names), frozenset(names)

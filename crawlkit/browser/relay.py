@@ -12,6 +12,7 @@ from twisted.internet.defer import DeferredSemaphore, maybeDeferred
 from crawlkit.core.downloader.handlers.download import max_size
 from crawlkit.exceptions import UnsupportedURLSchemeError
 from crawlkit.http import Headers, Request, Response
+from crawlkit.http.meta import AUTH_PROXY, SCHEME_PROXY
 
 if TYPE_CHECKING:
     from crawlkit.browser.devtools import Message
@@ -25,7 +26,7 @@ FILES_PER_HOST = 6
 
 #: What says how to download, as opposed to what the spider or a middleware noted of one request.
 _INHERITED_META = (
-    *("proxy", "_auth_proxy", "_scheme_proxy", "bindaddress", "cookiejar"),
+    *("proxy", AUTH_PROXY, SCHEME_PROXY, "bindaddress", "cookiejar"),
     *("download_timeout", "download_verify_certificates", "download_warnsize"),
     *("allow_offsite", "dont_obey_robotstxt"),
 )

@@ -13,6 +13,7 @@ from unittest import TestCase, TestResult
 from twisted.python.failure import Failure
 
 from crawlkit import Request, Spider
+from crawlkit.utils.eras import parameters
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.spider import with_output
 
@@ -158,8 +159,8 @@ def _callback_of(request: Request) -> Callable[..., Any]:
 
 
 def _default_arguments(request_class: type[Request]) -> dict[str, Any]:
-    parameters = inspect.signature(request_class).parameters.values()
-    return {p.name: p.default for p in parameters if p.default is not p.empty}
+    declared = parameters(request_class).values()
+    return {p.name: p.default for p in declared if p.default is not p.empty}
 
 
 def _report_errors(request: Request, method: Callable[..., Any], results: TestResult) -> None:

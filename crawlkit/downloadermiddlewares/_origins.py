@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from crawlkit.http.meta import LED_AWAY_TO
 from crawlkit.http.urls import split_url
 
 if TYPE_CHECKING:
     from crawlkit.http import Request
-
-# The value is the URL that the mark is about, since spiders pass `meta` on to other requests.
-_LED_AWAY = "_led_away_to"
 
 
 def carries_credentials(name: bytes, words: Iterable[str]) -> bool:
@@ -36,11 +34,11 @@ def track_origin(request: Request, redirected: Request) -> None:
     away = was_led_away(request) or not same_party(request.url, redirected.url)
     first = (request.meta.get("redirect_urls") or [request.url])[0]
     if away and not same_party(first, redirected.url):
-        redirected.meta[_LED_AWAY] = redirected.url
+        redirected.meta[LED_AWAY_TO] = redirected.url
     else:
-        redirected.meta.pop(_LED_AWAY, None)
+        redirected.meta.pop(LED_AWAY_TO, None)
 
 
 def was_led_away(request: Request) -> bool:
     """Say whether a redirect, and not the spider, chose the origin of `request`."""
-    return bool(request.meta.get(_LED_AWAY) == request.url)
+    return bool(request.meta.get(LED_AWAY_TO) == request.url)

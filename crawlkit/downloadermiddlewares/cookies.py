@@ -13,6 +13,7 @@ from crawlkit.exceptions import NotConfigured
 from crawlkit.http.cookies import CookieJar, make_cookie
 from crawlkit.http.cookies.parsing import format_cookie_header, parse_cookie_header
 from crawlkit.http.cookies.scope import default_path
+from crawlkit.http.meta import COOKIE_HEADER
 from crawlkit.utils.misc import spider_optional
 
 if TYPE_CHECKING:
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
     from crawlkit.spiders import Spider
 
 logger = logging.getLogger(__name__)
-
-#: A checksum of the Cookie header as we wrote it, and the length of the user's part of it. A
-#: retry or a redirect brings that header back, and the jar's part must then be chosen again.
-WRITTEN = "_cookie_header"
 
 
 class CookiesMiddleware:
@@ -112,7 +109,7 @@ class CookiesMiddleware:
 
     def _write_header(self, jar: CookieJar, request: Request, overridden: set[str]) -> None:
         header = b"; ".join(dict.pop(request.headers, b"Cookie", ()))
-        checksum, own_length = request.meta.pop(WRITTEN, None) or (None, 0)
+        checksum, own_length = request.meta.pop(COOKIE_HEADER, None) or (None, 0)
         if checksum == zlib.crc32(header):
             header = header[:own_length]
         own = [
@@ -127,7 +124,7 @@ class CookiesMiddleware:
             request.headers[b"Cookie"] = header
             if stored:
                 own_length = len(format_cookie_header(own)) if own else 0
-                request.meta[WRITTEN] = [zlib.crc32(header), own_length]
+                request.meta[COOKIE_HEADER] = [zlib.crc32(header), own_length]
 
     def _get_request_cookies(self, jar: CookieJar, request: Request) -> list[Cookie]:
         """The cookies given as `Request(cookies=...)`."""

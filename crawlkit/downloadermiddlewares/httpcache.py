@@ -6,15 +6,16 @@ import logging
 import time
 from email.utils import formatdate
 from functools import cached_property
-from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet import defer, error
 
 from crawlkit import exceptions, signals
 from crawlkit.downloadermiddlewares._refetch import is_exempt
+from crawlkit.http.meta import DONT_CACHE
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import in_thread
+from crawlkit.utils.eras import parameters
 from crawlkit.utils.misc import load_setting
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ class HttpCacheMiddleware:
         if request.meta.get("dont_cache"):
             return None
         if not self.policy.should_cache_request(request):
-            request.meta["_dont_cache"] = True
+            request.meta[DONT_CACHE] = True
             return None
         cached = self._retrieve(spider or self.crawler.spider, request)
         if cached is None:
@@ -137,7 +138,7 @@ class HttpCacheMiddleware:
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Any:
         meta = request.meta
-        if meta.pop("_dont_cache", False) or meta.get("dont_cache") or "cached" in response.flags:
+        if meta.pop(DONT_CACHE, False) or meta.get("dont_cache") or "cached" in response.flags:
             return response
         if b"Date" not in response.headers:  # A later run needs it to tell the response's age.
             response.headers[b"Date"] = formatdate(usegmt=True)
@@ -165,7 +166,7 @@ class HttpCacheMiddleware:
     def process_exception(
         self, request: Request, exception: BaseException, spider: Spider | None = None
     ) -> Response | None:
-        request.meta.pop("_dont_cache", None)
+        request.meta.pop(DONT_CACHE, None)
         stale = self._take_stale(request)
         if stale is None or not isinstance(exception, self.DOWNLOAD_EXCEPTIONS):
             request.meta.pop("cache_timestamp", None)
@@ -193,7 +194,7 @@ class HttpCacheMiddleware:
 
     @cached_property
     def _hook_takes_spider(self) -> bool:
-        return len(signature(self._cache_response).parameters) != 2
+        return len(parameters(self._cache_response)) != 2
 
     def _cache_response(self, *arguments: Any) -> defer.Deferred[None] | None:
         """Takes `(response, request)` or `(spider, response, request, cachedresponse)`."""

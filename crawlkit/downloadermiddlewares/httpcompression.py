@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from crawlkit.responsetypes import responsetypes
 from crawlkit.settings import default_settings
 from crawlkit.utils._codings import CODINGS, Damaged, TooLarge, unpack
 from crawlkit.utils.defer import in_thread
+from crawlkit.utils.eras import parameters
 from crawlkit.utils.misc import spider_optional
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class HttpCompressionMiddleware:
             raise NotConfigured("COMPRESSION_ENABLED is off")
         # A subclass's constructor may be older than either argument.
         offered: dict[str, Any] = {"crawler": crawler, "stats": crawler.stats}
-        wanted = offered.keys() & inspect.signature(cls).parameters.keys()
+        wanted = offered.keys() & parameters(cls).keys()
         middleware = cls(**{name: offered[name] for name in wanted})
         middleware._configure(crawler)
         return middleware

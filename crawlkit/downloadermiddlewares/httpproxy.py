@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
 
 from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.http.meta import AUTH_PROXY, SCHEME_PROXY
 from crawlkit.utils.python import to_unicode
 
 if TYPE_CHECKING:
@@ -39,14 +40,14 @@ def split_proxy(url: str, default_scheme: str = "http") -> tuple[str, str]:
 
 def forget_proxy(request: Request) -> None:
     """Remove the request's proxy and the credentials for it."""
-    for key in ("proxy", "_auth_proxy", "_scheme_proxy"):
+    for key in ("proxy", AUTH_PROXY, SCHEME_PROXY):
         request.meta.pop(key, None)
     request.headers.pop(AUTH_HEADER, None)
 
 
 def forget_environment_proxy(request: Request) -> None:
     """Remove the request's proxy if a `*_proxy` variable chose it."""
-    if request.meta.get("_scheme_proxy"):
+    if request.meta.get(SCHEME_PROXY):
         forget_proxy(request)
 
 
@@ -80,9 +81,9 @@ class HttpProxyMiddleware:
 
     def process_request(self, request: Request, spider: Spider | None = None) -> None:
         meta = request.meta
-        if "_scheme_proxy" in meta:
+        if SCHEME_PROXY in meta:
             # A redirect may have led to a host for which the environment says otherwise.
-            del meta["_scheme_proxy"]
+            del meta[SCHEME_PROXY]
             if any(meta.get("proxy") == address for _, address in self.proxies.values()):
                 forget_proxy(request)
 
@@ -92,7 +93,7 @@ class HttpProxyMiddleware:
             self._route(request, address, credentials)
         elif self.proxies and (found := self._from_environment(request)):
             self._route(request, found[1], found[0])
-            meta["_scheme_proxy"] = True
+            meta[SCHEME_PROXY] = True
         elif dict.__contains__(request.headers, AUTH_HEADER):
             forget_proxy(request)
 
@@ -106,14 +107,14 @@ class HttpProxyMiddleware:
 
     def _route(self, request: Request, address: str | None, credentials: bytes | None) -> None:
         meta = request.meta
-        meant_for = meta.pop("_auth_proxy", address)
+        meant_for = meta.pop(AUTH_PROXY, address)
         meta["proxy"] = address
         if credentials:
             request.headers[AUTH_HEADER] = b"Basic " + credentials
         elif address is None or meant_for != address:
             request.headers.pop(AUTH_HEADER, None)
         if AUTH_HEADER in request.headers:
-            meta["_auth_proxy"] = address
+            meta[AUTH_PROXY] = address
 
     def _get_proxy(self, url: str, orig_type: str) -> tuple[bytes | None, str]:
         """Return a proxy URL's encoded credentials, and the URL without them."""

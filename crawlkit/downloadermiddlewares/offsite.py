@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
 from crawlkit.exceptions import IgnoreRequest
+from crawlkit.http.meta import CHOSEN_HOST
 from crawlkit.http.urls import safe_url, split_url
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ class DomainFilter:
             or self.should_follow(request, spider)
             or request.meta.get("allow_offsite")
             # A middleware sent an allowed request by way of a service, such as Splash.
-            or request.meta.get("_chosen_host") == request.url_parts.host
+            or request.meta.get(CHOSEN_HOST) == request.url_parts.host
         ):
             return True
         host = request.url_parts.host

@@ -11,6 +11,7 @@ from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.downloadermiddlewares.httpproxy import forget_proxy, split_proxy
 from crawlkit.downloadermiddlewares.retry import load_exceptions
 from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.http.meta import PROXY_SWITCHES, ROTATED_PROXY
 from crawlkit.utils._statuses import status_list
 
 if TYPE_CHECKING:
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
     from crawlkit.spiders import Spider
 
 logger = logging.getLogger(__name__)
-
-#: The position in `PROXIES`, and the address, of the proxy that a request was given.
-CHOICE = "_rotated_proxy"
-SWITCHES = "_proxy_switches"
 
 
 @dataclass
@@ -62,14 +59,14 @@ class ProxyRotationMiddleware:
     def process_request(self, request: Request, spider: Spider | None = None) -> None:
         meta = request.meta
         if "proxy" in meta and not self._is_rotated(request):
-            meta.pop(CHOICE, None)
+            meta.pop(ROTATED_PROXY, None)
         elif request.url_parts.scheme in ("http", "https"):
             if "proxy" in meta:
                 forget_proxy(request)
             self._turn = self._next_turn()
             proxy = self._proxies[self._turn]
             meta["proxy"] = proxy.url
-            meta[CHOICE] = [self._turn, proxy.address]
+            meta[ROTATED_PROXY] = [self._turn, proxy.address]
 
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
@@ -80,7 +77,7 @@ class ProxyRotationMiddleware:
         if response.status in self._failure_codes:
             return self._fail(proxy, request, f"status {response.status}") or response
         proxy.rest, proxy.ready_at = 0, float("-inf")
-        request.meta.pop(SWITCHES, None)
+        request.meta.pop(PROXY_SWITCHES, None)
         return response
 
     def process_exception(
@@ -93,7 +90,7 @@ class ProxyRotationMiddleware:
 
     def _is_rotated(self, request: Request) -> bool:
         """Say whether the request's proxy is our choice, and not one that the user put there."""
-        choice, url = request.meta.get(CHOICE), request.meta.get("proxy")
+        choice, url = request.meta.get(ROTATED_PROXY), request.meta.get("proxy")
         if not (choice and isinstance(url, str)):
             return False
         # The credentials are still in the URL if HttpProxyMiddleware has not run.
@@ -102,7 +99,7 @@ class ProxyRotationMiddleware:
     def _used_by(self, request: Request) -> _Proxy | None:
         if not self._is_rotated(request):
             return None
-        position, address = request.meta[CHOICE]
+        position, address = request.meta[ROTATED_PROXY]
         # A resumed job may have been started with another list.
         proxy = self._proxies[position % len(self._proxies)]
         return proxy if proxy.address == address else None
@@ -131,7 +128,7 @@ class ProxyRotationMiddleware:
                 reason,
                 extra={"spider": self.crawler.spider},
             )
-        switches = request.meta.get(SWITCHES, 0)
+        switches = request.meta.get(PROXY_SWITCHES, 0)
         if (
             switches >= self._max_switches
             or request.meta.get("dont_retry")
@@ -140,7 +137,7 @@ class ProxyRotationMiddleware:
             return None
         stats.inc_value("proxies/switches")
         again = request.copy()
-        again.meta[SWITCHES] = switches + 1
+        again.meta[PROXY_SWITCHES] = switches + 1
         exempt_once(again)
         return again
 

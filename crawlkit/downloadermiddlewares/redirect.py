@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.downloadermiddlewares._junctions import Junctions
@@ -26,6 +24,7 @@ from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.urls import canonical_url, mask_url
+from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import load_object
 from crawlkit.utils.response import get_meta_refresh
 
@@ -176,24 +175,15 @@ class BaseRedirectMiddleware:
         self, redirected: Request, request: Request, spider: Spider | None, reason: int | str
     ) -> Request:
         spider = spider or (self.crawler.spider if self.crawler else None)
-        middle = (spider,) if _takes(self._redirect, 4) else ()
+        middle = (spider,) if accepts(self._redirect, 4) else ()
         return self._redirect(redirected, request, *middle, reason)
 
     def _as_get(self, request: Request, response: Response, url: str) -> Request:
-        if _takes(self._redirect_request_using_get, 3):
+        if accepts(self._redirect_request_using_get, 3):
             return self._redirect_request_using_get(request, response, url)
         redirected = self._redirect_request_using_get(request, url)
         self._note_source(redirected, request, response)
         return redirected
-
-
-def _takes(method: Callable[..., Any], count: int) -> bool:
-    """Say whether an override of either era can be called with `count` arguments."""
-    try:
-        inspect.signature(method).bind(*range(count))
-    except TypeError:
-        return False
-    return True
 
 
 class RedirectMiddleware(BaseRedirectMiddleware):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
@@ -17,8 +16,10 @@ from crawlkit.downloadermiddlewares._errornames import error_name
 from crawlkit.downloadermiddlewares._lists import rotation_list
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
+from crawlkit.http.meta import AUTH_PROXY, ROTATED_PROXY, SCHEME_PROXY
 from crawlkit.http.request import NO_CALLBACK
 from crawlkit.utils.defer import as_deferred, in_thread
+from crawlkit.utils.eras import parameters
 from crawlkit.utils.misc import load_setting, spider_optional
 
 if TYPE_CHECKING:
@@ -37,9 +38,9 @@ REMEMBERED_SITES = 20_000
 #: How a request is to reach its site, which holds for the site's robots.txt as well.
 ROUTE_KEYS = (
     "proxy",
-    "_auth_proxy",
-    "_scheme_proxy",
-    "_rotated_proxy",
+    AUTH_PROXY,
+    SCHEME_PROXY,
+    ROTATED_PROXY,
     "bindaddress",
     "download_verify_certificates",
 )
@@ -147,7 +148,7 @@ class RobotsTxtMiddleware:
     def _call_parse_robots(
         self, response: Response, site: str, cause: Request, spider: Spider
     ) -> Any:
-        newer = "request" in inspect.signature(self._parse_robots).parameters
+        newer = "request" in parameters(self._parse_robots)
         parsed = spider_optional(self._parse_robots, 2)(response, site, cause if newer else spider)
         return as_deferred(parsed, self.crawler.reactor)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import mimetypes
 import os
@@ -22,7 +21,7 @@ from crawlkit import signals
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
 from crawlkit.http import Request, Response
 from crawlkit.http.request import NO_CALLBACK
-from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline, call_offering
+from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline
 from crawlkit.pipelines.storeaccess import StoreAccess
 from crawlkit.pipelines.stores import (
     FilesStoreProtocol,
@@ -31,6 +30,7 @@ from crawlkit.pipelines.stores import (
     StatInfo,
     StorePath,
 )
+from crawlkit.utils.eras import call_offering, parameters
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import md5sum
 from crawlkit.utils.overrides import warn_of_dead_overrides
@@ -249,7 +249,7 @@ class FilesPipeline(MediaPipeline):
         self, request: Request, info: Any, path: str, checksum: str | None, status: str
     ) -> FileInfo:
         spider = getattr(info, "spider", None)
-        wants_spider = len(inspect.signature(self.inc_stats).parameters) > 1
+        wants_spider = len(parameters(self.inc_stats)) > 1
         self.inc_stats(*((spider, status) if wants_spider else (status,)))
         logger.debug(
             "File (%s): Downloaded file from %s to %s",

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import copy
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
@@ -17,6 +15,7 @@ from crawlkit.http.request import NO_CALLBACK
 from crawlkit.settings import BaseSettings, Settings
 from crawlkit.utils.datatypes import SequenceExclude
 from crawlkit.utils.defer import as_deferred
+from crawlkit.utils.eras import call_offering
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import arg_to_iter
 from crawlkit.utils.request import fingerprint
@@ -48,19 +47,6 @@ class FileException(Exception):
 
 
 FileInfoOrError = tuple[bool, "FileInfo | Failure"]
-
-
-@lru_cache(maxsize=256)
-def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
-    parameters = inspect.signature(function).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    return None if takes_any else frozenset(parameters)
-
-
-def call_offering(method: Callable[..., Any], *args: Any, **offered: Any) -> Any:
-    """Call `method` with those of `offered` that it takes: older overrides know fewer."""
-    taken = _keywords(getattr(method, "__func__", method))
-    return method(*args, **{k: v for k, v in offered.items() if taken is None or k in taken})
 
 
 class MediaPipeline:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
+from crawlkit.http.meta import AUTH_PROXY, DONT_CACHE, SCHEME_PROXY
 from crawlkit.spidermiddlewares.base import BaseSpiderMiddleware
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ class MetaCopyDetectionMiddleware(BaseSpiderMiddleware):
     """Warn, once a crawl, about a new request that carries another download's bookkeeping."""
 
     _INTERNAL_KEYS = frozenset(
-        {"download_latency", "retry_times", "_dont_cache", "_scheme_proxy", "_auth_proxy"}
+        {"download_latency", "retry_times", DONT_CACHE, SCHEME_PROXY, AUTH_PROXY}
         | {f"redirect_{name}" for name in ("times", "ttl", "urls", "reasons")}
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spiders._base import SelfParsingSpider
 from crawlkit.spiders._output import EitherWay, must_wait, output_then
+from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import arg_to_iter
 
 if TYPE_CHECKING:
@@ -36,14 +36,6 @@ def _method(spider: Spider, method: _Method) -> Any:
     if not hasattr(spider, method):
         spider.logger.error("A rule names %r, which is no method of this spider", method)
     return getattr(spider, method, None)
-
-
-def _accepts_response(process_request: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(process_request).bind(None, None)
-    except TypeError:
-        return False
-    return True
 
 
 class Rule:
@@ -78,7 +70,7 @@ class Rule:
         self.process_links = _method(spider, self.process_links) or _same
         self.process_request = _method(spider, self.process_request) or _same
         process = self.process_request
-        if process is not _same and not _accepts_response(process):
+        if process is not _same and not accepts(process, 2):
             self.process_request = lambda request, response=None: process(request)
 
 

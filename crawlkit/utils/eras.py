@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from inspect import Parameter
 from typing import Any
 
@@ -25,6 +26,15 @@ def accepts(function: Callable[..., Any], count: int, *keywords: str) -> bool:
 def takes_keyword(function: Callable[..., Any], name: str) -> bool:
     """Whether `function` has a parameter of this name, or takes any keyword."""
     return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters(function).values())
+
+
+def call_offering(method: Callable[..., Any], *args: Any, **offered: Any) -> Any:
+    """Call `method` with those of `offered` that it takes: older overrides know fewer."""
+    function = getattr(method, "__func__", method)
+    return method(*args, **{k: v for k, v in offered.items() if _known_to_take(function, k)})
+
+
+_known_to_take = lru_cache(maxsize=1024)(takes_keyword)
 
 
 def spider_optional(method: Callable[..., Any], count: int) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from crawlkit.http.coerce import binary_is_text, is_listlike, to_bytes, to_unicode
+from crawlkit.utils.eras import parameters
 
 __all__ = [
     "MutableAsyncChain",
@@ -97,13 +98,13 @@ def get_func_args_dict(
     if not callable(func):
         raise TypeError(f"func must be callable, got '{type(func).__name__}'")
     try:
-        parameters = dict(inspect.signature(func).parameters)
+        declared = parameters(func)
     except ValueError:  # Some built-ins do not tell.
         return {}
     given = set(func.keywords) if isinstance(func, partial) else set()
     if stripself:
         given.add("self")
-    return {name: parameter for name, parameter in parameters.items() if name not in given}
+    return {name: parameter for name, parameter in declared.items() if name not in given}
 
 
 def get_func_args(func: Callable[..., Any], stripself: bool = False) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from OpenSSL import SSL
@@ -18,6 +17,7 @@ from crawlkit.core.downloader.tls import (
 )
 from crawlkit.exceptions import SetupError
 from crawlkit.net.route import Server
+from crawlkit.utils.eras import parameters, takes_keyword
 from crawlkit.utils.misc import create_instance, load_setting
 
 _VERSION_OF_METHOD = {method: VERSIONS.get(name) for name, method in openssl_methods.items()}
@@ -65,9 +65,7 @@ class ScrapyClientContextFactory:
             "tls_ciphers": settings.get("DOWNLOADER_CLIENT_TLS_CIPHERS"),
         }
         # Older subclasses take fewer of these, or none.
-        parameters = inspect.signature(cls).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        taken = {name: value for name, value in offered.items() if takes_any or name in parameters}
+        taken = {name: value for name, value in offered.items() if takes_keyword(cls, name)}
         factory = cls(**taken | kwargs)
         lowest = read_choice(settings, "DOWNLOAD_TLS_MIN_VERSION", VERSIONS)
         highest = read_choice(settings, "DOWNLOAD_TLS_MAX_VERSION", VERSIONS)
@@ -117,7 +115,7 @@ def options_for(factory: Any, server: Server, verify: bool) -> Any:
     if hasattr(factory, "creatorForNetloc"):
         options = factory.creatorForNetloc(server.host.encode(), server.port)
     else:
-        count = len(inspect.signature(factory.getContext).parameters)
+        count = len(parameters(factory.getContext))
         context = factory.getContext(*(server.host, server.port)[:count])
         options = ScrapyClientTLSOptions(server.host, context)
     if isinstance(options, ScrapyClientTLSOptions):  # Other options have their own rules.

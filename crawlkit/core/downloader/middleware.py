@@ -11,6 +11,7 @@ from twisted.python.failure import Failure
 
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
+from crawlkit.http.meta import CHOSEN_HOST, TURNED_BACK
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.defer import maybe_deferred_to_future
@@ -18,8 +19,6 @@ from crawlkit.utils.eras import spider_optional
 
 Download = Callable[[Request, Any], Any]
 
-#: The meta key for how often in a row, and since when, `process_request` has replaced a request.
-TURNED_BACK = "_turned_back"
 #: After so many times, each takes TURN_PAUSE seconds.
 FREE_TURNS = 20
 TURN_PAUSE = 0.1
@@ -96,7 +95,7 @@ class DownloaderMiddlewareManager(MiddlewareManager):
         if result.url_parts.origin != request.url_parts.origin:
             # The middleware chose this host, and no page did.
             result.led_from = None
-            result.meta["_chosen_host"] = result.url_parts.host
+            result.meta[CHOSEN_HOST] = result.url_parts.host
         return self._turn_back(hook, request, result)
 
     def _turn_back(self, hook: Hook, request: Request, instead: Request) -> Any:

@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.http.meta import REFERRER_POLICY
 from crawlkit.http.urls import split_url
 from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
 from crawlkit.spidermiddlewares.referer import policies
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
     from crawlkit.settings import BaseSettings
-
-# The meta key that takes a page's Referrer-Policy header along a link's redirects.
-_PAGE_POLICY = "_referrer_policy"
 
 
 class UnknownPolicyError(SetupError, RuntimeError):
@@ -57,7 +55,7 @@ class RefererMiddleware(LinkMiddleware):
         else:
             choice = None if isinstance(response, str) else _declared_policy(response)
             if choice is None:
-                choice = request.meta.get(_PAGE_POLICY)
+                choice = request.meta.get(REFERRER_POLICY)
             found = self.default_policy if choice is None else self._by_name(choice)
         if found is None:
             warnings.warn(
@@ -122,9 +120,9 @@ class RefererMiddleware(LinkMiddleware):
         def refer(request: Request) -> Request:
             meta, origin = request.meta, request.url_parts.origin
             if declared is not None:
-                meta[_PAGE_POLICY] = declared
-            elif _PAGE_POLICY in meta:  # It came with a copy of an earlier page's meta.
-                del meta[_PAGE_POLICY]
+                meta[REFERRER_POLICY] = declared
+            elif REFERRER_POLICY in meta:  # It came with a copy of an earlier page's meta.
+                del meta[REFERRER_POLICY]
             ordinary = may_share and "referrer_policy" not in meta
             headers = answers.get(origin) if ordinary else None
             if headers is None:

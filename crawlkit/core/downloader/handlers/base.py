@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import succeed
+
+from crawlkit.utils.eras import parameters
 
 if TYPE_CHECKING:
     from crawlkit.http import Request
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def construct(cls: Any, crawler: Any) -> Any:
     """Call a handler's constructor: `(crawler)`, `(settings, crawler)`, `(settings)` or `()`."""
-    names = list(inspect.signature(cls).parameters)
+    names = list(parameters(cls))
     if not names:
         return cls()
     if names[0] != "settings":

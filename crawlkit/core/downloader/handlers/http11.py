@@ -10,6 +10,7 @@ from twisted.internet.defer import Deferred, fail, succeed
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
 from crawlkit.core.downloader.handlers.download import Download, Rules
 from crawlkit.http import Request, Response
+from crawlkit.http.meta import AUTH_PROXY
 from crawlkit.net.addresses import fixed_addresses
 from crawlkit.net.client import Client
 from crawlkit.net.errors import TunnelError
@@ -103,7 +104,7 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
                 public_only = False
             proxy, credentials = parse_proxy(meta["proxy"])
             # A later middleware may have changed the proxy that the header was written for.
-            if meta.get("_auth_proxy", meta["proxy"]) == meta["proxy"]:
+            if meta.get(AUTH_PROXY, meta["proxy"]) == meta["proxy"]:
                 credentials = credentials or headers.get(b"Proxy-Authorization")
             route = Route(site, proxy, credentials, verify, bind, tunnel=site.tls)
             if site.tls:

@@ -1,0 +1,29 @@
+"""The private `meta` keys in which crawlkit carries its own state on a request.
+
+Stored jobs hold these strings, and Scrapy's plugins know some, so they never change. Spiders pass
+`meta` on to other requests, so a mark that is about one request holds its URL or host.
+"""
+
+#: The proxy that the Proxy-Authorization header was written for.
+AUTH_PROXY = "_auth_proxy"
+#: The host, such as a Splash service, to which a middleware sent the request in place of its own.
+CHOSEN_HOST = "_chosen_host"
+#: A checksum of the Cookie header as it was written, and the length of the user's part of it. A
+#: retry or a redirect brings that header back, and the jar's part must then be chosen again.
+COOKIE_HEADER = "_cookie_header"
+#: True if the cache's policy has ruled the request out.
+DONT_CACHE = "_dont_cache"
+#: The URL, away from the origin where the chain began, to which a redirect has led.
+LED_AWAY_TO = "_led_away_to"
+#: How many times the request has been moved to another of `PROXIES`.
+PROXY_SWITCHES = "_proxy_switches"
+#: The Referrer-Policy header of the page that had the link, taken along the link's redirects.
+REFERRER_POLICY = "_referrer_policy"
+#: The URL for which crawlkit, and not the spider, set `dont_filter`.
+REFETCH = "_refetch"
+#: The position in `PROXIES`, and the address, of the proxy that the request was given.
+ROTATED_PROXY = "_rotated_proxy"
+#: True if the proxy is the environment's for the URL's scheme, and so is chosen anew for each URL.
+SCHEME_PROXY = "_scheme_proxy"
+#: How often in a row, and since when, `process_request` has replaced the request.
+TURNED_BACK = "_turned_back"
