@@ -105,6 +105,11 @@ class DownloaderAwarePriorityQueue(_QueueOfQueues):
         super().__init__(*args, **kwargs)
         self.pqueues: dict[str, ScrapyPriorityQueue] = {}
         self._downloader: Any = self.crawler.engine.downloader
+        self._load = getattr(self._downloader, "load", self._active_in)
+
+    def _active_in(self, key: str) -> int:
+        slot = self._downloader.slots.get(key)
+        return len(slot.active) if slot else 0
 
     def pqfactory(self, slot: str, startprios: Iterable[int] = ()) -> ScrapyPriorityQueue:
         """A new queue for the requests of one slot."""
@@ -124,7 +129,7 @@ class DownloaderAwarePriorityQueue(_QueueOfQueues):
     def pop(self) -> Any:
         if not self.pqueues:
             return None
-        slot = min(self.pqueues, key=self._downloader.load)
+        slot = min(self.pqueues, key=self._load)
         queue = self.pqueues.pop(slot)
         request = queue.pop()
         if len(queue):
@@ -134,7 +139,7 @@ class DownloaderAwarePriorityQueue(_QueueOfQueues):
     def peek(self) -> Any:
         if not self.pqueues:
             return None
-        return self.pqueues[min(self.pqueues, key=self._downloader.load)].peek()
+        return self.pqueues[min(self.pqueues, key=self._load)].peek()
 
     def close(self) -> dict[str, list[int]]:
         """Close every queue, and return each slot's ranks that still held requests."""

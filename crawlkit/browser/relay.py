@@ -13,6 +13,7 @@ from crawlkit.core.downloader.handlers.download import max_size
 from crawlkit.exceptions import UnsupportedURLSchemeError
 from crawlkit.http import Headers, Request, Response
 from crawlkit.http.meta import AUTH_PROXY, SCHEME_PROXY
+from crawlkit.http.reach import less_trusted
 
 if TYPE_CHECKING:
     from crawlkit.browser.devtools import Message
@@ -85,8 +86,7 @@ class Relay:
 
     def _note_document(self, response: Response) -> Response:
         # Frames are not told apart, so all get the trust of the least trusted.
-        if response.leads_from == "public":
-            self._led_from = "public"
+        self._led_from = less_trusted(self._led_from, response.leads_from)
         return response
 
     def _build(self, asked: Message) -> Request:

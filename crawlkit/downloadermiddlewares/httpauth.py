@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
 from crawlkit.downloadermiddlewares._origins import was_led_away
-from crawlkit.downloadermiddlewares.offsite import in_domains, normal_domain
 from crawlkit.exceptions import SetupError
+from crawlkit.http.hosts import in_domains, normal_domain
 from crawlkit.settings import SETTINGS_PRIORITIES
 
 if TYPE_CHECKING:

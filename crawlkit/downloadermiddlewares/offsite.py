@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import re
 import warnings
-from collections.abc import Collection
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
 from crawlkit.exceptions import IgnoreRequest
-from crawlkit.http.meta import CHOSEN_HOST
-from crawlkit.http.urls import safe_url, split_url
+from crawlkit.http.hosts import in_domains, parse_domains
+from crawlkit.http.reach import host_chosen_by_middleware
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -39,43 +37,20 @@ class PortWarning(UserWarning):
     """An entry of `allowed_domains` has a port."""
 
 
-def normal_domain(domain: str) -> str:
-    """Spell `domain` as hosts are spelt in requests: in lower case and ASCII."""
-    domain = domain.strip().removeprefix("*.").strip(".[]").lower()
-    if not domain.isascii():
-        with contextlib.suppress(ValueError):
-            return split_url(safe_url(f"http://{domain}/", "utf-8")).host
-    return domain
-
-
-def in_domains(host: str, domains: Collection[str]) -> bool:
-    """Say whether `host` is one of `domains`, or a subdomain of one."""
-    host = host.rstrip(".")
-    while host:
-        if host in domains:
-            return True
-        host = host.partition(".")[2]
-    return False
-
-
-def _allowed_domains(spider: Spider) -> frozenset[str] | None:
+def _allowed_domains(spider: Spider) -> set[str] | None:
     """The spider's usable domains, or None if it may go anywhere."""
     entries = getattr(spider, "allowed_domains", None)
     if not entries:
         return None
-    domains = set()
-    # A string is what `-a allowed_domains=a.com,b.com` gives.
-    for entry in filter(None, entries.split(",") if isinstance(entries, str) else entries):
-        if "/" in entry or re.fullmatch(r"(\[.*\]|[^:]*):\d+", entry):
-            warnings.warn(
-                f"allowed_domains takes bare domains, with no scheme, port or path, "
-                f"so {entry.rpartition('@')[2]!r} matches nothing.",
-                URLWarning if "/" in entry else PortWarning,
-                stacklevel=1,
-            )
-        else:
-            domains.add(normal_domain(entry))
-    return frozenset(domains)
+    domains = parse_domains(entries)
+    for entry in domains.unusable:
+        warnings.warn(
+            f"allowed_domains takes bare domains, with no scheme, port or path, "
+            f"so {entry.rpartition('@')[2]!r} matches nothing.",
+            URLWarning if "/" in entry else PortWarning,
+            stacklevel=1,
+        )
+    return domains.usable
 
 
 class DomainFilter:
@@ -86,7 +61,7 @@ class DomainFilter:
     crawler: Crawler
     _watched: object = None
     _warned_of_start = False
-    _domains: frozenset[str] | None = None
+    _domains: set[str] | None = None
     #: Set only where a subclass or its user decides by a pattern.
     _pattern: re.Pattern[str] | None = None
 
@@ -131,8 +106,7 @@ class DomainFilter:
             request.dont_filter
             or self.should_follow(request, spider)
             or request.meta.get("allow_offsite")
-            # A middleware sent an allowed request by way of a service, such as Splash.
-            or request.meta.get(CHOSEN_HOST) == request.url_parts.host
+            or host_chosen_by_middleware(request)
         ):
             return True
         host = request.url_parts.host
@@ -167,7 +141,7 @@ class DomainFilter:
             self._domains = _allowed_domains(spider)
 
 
-def _as_pattern(domains: frozenset[str] | None) -> re.Pattern[str]:
+def _as_pattern(domains: set[str] | None) -> re.Pattern[str]:
     if domains is None:
         return re.compile("")
     choices = "|".join(map(re.escape, sorted(domains))) or "(?!)"

@@ -14,6 +14,7 @@ from crawlkit.exceptions import NotConfigured
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
 from crawlkit.utils._statuses import status_list
+from crawlkit.utils.eras import optional_method
 from crawlkit.utils.misc import load_setting, spider_optional
 from crawlkit.utils.response import response_status_message
 
@@ -210,4 +211,5 @@ def _slow_down(crawler: Crawler, request: Request, response: Response) -> None:
     else:
         return
     if seconds > 0:
-        crawler.engine.downloader.hold(request, seconds)
+        loss = "retries do not wait for Retry-After or RETRY_BACKOFF"
+        optional_method(crawler.engine.downloader, "hold", loss)(request, seconds)

@@ -19,7 +19,7 @@ from crawlkit.http import Request, Response
 from crawlkit.http.meta import AUTH_PROXY, ROTATED_PROXY, SCHEME_PROXY
 from crawlkit.http.request import NO_CALLBACK
 from crawlkit.utils.defer import as_deferred, in_thread
-from crawlkit.utils.eras import parameters
+from crawlkit.utils.eras import optional_method, parameters
 from crawlkit.utils.misc import load_setting, spider_optional
 
 if TYPE_CHECKING:
@@ -207,7 +207,9 @@ class RobotsTxtMiddleware:
                 extra={"spider": self.crawler.spider},
             )
         stats.max_value("robotstxt/max_crawl_delay", delay)
-        self.crawler.engine.downloader.set_min_delay(request, min(delay, self._max_delay))
+        downloader = self.crawler.engine.downloader
+        set_min_delay = optional_method(downloader, "set_min_delay", "Crawl-delay is not obeyed")
+        set_min_delay(request, min(delay, self._max_delay))
 
     @cached_property
     def _call_robot_parser(self) -> Callable[..., Any]:

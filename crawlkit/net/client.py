@@ -8,8 +8,8 @@ from typing import Any, Generic, Protocol, TypeVar
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from crawlkit.http.hosts import AddressFilter
 from crawlkit.net import errors
-from crawlkit.net.addresses import is_public
 from crawlkit.net.connection import Connection
 from crawlkit.net.deadlines import Deadlines
 from crawlkit.net.opener import Opener, TLSPolicy
@@ -69,12 +69,12 @@ class Client:
         method: str,
         message: bytes,
         receiver: Receiver[T],
-        public_only: bool = False,
+        address_filter: AddressFilter | None = None,
     ) -> Deferred[T]:
-        """Send `message`, a whole request. With `public_only`, refuse a private address."""
+        """Send `message`, a whole request. It goes only to an address that the filter passes."""
         if self._closed:
             raise errors.DownloadCancelledError("The downloader has been closed")
-        exchange = _Exchange(self, route, method, message, receiver, public_only)
+        exchange = _Exchange(self, route, method, message, receiver, address_filter)
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
         self._departures.add(exchange.start)
@@ -94,13 +94,13 @@ class _Exchange(Generic[T]):
     """One request and its reply. It is over when `result` is None."""
 
     __slots__ = (
+        "_address_filter",
         "_client",
         "_connection",
         "_may_resend",
         "_message",
         "_method",
         "_opening",
-        "_public_only",
         "_reader",
         "_receiver",
         "_route",
@@ -115,14 +115,14 @@ class _Exchange(Generic[T]):
         method: str,
         message: bytes,
         receiver: Receiver[T],
-        public_only: bool,
+        address_filter: AddressFilter | None,
     ) -> None:
         self._client = client
         self._route = route
         self._method = method
         self._message = message
         self._receiver = receiver
-        self._public_only = public_only
+        self._address_filter = address_filter
         self._opening: Deferred[Any] | None = None
         self._connection: Connection | None = None
 
@@ -138,7 +138,7 @@ class _Exchange(Generic[T]):
         idempotent = self._method in _IDEMPOTENT
         if connection is None:
             self._open()
-        elif (self._public_only and not is_public(connection.address)) or not (
+        elif (self._address_filter and not self._passes(self._address_filter, connection)) or not (
             idempotent or connection.wire.is_quiet()
         ):
             connection.close()
@@ -146,8 +146,14 @@ class _Exchange(Generic[T]):
         else:
             self._begin(connection, may_resend=idempotent)
 
+    def _passes(self, address_filter: AddressFilter, connection: Connection) -> bool:
+        try:
+            return bool(address_filter(self._route.first_hop.host, [connection.address]))
+        except Exception:  # The host may have other addresses. If not, opening will say so.
+            return False
+
     def _open(self) -> None:
-        self._opening = self._client.opener.open(self._route, self._public_only)
+        self._opening = self._client.opener.open(self._route, self._address_filter)
         self._opening.addCallback(self._begin).addErrback(self._cannot_open)
 
     def _begin(self, connection: Connection, may_resend: bool = False) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from twisted.internet.defer import CancelledError, Deferred
 
-from crawlkit.exceptions import UnsafeRequestError
-from crawlkit.net.addresses import is_public
+from crawlkit.http.hosts import AddressFilter
 from crawlkit.net.connection import Connection
 from crawlkit.net.dialing import Dialing
 from crawlkit.net.pool import Pool
@@ -20,17 +19,6 @@ from crawlkit.net.tunnel import Tunneling
 
 #: Gives the `IOpenSSLClientConnectionCreator` for a server, given its route's `verify`.
 TLSPolicy = Callable[[Server, bool | None], Any]
-
-
-def public_addresses(host: str, addresses: Sequence[str]) -> list[str]:
-    """Those of `addresses` that a public page may lead to; an error if that leaves none."""
-    public = [address for address in addresses if is_public(address)]
-    if addresses and not public:
-        raise UnsafeRequestError(
-            f"A public page led to {host}, which has the private address {addresses[0]}. To allow "
-            "that, name the host in allowed_domains or set DOWNLOAD_ALLOW_PRIVATE_ADDRESSES."
-        )
-    return public
 
 
 class Opener:
@@ -52,12 +40,12 @@ class Opener:
         self._max_head = max_head
         self._ration = ration
 
-    def open(self, route: Route, public_only: bool) -> Deferred[Connection]:
+    def open(self, route: Route, address_filter: AddressFilter | None) -> Deferred[Connection]:
         """A connection that is ready for a request. Cancelling closes whatever was opened."""
-        return Deferred.fromCoroutine(self._open(route, public_only))
+        return Deferred.fromCoroutine(self._open(route, address_filter))
 
-    async def _open(self, route: Route, public_only: bool) -> Connection:
-        connection = await self._dial(route, public_only)
+    async def _open(self, route: Route, address_filter: AddressFilter | None) -> Connection:
+        connection = await self._dial(route, address_filter)
         try:
             if route.proxy and route.proxy.tls:
                 await self._secure(connection, route.proxy, None)
@@ -70,11 +58,11 @@ class Opener:
             raise
         return connection
 
-    async def _dial(self, route: Route, public_only: bool) -> Connection:
+    async def _dial(self, route: Route, address_filter: AddressFilter | None) -> Connection:
         host = route.first_hop.host
         addresses = await self._resolver.resolve_later(host)
-        if public_only:  # Judging the very addresses to be dialled leaves no room for rebinding.
-            addresses = public_addresses(host, addresses)
+        if address_filter:  # Judging the very addresses to be dialled leaves no room for rebinding.
+            addresses = address_filter(host, addresses)
         try:
             return await Dialing(self._reactor, self._pool, route, addresses).connected
         except CancelledError:

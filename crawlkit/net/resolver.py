@@ -12,7 +12,7 @@ from typing import Any
 from twisted.internet.defer import Deferred, DeferredSemaphore, TimeoutError, maybeDeferred, succeed
 from twisted.python.failure import Failure
 
-from crawlkit.net.addresses import fixed_addresses
+from crawlkit.http.hosts import fixed_addresses
 from crawlkit.net.errors import CannotResolveHostError
 from crawlkit.utils.defer import in_thread
 

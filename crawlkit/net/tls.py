@@ -18,8 +18,8 @@ from twisted.protocols.tls import TLSMemoryBIOFactory, TLSMemoryBIOProtocol
 from zope.interface import implementer
 
 from crawlkit.exceptions import SetupError
+from crawlkit.http.hosts import fixed_addresses
 from crawlkit.net import errors
-from crawlkit.net.addresses import fixed_addresses
 from crawlkit.net.connection import Connection
 from crawlkit.net.route import Server
 

@@ -209,8 +209,7 @@ class MediaPipeline:
         else:
             engine = self.crawler.engine
             self._modify_media_request(request)
-            # An item does not say which page it came from, so assume the least trusted.
-            request.led_from = self.crawler.reach.least_trusted or request.led_from
+            self.crawler.reach.made_for_item(request)
             download = self._attempt(engine.download_async, request)
         return download.addCallbacks(
             lambda response: self._receive(response, request, info, item),

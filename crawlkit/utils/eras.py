@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from inspect import Parameter
@@ -90,6 +91,12 @@ def _accepts(signature: inspect.Signature, count: int, *keywords: str) -> bool:
     except TypeError:
         return False
     return True
+
+
+def optional_method(component: object, name: str, loss: str) -> Callable[..., Any]:
+    """A method that Scrapy's interface lacks, or else a stand-in that warns of the `loss`."""
+    message = f"{type(component).__name__} has no method {name}(), so {loss}"
+    return getattr(component, name, None) or (lambda *_: warnings.warn(message, stacklevel=1))
 
 
 def more_derived(subject: object, first: str, second: str) -> str | None:

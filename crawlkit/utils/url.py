@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from urllib.parse import ParseResult, urldefrag, urlparse
 
 from crawlkit.http.coerce import to_unicode
+from crawlkit.http.hosts import in_domains, normal_domain, parse_domains
 from crawlkit.http.urls import DEFAULT_PORTS
 
 UrlT: TypeAlias = str | bytes | ParseResult
@@ -46,9 +47,11 @@ def url_is_from_any_domain(url: UrlT, domains: Iterable[str]) -> bool:
 
 def url_is_from_spider(url: UrlT, spider: Any) -> bool:
     """Whether the URL is on one of a spider's `allowed_domains`, or the domain it is named for."""
-    allowed = getattr(spider, "allowed_domains", None)
-    domains = [spider.name, *(allowed if isinstance(allowed, Iterable) else ())]
-    return url_is_from_any_domain(url, filter(None, domains))
+    domains = parse_domains(getattr(spider, "allowed_domains", None))
+    if in_domains(normal_domain(parse_url(url).hostname or ""), domains.usable):
+        return True
+    # This only chooses a spider for a URL, so an entry with a port counts, for that port.
+    return url_is_from_any_domain(url, filter(None, [spider.name, *domains.unusable]))
 
 
 def url_has_any_extension(url: UrlT, extensions: Iterable[str]) -> bool:

@@ -5,6 +5,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import exceptions
+from crawlkit.http.reach import public_addresses
 from crawlkit.net import client, pool
 from crawlkit.net.client import Client
 from crawlkit.net.dialing import HEAD_START
@@ -53,9 +54,9 @@ class ClientTestCase(SynchronousTestCase):
         self.successResultOf(closed)
         self.assertEqual(self.network.getDelayedCalls(), [])
 
-    def send(self, host="a", method="GET", public_only=False, **route):
+    def send(self, host="a", method="GET", address_filter=None, **route):
         route = Route(Server(host, 80, False), **route)
-        result = self.client.send(route, method, b"request;", Body(), public_only)
+        result = self.client.send(route, method, b"request;", Body(), address_filter)
         self.network.advance(0)
         return result
 
@@ -290,18 +291,20 @@ class PrivateAddressTests(ClientTestCase):
     def test_nothing_private_is_dialled(self):
         self.names["inside"] = [PRIVATE]
         for host in ("inside", PRIVATE, "localhost", "0x7f.1", "::ffff:10.0.0.1"):
-            failure = self.failureResultOf(self.send(host, public_only=True))
+            failure = self.failureResultOf(self.send(host, address_filter=public_addresses))
             self.assertIsInstance(failure.value, exceptions.UnsafeRequestError)
             self.assertIn("DOWNLOAD_ALLOW_PRIVATE_ADDRESSES", str(failure.value))
         self.assertEqual(self.peers, [])
 
     def test_a_mixed_answer_does_not_fall_through_to_its_private_part(self):
         self.names["mixed"] = [PUBLIC, PRIVATE]
-        result = self.send("mixed", public_only=True)
+        result = self.send("mixed", address_filter=public_addresses)
         self.peers[0].refuse(error.ConnectionRefusedError())
         self.failureResultOf(result, exceptions.DownloadConnectionRefusedError)
 
     def test_an_open_connection_is_no_way_round(self):
         peer = self.warm_up(PRIVATE)
-        self.failureResultOf(self.send(PRIVATE, public_only=True), exceptions.UnsafeRequestError)
+        self.failureResultOf(
+            self.send(PRIVATE, address_filter=public_addresses), exceptions.UnsafeRequestError
+        )
         self.assertEqual(peer.value(), b"request;")

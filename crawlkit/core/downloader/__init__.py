@@ -19,8 +19,8 @@ from crawlkit.core.downloader.pacing import Pacer
 from crawlkit.core.downloader.slot import Fetch, Slot
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
+from crawlkit.http.hosts import fixed_addresses
 from crawlkit.middleware.hooks import Hook, HookWrapper
-from crawlkit.net.addresses import fixed_addresses
 from crawlkit.net.errors import CannotResolveHostError
 from crawlkit.net.pool import concurrency_allowance
 from crawlkit.net.resolver import Resolver

@@ -11,7 +11,8 @@ from twisted.python.failure import Failure
 
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
-from crawlkit.http.meta import CHOSEN_HOST, TURNED_BACK
+from crawlkit.http.meta import TURNED_BACK
+from crawlkit.http.reach import note_replacement
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.defer import maybe_deferred_to_future
@@ -92,10 +93,7 @@ class DownloaderMiddlewareManager(MiddlewareManager):
                 "returned the request that it was given, which schedules it anew. "
                 "Return None to let it go on.",
             )
-        if result.url_parts.origin != request.url_parts.origin:
-            # The middleware chose this host, and no page did.
-            result.led_from = None
-            result.meta[CHOSEN_HOST] = result.url_parts.host
+        note_replacement(request, result)
         return self._turn_back(hook, request, result)
 
     def _turn_back(self, hook: Hook, request: Request, instead: Request) -> Any:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import NotSupported
 from crawlkit.http.headers import Headers, HeadersLike
 from crawlkit.http.message import Message
+from crawlkit.http.reach import kind_of_page
 from crawlkit.http.request import CallbackT, CookiesT, Request
 from crawlkit.http.urls import join_url, mask_url
 from crawlkit.link import Link
@@ -19,15 +19,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _NOT_TEXT = "Response content isn't text"
-
-
-@lru_cache(maxsize=4096)
-def _reach(host: str | IPv4Address | IPv6Address) -> str:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return "private" if f".{host}".rstrip(".").endswith(".localhost") else "public"
-    return "public" if (getattr(address, "ipv4_mapped", None) or address).is_global else "private"
 
 
 class Response(Message):
@@ -98,17 +89,7 @@ class Response(Message):
     @property
     def leads_from(self) -> str | None:
         """The `led_from` for requests that this response leads to."""
-        request = self.request
-        if not self._url[:6].lower().startswith(("http:", "https:")):
-            return None if request is None else request.led_from
-        if self.ip_address is None:
-            return _reach(self.url_parts.host)
-        if request is not None:
-            if request.meta.get("proxy"):
-                return "public"  # The address is the proxy's, and says nothing of the page.
-            if request.url != self._url and request.url_parts.host != self.url_parts.host:
-                return _reach(self.url_parts.host)  # The address is a go-between's, as Splash.
-        return _reach(self.ip_address)
+        return kind_of_page(self)
 
     def __repr__(self) -> str:
         return f"<{self.status} {mask_url(self.url)}>"

@@ -19,8 +19,6 @@ from crawlkit.core.downloader.handlers.download import Download, Rules
 from crawlkit.exceptions import NotSupported, SetupError
 from crawlkit.http import Request, Response
 from crawlkit.net import errors
-from crawlkit.net.addresses import fixed_addresses
-from crawlkit.net.opener import public_addresses
 from crawlkit.net.reader import Head
 from crawlkit.net.tls import refuses_certificate
 from crawlkit.net.writer import OWN_FIELDS
@@ -58,9 +56,7 @@ class AgentDownloadHandler(BaseDownloadHandler):
                     f"meta[{key!r}] cannot be honoured, since DOWNLOAD_AGENT makes its own "
                     "connections. If the environment set it, set HTTPPROXY_ENABLED to False."
                 )
-        if self._rules.public_only(request):
-            host = request.url_parts.host
-            public_addresses(host, fixed_addresses(host))
+        self.crawler.reach.guard(request, self.crawler.settings)
         download = Download(self._rules, request, spider)
         return _Transfer(self.crawler.reactor, download, maybeDeferred(self._send, request)).result
 

@@ -44,18 +44,6 @@ class Rules:
         self.fail_on_data_loss = settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS")
         self.headers_received = crawler.signals.channel(signals.headers_received)
         self.bytes_received = crawler.signals.channel(signals.bytes_received)
-        self._allow_private = settings.getbool("DOWNLOAD_ALLOW_PRIVATE_ADDRESSES")
-
-    @property
-    def downloader(self) -> Any:
-        """The crawl's downloader, or None for a handler that is used on its own."""
-        return getattr(self.crawler.engine, "downloader", None)
-
-    def public_only(self, request: Request) -> bool:
-        """Whether `request` must stay away from private addresses."""
-        if request.led_from != "public" or self._allow_private:
-            return False
-        return request.url_parts.host not in self.crawler.reach.named_hosts
 
 
 class Download:

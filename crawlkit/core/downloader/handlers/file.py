@@ -24,13 +24,10 @@ class FileDownloadHandler(BaseDownloadHandler):
 
         crawler = self.crawler or spider.crawler
         settings = crawler.settings
-        if request.led_from is not None and not settings.getbool("DOWNLOAD_ALLOW_REMOTE_TO_FILE"):
-            return fail(
-                UnsafeRequestError(
-                    f"A remote page led to the local file {request.url}. To allow that, set "
-                    "DOWNLOAD_ALLOW_REMOTE_TO_FILE."
-                )
-            )
+        try:
+            crawler.reach.guard(request, settings, local_file=True)
+        except UnsafeRequestError:
+            return fail()
         path = file_uri_to_path(request.url)
         limit = max_size(request, spider or crawler.spider, settings.getint("DOWNLOAD_MAXSIZE"))
 

@@ -10,11 +10,10 @@ from twisted.internet.defer import Deferred, fail, succeed
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
 from crawlkit.core.downloader.handlers.download import Download, Rules
 from crawlkit.http import Request, Response
+from crawlkit.http.hosts import AddressFilter
 from crawlkit.http.meta import AUTH_PROXY
-from crawlkit.net.addresses import fixed_addresses
 from crawlkit.net.client import Client
 from crawlkit.net.errors import TunnelError
-from crawlkit.net.opener import public_addresses
 from crawlkit.net.route import Route, Server, locate, parse_proxy
 from crawlkit.net.writer import write_request
 from crawlkit.resolver import build_resolver
@@ -49,9 +48,9 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
     def download_request(self, request: Request, spider: Any = None) -> Deferred[Response]:
         try:
             client = self._client or self._make_client(spider)
-            route, message, public_only = self._prepare(request)
+            route, message, address_filter = self._prepare(request)
             download = Download(self._download_rules, request, spider or self.crawler.spider)
-            return client.send(route, request.method, message, download, public_only)
+            return client.send(route, request.method, message, download, address_filter)
         except Exception:
             return fail()
 
@@ -62,11 +61,13 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
         """Done at the first request, since the engine and its resolver come after the handlers."""
         self.crawler = self.crawler or spider.crawler
         settings = self._client_settings
-        rules = self._download_rules = Rules(self.crawler, settings)
+        self._download_rules = Rules(self.crawler, settings)
         self._bind_by_default = settings.get("DOWNLOAD_BIND_ADDRESS")
+        # A handler may be used with no engine, or under a DOWNLOADER that has no resolver.
+        downloader = getattr(self.crawler.engine, "downloader", None)
         self._client = Client(
             self.crawler.reactor,
-            getattr(rules.downloader, "resolver", None) or build_resolver(self.crawler),
+            getattr(downloader, "resolver", None) or build_resolver(self.crawler),
             self._tls_options,
             settings.getint("DOWNLOAD_MAX_HEADER_SIZE"),
         )
@@ -86,22 +87,20 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
             verify = self._client_settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
         return options_for(self._contextFactory, server, verify)
 
-    def _prepare(self, request: Request) -> tuple[Route, bytes, bool]:
-        """Return the route, the bytes to send, and whether to refuse a private address."""
+    def _prepare(self, request: Request) -> tuple[Route, bytes, AddressFilter | None]:
+        """Return the route, the bytes to send, and what limits the addresses to dial."""
         url, meta, headers = request.url_parts, request.meta, request.headers
         site, host = locate(url.scheme, url.host, url.port)
         verify = meta.get("download_verify_certificates")
         if bind := meta.get("bindaddress") or self._bind_by_default:
             bind = (bind, 0) if isinstance(bind, str) else tuple(bind)
-        public_only = self._download_rules.public_only(request)
+        address_filter = self.crawler.reach.guard(request, self._client_settings)
         target, credentials = url.target, None
 
         if not meta.get("proxy"):
             route = Route(site, None, None, verify, bind)
         else:
-            if public_only:  # The proxy looks names up, so only an address can be judged here.
-                public_addresses(site.host, fixed_addresses(site.host))
-                public_only = False
+            address_filter = None  # The proxy looks the host up, and may itself be anywhere.
             proxy, credentials = parse_proxy(meta["proxy"])
             # A later middleware may have changed the proxy that the header was written for.
             if meta.get(AUTH_PROXY, meta["proxy"]) == meta["proxy"]:
@@ -116,4 +115,4 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
             host = chosen[-1]
         fields = dict.items(headers)
         message = write_request(request.method, target, host, fields, request.body, credentials)
-        return route, message, public_only
+        return route, message, address_filter
