@@ -20,7 +20,6 @@ from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions import summary
 from crawlkit.frontier.job import workerpipe
-from crawlkit.frontier.job.commits import worker_name
 from crawlkit.frontier.stores import open_job
 from crawlkit.frontier.stores.base import SessionLost, Store
 from crawlkit.settings import BaseSettings
@@ -31,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 INTERRUPTED = 128 + signal.SIGINT
 
-#: Seconds between looks for a signal, or for a dead worker whose children hold its line open.
+#: Seconds between looks for a signal, or for a dead worker whose children hold its pipe open.
 POLL = 0.1
 
 
@@ -48,19 +47,21 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
             settings = settings.copy()
             settings.set("JOBDIR", folder, "cmdline")
             command += ["-s", f"JOBDIR={folder}"]
-        store, close = open_job(settings, spider_name, is_first=True)
-        stack.callback(close)
-        team = _Team(command, store, patience=3 * settings.getint("FRONTIER_MAX_CRASHES"))
-        stack.callback(team.kill)
+        store = open_job(settings, spider_name)
+        stack.callback(store.close)
+        supervisor = _Supervisor(
+            command, store, max_crashes=3 * settings.getint("FRONTIER_MAX_CRASHES")
+        )
+        stack.callback(supervisor.kill)
         for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(signal.signal, number, signal.signal(number, team.signalled))
-        status = team.run(count)
-    if team.stats:
-        merged = {**merge_stats(team.stats), "workers/count": count}
-        if team.crashes:
-            merged["workers/crashed"] = team.crashes
-        if team.stop_reason:
-            merged["finish_reason"] = team.stop_reason
+            stack.callback(signal.signal, number, signal.signal(number, supervisor.signalled))
+        status = supervisor.run(count)
+    if supervisor.stats:
+        merged = {**merge_stats(supervisor.stats), "workers/count": count}
+        if supervisor.crashes:
+            merged["workers/crashed"] = supervisor.crashes
+        if supervisor.stop_reason:
+            merged["finish_reason"] = supervisor.stop_reason
         if settings.getbool("STATS_DUMP"):
             logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(merged))
         summary.report(spider_name, merged, settings)
@@ -90,49 +91,50 @@ class _Worker:
     number: int
     name: str
     process: subprocess.Popen[bytes]
-    line: Connection[Any, Any]
-    heard: str = ""  # The kind of its last message.
+    pipe: Connection[Any, Any]
+    last_message: str = ""
     may_close: bool = False
 
-    def tell(self, order: str, reason: str | None = None) -> None:
+    def send(self, message: str, reason: str | None = None) -> None:
         with suppress(OSError):  # It has died, which is dealt with when it is reaped.
-            self.line.send((order, reason))
+            self.pipe.send((message, reason))
 
 
-class _Team:
+class _Supervisor:
     """Worker 0 writes the feeds, so it closes last."""
 
-    def __init__(self, command: list[str], store: Store, patience: int) -> None:
+    def __init__(self, command: list[str], store: Store, max_crashes: int) -> None:
         self.stats: list[dict[str, Any]] = []
         self.crashes = 0
         self.stop_reason: str | None = None
         self._command = command
         self._store = store
-        self._patience = patience
+        self._max_crashes = max_crashes
         self._workers: list[_Worker] = []
         self._signals = 0
         self._status = 0
         self._progress = self._ended_before = store.status().ended
-        self._crashes_in_vain = 0
+        self._crashes_since_progress = 0
 
     def run(self, count: int) -> int:
         for number in range(count):
             self._spawn(number)
         while self._workers and self._signals < 2:
-            wait([worker.line for worker in self._workers], POLL)
+            wait([worker.pipe for worker in self._workers], POLL)
             if self._signals and not self.stop_reason:
                 logger.info("Shutting down gracefully. Send the signal again to force")
                 self._stop("shutdown")
             for worker in list(self._workers):
-                self._attend(worker)
+                self._poll(worker)
             all_closing = all(
-                each.heard in (workerpipe.CLOSING, workerpipe.STATS) for each in self._workers
+                each.last_message in (workerpipe.CLOSING, workerpipe.STATS)
+                for each in self._workers
             )
             for worker in self._workers:
-                is_waiting = worker.heard == workerpipe.CLOSING and not worker.may_close
+                is_waiting = worker.last_message == workerpipe.CLOSING and not worker.may_close
                 if is_waiting and (worker.number or all_closing):
                     worker.may_close = True
-                    worker.tell(workerpipe.MAY_CLOSE)
+                    worker.send(workerpipe.MAY_CLOSE)
         return INTERRUPTED if self._workers else self._status
 
     def signalled(self, number: int, frame: Any) -> None:
@@ -142,11 +144,11 @@ class _Team:
         for worker in self._workers:
             worker.process.kill()
             worker.process.wait()
-            worker.line.close()
+            worker.pipe.close()
 
     def _spawn(self, number: int) -> None:
         ours, theirs = Pipe()
-        name = worker_name()
+        name = workerpipe.worker_name()
         setting = workerpipe.worker_setting(number, theirs.fileno(), self._ended_before, name)
         with theirs:
             process = subprocess.Popen(
@@ -157,39 +159,39 @@ class _Team:
             )
         self._workers.append(_Worker(number, name, process, ours))
 
-    def _attend(self, worker: _Worker) -> None:
+    def _poll(self, worker: _Worker) -> None:
         status = worker.process.poll()
         try:
-            while worker.line.poll():
-                worker.heard, value = worker.line.recv()
-                if worker.heard == workerpipe.STATS:
+            while worker.pipe.poll():
+                worker.last_message, value = worker.pipe.recv()
+                if worker.last_message == workerpipe.STATS:
                     self.stats.append(value)
-                elif worker.heard == workerpipe.CLOSING and value != "finished":
+                elif worker.last_message == workerpipe.CLOSING and value != "finished":
                     self._stop(value)
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 status = worker.process.wait(POLL)
         if status is not None:
             self._workers.remove(worker)
-            worker.line.close()
+            worker.pipe.close()
             self._ended(worker, status)
 
     def _ended(self, worker: _Worker, status: int) -> None:
-        if worker.heard == workerpipe.STATS:
+        if worker.last_message == workerpipe.STATS:
             self._status |= bool(status)
             return
-        if not worker.heard and status >= 0:  # It could not start, and has said why.
+        if not worker.last_message and status >= 0:  # It could not start, and has said why.
             self._status = 1
             self._stop("start_failed")
             return
         self.crashes += 1
-        self._crashes_in_vain += 1
+        self._crashes_since_progress += 1
         with suppress(SessionLost):  # Then its leases run out.
             self._store.leave(worker.name, crashed=True)
             if (ended := self._store.status().ended) > self._progress:
-                self._progress, self._crashes_in_vain = ended, 0
+                self._progress, self._crashes_since_progress = ended, 0
         how = f"signal {-status}" if status < 0 else f"status {status}"
-        if self.stop_reason or self._crashes_in_vain > self._patience:
+        if self.stop_reason or self._crashes_since_progress > self._max_crashes:
             logger.error("Worker %d died (%s), and is not started again", worker.number, how)
             self._status = 1
             self._stop("workers_died")
@@ -201,4 +203,4 @@ class _Team:
         if not self.stop_reason:
             self.stop_reason = reason
             for worker in self._workers:
-                worker.tell(workerpipe.STOP, reason)
+                worker.send(workerpipe.STOP, reason)

@@ -97,7 +97,7 @@ class _Replay(Spider):
         from crawlkit.frontier.stores import ItemLog
 
         wait = maybe_deferred_to_future
-        log = ItemLog(self.job_store, None, self.crawler.reactor)
+        log = ItemLog(self.job_store, self.crawler.reactor)
         position, end = 0, await wait(log.end())
         while records := await wait(log.read(position, _RECORDS_READ)):
             for position, record in records:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -16,6 +15,7 @@ from crawlkit.frontier.base import Frontier, Lease, OneSlot, Order, Slots
 from crawlkit.frontier.memory import CustomQueueFrontier, MemoryFrontier
 from crawlkit.settings import Settings
 from crawlkit.utils.defer import as_deferred
+from crawlkit.utils.eras import takes_keyword
 from crawlkit.utils.job import job_dir
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
@@ -157,7 +157,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
     async def _open_job(self) -> None:
         from crawlkit.frontier.job.frontier import open_job_frontier
 
-        if not all(map(_is_stock, (self.pqclass, self.dqclass))):
+        if not all(map(_is_builtin, (self.pqclass, self.dqclass))):
             logger.warning(
                 "A job's store orders requests itself, so the classes in SCHEDULER_PRIORITY_QUEUE "
                 "and SCHEDULER_DISK_QUEUE are not used"
@@ -165,9 +165,16 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         # Breadth-first order is often asked for with the memory queue alone.
         is_breadth_first = getattr(self.mqclass, "step", -1) > 0
         queue_class = self.mqclass if is_breadth_first else self.dqclass
-        order = _order(self.pqclass, queue_class, self._start_class("SCHEDULER_START_DISK_QUEUE"))
+        order = Order.from_queues(
+            self.pqclass, queue_class, self._start_class("SCHEDULER_START_DISK_QUEUE")
+        )
         self._frontier = job = await open_job_frontier(
-            self.crawler, self.spider, self._slots(), order, self.enqueue_request, self._drop_late
+            self.crawler,
+            self.spider,
+            self._slots(),
+            order,
+            self.enqueue_request,
+            self._drop_duplicate,
         )
         try:
             if type(getattr(self.df, "fingerprints", None)) is set:
@@ -180,7 +187,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
             raise
         self._seen, self.item_log = job.seen, job.item_log
 
-    def _drop_late(self, request: Request) -> None:
+    def _drop_duplicate(self, request: Request) -> None:
         self.df.log(request, self.spider)
         self.crawler.signals.send_catch_log(
             signals.request_dropped, request=request, spider=self.spider
@@ -261,11 +268,12 @@ class Scheduler(BaseScheduler, LeasingScheduler):
 
     def _memory_frontier(self) -> Frontier:
         start_class = self._start_class("SCHEDULER_START_MEMORY_QUEUE")
-        if all(map(_is_stock, (self.pqclass, self.mqclass, start_class))):
-            order = _order(self.pqclass, self.mqclass, start_class)
+        if all(map(_is_builtin, (self.pqclass, self.mqclass, start_class))):
+            order = Order.from_queues(self.pqclass, self.mqclass, start_class)
             return MemoryFrontier(self._slots(), order, self.stats)
         options = {"downstream_queue_cls": self.mqclass, "key": ""}
-        if _accepts(self.pqclass, "start_queue_cls"):
+        builders = self.pqclass, getattr(self.pqclass, "from_crawler", self.pqclass)
+        if all(takes_keyword(each, "start_queue_cls") for each in builders):  # Older ones do not.
             options["start_queue_cls"] = start_class
         queue = build_from_crawler(self.pqclass, self.crawler, **options)
         return CustomQueueFrontier(queue, self.stats)
@@ -275,27 +283,6 @@ def _named_class(settings: Any, name: str) -> Any:
     return load_setting(settings[name], name) if settings[name] else None
 
 
-def _is_stock(queue_class: Any) -> bool:
-    """Whether a class only names an order. A subclass may do more, so it is not stock."""
+def _is_builtin(queue_class: Any) -> bool:
+    """Whether a class only names an order. A subclass may do more, so it does not count."""
     return queue_class is None or not vars(queue_class).keys().isdisjoint(("step", "by_load"))
-
-
-def _order(priority_class: Any, queue_class: Any, start_class: Any) -> Order:
-    return Order(
-        step=getattr(queue_class, "step", -1),
-        start_step=getattr(start_class, "step", None),
-        by_load=getattr(priority_class, "by_load", True),
-    )
-
-
-def _accepts(queue_class: Any, name: str) -> bool:
-    """Whether both the factory and the constructor take the keyword; older ones do not."""
-    return all(
-        any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
-        for parameters in (
-            inspect.signature(queue_class).parameters.values(),
-            inspect.signature(
-                getattr(queue_class, "from_crawler", queue_class)
-            ).parameters.values(),
-        )
-    )

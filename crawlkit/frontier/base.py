@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 START_OFFSET = 2**52
 
 
+class Unstorable(ValueError):
+    """A value has no stored form. `path` leads to it."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(problem)
+        self.path = path
+
+
 class Slots(Protocol):
     """The downloader's slots, usually one a host."""
 
@@ -52,6 +60,15 @@ class Order(NamedTuple):
     step: int = -1
     start_step: int | None = 1  # None: start requests are ordered like any other.
     by_load: bool = True  # Prefer the slot that holds the fewest requests.
+
+    @classmethod
+    def from_queues(cls, priority_class: Any, queue_class: Any, start_class: Any) -> Order:
+        """The order that the queue classes in the `SCHEDULER_*_QUEUE` settings stand for."""
+        return cls(
+            step=getattr(queue_class, "step", -1),
+            start_step=getattr(start_class, "step", None),
+            by_load=getattr(priority_class, "by_load", True),
+        )
 
     def turn(self, request: Request, number: int) -> int:
         """The place of the `number`th request to be queued. The lowest leaves first."""

@@ -10,7 +10,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from crawlkit.frontier import tagged
-from crawlkit.frontier.stores.base import Unstorable
+from crawlkit.frontier.base import Unstorable
 from crawlkit.http import Headers, Request
 from crawlkit.http.urls import mask_url
 
@@ -64,7 +64,7 @@ class Codec:
         try:
             body = self.dumps(fields)
         except Unstorable:
-            self._blame(fields)
+            self._raise_for_field(fields)
             raise
         label = " ".join(mask_url(request.url)[:500].splitlines()).encode(errors="replace")
         return b"\n".join((label, origin.hex().encode(), body))
@@ -134,7 +134,7 @@ class Codec:
             fields["dont_filter"] = request.dont_filter
         return fields
 
-    def _blame(self, fields: dict[str, Any]) -> None:
+    def _raise_for_field(self, fields: dict[str, Any]) -> None:
         """Raise for the first field, or key of a field, that cannot be stored by itself."""
         for name, field in fields.items():
             parts = field.items() if isinstance(field, dict) else [(None, field)]

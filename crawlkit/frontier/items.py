@@ -39,7 +39,7 @@ def pack_item(item: Any, trusted: bool) -> bytes:
     try:
         return _JSON + tagged.dumps(item, _without_class)
     except Exception as error:
-        raise ValueError(f"{_culprit(item)} cannot be stored: {error!r}") from error
+        raise ValueError(f"{_failing_field(item)} cannot be stored: {error!r}") from error
 
 
 def unpack_item(data: bytes, trusted: bool) -> Any:
@@ -173,7 +173,7 @@ def _json_form(value: Any) -> list[Any]:
         return []
 
 
-def _culprit(item: Any) -> str:
+def _failing_field(item: Any) -> str:
     fields = fields_of(item) if is_record(item) else {}
     for name, value in fields.items():
         try:

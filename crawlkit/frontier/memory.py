@@ -70,7 +70,7 @@ class CustomQueueFrontier(Frontier):
 
 T = TypeVar("T")
 
-_Ticket = tuple[int, int, int, str]  # Negated priority, the slot's load, turn, slot.
+_Head = tuple[int, int, int, str]  # Negated priority, the slot's load, turn, slot.
 
 
 class SlotQueues(Generic[T]):
@@ -85,10 +85,10 @@ class SlotQueues(Generic[T]):
         self.size = 0
         self._slots = slots
         self._by_load = by_load
-        self._changed: set[str] = set()  # Slots that need a new ticket.
-        self._tickets: dict[str, _Ticket] = {}
-        self._full: set[str] = set()  # Slots that get none until they are freed.
-        self._line: list[_Ticket] = []  # A heap that also holds outdated tickets.
+        self._changed: set[str] = set()  # Slots whose head is out of date.
+        self._heads: dict[str, _Head] = {}
+        self._full: set[str] = set()  # Slots that stay out of the heap until freed.
+        self._heap: list[_Head] = []  # Also holds outdated heads.
 
     def push(self, key: str, priority: int, turn: int, value: T) -> None:
         queue = self.queues.get(key)
@@ -102,13 +102,13 @@ class SlotQueues(Generic[T]):
 
     def pop(self) -> T | None:
         if self._changed:
-            self._renew_tickets()
-        while self._line:
-            ticket = heappop(self._line)
-            key = ticket[3]
-            if self._tickets.get(key) is not ticket:
+            self._update_heads()
+        while self._heap:
+            head = heappop(self._heap)
+            key = head[3]
+            if self._heads.get(key) is not head:
                 continue
-            del self._tickets[key]
+            del self._heads[key]
             if not self._slots.has_room(key):
                 self._full.add(key)
                 continue
@@ -131,19 +131,19 @@ class SlotQueues(Generic[T]):
         """Take out all the values of a slot."""
         queue = self.queues.pop(key)
         self._changed.discard(key)
-        self._tickets.pop(key, None)
+        self._heads.pop(key, None)
         self._full.discard(key)
         self.size -= len(queue)
         return [value for _, _, value in queue]
 
-    def _renew_tickets(self) -> None:
+    def _update_heads(self) -> None:
         by_load = self._by_load and len(self.queues) > 1
         for key in self._changed:
             rank, turn, _ = self.queues[key][0]
             load = self._slots.load(key) if by_load else 0
-            self._tickets[key] = ticket = (rank, load, turn, key)
-            heappush(self._line, ticket)
+            self._heads[key] = head = (rank, load, turn, key)
+            heappush(self._heap, head)
         self._changed.clear()
-        if len(self._line) > 2 * len(self._tickets) + 32:
-            self._line = list(self._tickets.values())
-            heapify(self._line)
+        if len(self._heap) > 2 * len(self._heads) + 32:
+            self._heap = list(self._heads.values())
+            heapify(self._heap)

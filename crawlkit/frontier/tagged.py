@@ -20,7 +20,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from crawlkit.frontier.stores.base import Unstorable
+from crawlkit.frontier.base import Unstorable
 from crawlkit.itemfields import build_item, fields_of, is_record
 from crawlkit.link import Link
 

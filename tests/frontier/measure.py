@@ -14,7 +14,7 @@ from crawlkit.frontier.items import pack_item
 from crawlkit.frontier.job.dedupe import digest
 from crawlkit.frontier.job.prefetch import rank_of
 from crawlkit.frontier.stores import open_store
-from crawlkit.frontier.stores.base import Batch, Entry, Wish
+from crawlkit.frontier.stores.base import Batch, Entry, LeaseQuery
 from crawlkit.settings import Settings
 from tests.frontier.support import RedisServer, temporary_folder
 from tests.support import child_environment
@@ -95,10 +95,10 @@ def size(owner):
             for first in range(0, REQUESTS, GROUP):
                 store.exchange("worker", Batch(entries[first : first + GROUP]))
             print(f"  queued: {(usage(store)[0] - start[0]) / REQUESTS:.0f} bytes each")
-            wish = Wish(GROUP, GROUP, limit=0 if store.local else 8)
-            leased = store.exchange("worker", Batch(wish=wish)).leased
+            query = LeaseQuery(GROUP, GROUP, limit=0 if store.local else 8)
+            leased = store.exchange("worker", Batch(query=query)).leased
             while leased:
-                batch = Batch(finished=[stored.id for stored in leased], wish=wish)
+                batch = Batch(finished=[stored.id for stored in leased], query=query)
                 leased = store.exchange("worker", batch).leased
             end = usage(store)
             kept, cpu, commands = ((b - a) / REQUESTS for a, b in zip(start, end, strict=True))

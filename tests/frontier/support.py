@@ -93,7 +93,7 @@ class _InJob(InMemory):
         session = run.crawler.engine.scheduler._frontier._session
         if session.is_shared:
             session.store.leave(session._name, crashed=True)
-        session._close()
+        session.store.close()
 
 
 class InSqlite(_InJob):

@@ -56,10 +56,10 @@ class SlotQueuesTests(SynchronousTestCase):
             self.assertIsNone(queues.pop())
         self.assertEqual(slots.questions, 100)
 
-    def test_outdated_tickets_do_not_pile_up(self):
+    def test_outdated_heads_do_not_pile_up(self):
         queues = SlotQueues(CountingSlots(1), by_load=True)
         for number in range(1, 5000):
             queues.push("low", -1, -number, number)
             queues.push("high", 0, number, number)
             queues.pop()
-        self.assertLess(len(queues._line), 50)
+        self.assertLess(len(queues._heap), 50)

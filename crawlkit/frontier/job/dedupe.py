@@ -1,14 +1,4 @@
-"""Keys that keep a callback's unfiltered output from being stored twice when it runs again.
-
-Output is grouped in families: the requests for one method, URL and body, or all the items.
-Each member gets two keys, and is stored only if the seen set has neither:
-
-- its place, "the third of this family", which matches even if it holds a timestamp;
-- its content, "the first with these bytes", which matches even if the order has changed.
-
-If the order has changed and only part of a family was stored, a new member may find its place
-taken, while an old one, known by its content, leaves a place vacant. The new one then gets it.
-"""
+"""What keeps a job from storing anything twice: the seen set, and keys against a replay."""
 
 from __future__ import annotations
 
@@ -22,96 +12,13 @@ from crawlkit.frontier.stores.base import KEY_SIZE, Store
 
 T = TypeVar("T")
 
-PLACE_TAKEN, CONTENT_SEEN = 1, 2
-
-#: How many displaced members, and how many vacant places, wait for a match.
-PATIENCE = 10_000
-
-
-class Tally:
-    """Counts digests in 8 bytes each, since a spider's start may yield millions."""
-
-    def __init__(self) -> None:
-        self._once: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._again: dict[bytes, int] = {}
-
-    def next_key(self, mark: bytes) -> bytes:
-        """Count a digest, and return a key that stands for this occurrence of it."""
-        bucket = self._once[mark[6] << 4 | mark[7] >> 4]
-        if mark[8:] not in bucket:
-            bucket += mark[8:]
-            return mark
-        self._again[mark] = count = self._again.get(mark, 1) + 1
-        return digest(b"%b%d" % (mark, count))
-
-
-class _Waiting(Generic[T]):
-    """Values by family. Beyond `PATIENCE` of them, those of the oldest family are dropped."""
-
-    def __init__(self) -> None:
-        self._families: dict[bytes, list[T]] = {}
-        self._size = 0
-
-    def put(self, family: bytes, value: T) -> None:
-        self._families.setdefault(family, []).append(value)
-        self._size += 1
-        if self._size > PATIENCE:
-            self.take(next(iter(self._families)))
-
-    def take(self, family: bytes) -> T | None:
-        values = self._families.get(family)
-        if values is None:
-            return None
-        if len(values) == 1:
-            del self._families[family]
-        self._size -= 1
-        return values.pop(0)
-
-
-class Marker(Generic[T]):
-    """Makes the keys for the output of one request, in one run of its callback."""
-
-    def __init__(self, identity: bytes) -> None:
-        self.identity = identity
-        self._tally = Tally()
-        self._displaced: _Waiting[T] = _Waiting()
-        self._vacant: _Waiting[bytes] = _Waiting()
-        self._branches: dict[bytes, Marker[T]] = {}
-
-    def family(self, name: bytes) -> bytes:
-        # Listed URLs often differ only at their end. Keys that start alike share a page of the
-        # B-tree, so a commit writes a few pages instead of one for each request.
-        neighbourhood = (crc32(self.identity + name[:-3]) >> 8).to_bytes(3, "big")
-        return neighbourhood + digest(b"family" + self.identity + name)[3:]
-
-    def place_key(self, family: bytes) -> bytes:
-        return self._tally.next_key(family)
-
-    def content_key(self, family: bytes, data: bytes) -> bytes:
-        # Starting like the family puts both of a request's keys on one page of a B-tree.
-        return self._tally.next_key(family[:3] + digest(family + data)[3:])
-
-    def branch(self, family: bytes) -> Marker[T]:
-        """The marker for the output of a family of requests that cannot be stored."""
-        if family not in self._branches:
-            self._branches[family] = Marker(family)
-        return self._branches[family]
-
-    def rematch(self, family: bytes, member: T, place: bytes, seen: int) -> tuple[T, bytes] | None:
-        """Note why a member was refused. Return a member to offer again, and its new place."""
-        if seen == PLACE_TAKEN:
-            if vacant := self._vacant.take(family):
-                return member, vacant
-            self._displaced.put(family, member)
-        elif seen == CONTENT_SEEN:
-            if displaced := self._displaced.take(family):
-                return displaced, place
-            self._vacant.put(family, place)
-        return None
-
-
 #: Fingerprints in each of the cache's two generations.
 CACHE_SIZE = 12_000
+
+POSITION_TAKEN, CONTENT_SEEN = 1, 2
+
+#: How many displaced members, and how many vacant positions, wait for a match.
+MAX_UNMATCHED = 10_000
 
 
 def digest(data: bytes) -> bytes:
@@ -136,7 +43,7 @@ class SeenSet:
         self._store = store
         self._recent: set[Any] = set()
         self._older: set[Any] = set()
-        self._cache_is_whole = is_empty
+        self._cache_is_complete = is_empty
         self._added: list[Any] = []
         self._forgotten: set[Any] = set()
 
@@ -146,14 +53,14 @@ class SeenSet:
         if fingerprint in self._forgotten:
             return False
         known = fingerprint in self._older or (
-            not self._cache_is_whole and self._store.knows(_key(fingerprint))
+            not self._cache_is_complete and self._store.has_seen(_key(fingerprint))
         )
         if known:
             self._cache(fingerprint)
         return known
 
     def __len__(self) -> int:
-        """How many fingerprints are at hand. The store may have many more."""
+        """How many fingerprints are in memory. The store may have many more."""
         return len(self._recent | self._older | self.unstored)
 
     def add(self, fingerprint: Any) -> None:
@@ -192,10 +99,109 @@ class SeenSet:
 
     def clear_cache(self) -> None:
         """Forget what may never have reached the store."""
-        self._recent, self._older, self._cache_is_whole = set(), set(), False
+        self._recent, self._older, self._cache_is_complete = set(), set(), False
 
     def _cache(self, fingerprint: Any) -> None:
         if len(self._recent) >= CACHE_SIZE:
-            self._cache_is_whole &= not self._older
+            self._cache_is_complete &= not self._older
             self._recent, self._older = set(), self._recent
         self._recent.add(fingerprint)
+
+
+class Occurrences:
+    """Counts digests in 8 bytes each, since a spider's start may yield millions."""
+
+    def __init__(self) -> None:
+        self._once: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._again: dict[bytes, int] = {}
+
+    def next_key(self, key: bytes) -> bytes:
+        """Count a digest, and return a key that stands for this occurrence of it."""
+        bucket = self._once[key[6] << 4 | key[7] >> 4]
+        if key[8:] not in bucket:
+            bucket += key[8:]
+            return key
+        self._again[key] = count = self._again.get(key, 1) + 1
+        return digest(b"%b%d" % (key, count))
+
+
+class _Unmatched(Generic[T]):
+    """Values by group. Beyond `MAX_UNMATCHED` of them, those of the oldest group are dropped."""
+
+    def __init__(self) -> None:
+        self._groups: dict[bytes, list[T]] = {}
+        self._size = 0
+
+    def put(self, group: bytes, value: T) -> None:
+        self._groups.setdefault(group, []).append(value)
+        self._size += 1
+        if self._size > MAX_UNMATCHED:
+            self.take(next(iter(self._groups)))
+
+    def take(self, group: bytes) -> T | None:
+        values = self._groups.get(group)
+        if values is None:
+            return None
+        if len(values) == 1:
+            del self._groups[group]
+        self._size -= 1
+        return values.pop(0)
+
+
+class ReplayKeys(Generic[T]):
+    """Keys that keep a callback's unfiltered output from being stored twice when it runs again.
+
+    Output falls into groups: the requests for one method, URL and body, or all the items. Each
+    member gets two keys, and is stored only if the seen set has neither:
+
+    - its position, "the third of this group", which matches even if it holds a timestamp;
+    - its content, "the first with these bytes", which matches even if the order has changed.
+
+    If the order has changed and only part of a group was stored, a new member may find its
+    position taken, while an old one, known by its content, leaves a position vacant. The new one
+    then gets it.
+    """
+
+    def __init__(self, identity: bytes) -> None:
+        self.identity = identity
+        self._occurrences = Occurrences()
+        self._displaced: _Unmatched[T] = _Unmatched()
+        self._vacant: _Unmatched[bytes] = _Unmatched()
+        self._children: dict[bytes, ReplayKeys[T]] = {}
+
+    def group(self, name: bytes) -> bytes:
+        # Listed URLs often differ only at their end. Keys that start alike share a page of the
+        # B-tree, so a commit writes a few pages instead of one for each request.
+        prefix = (crc32(self.identity + name[:-3]) >> 8).to_bytes(3, "big")
+        return prefix + digest(b"family" + self.identity + name)[3:]
+
+    def position_key(self, group: bytes) -> bytes:
+        return self._occurrences.next_key(group)
+
+    def content_key(self, group: bytes, data: bytes) -> bytes:
+        # Starting like the group puts both of a request's keys on one page of a B-tree.
+        return self._occurrences.next_key(group[:3] + digest(group + data)[3:])
+
+    def item_key(self, data: bytes) -> bytes:
+        """An item's content key, for when it must take no position."""
+        return self.content_key(self.group(b""), data)
+
+    def child(self, group: bytes) -> ReplayKeys[T]:
+        """The keys for the output of a group of requests that cannot be stored."""
+        if group not in self._children:
+            self._children[group] = ReplayKeys(group)
+        return self._children[group]
+
+    def rematch(
+        self, group: bytes, member: T, position: bytes, seen: int
+    ) -> tuple[T, bytes] | None:
+        """Note why a member was refused. Return a member to offer again, and its new position."""
+        if seen == POSITION_TAKEN:
+            if vacant := self._vacant.take(group):
+                return member, vacant
+            self._displaced.put(group, member)
+        elif seen == CONTENT_SEEN:
+            if displaced := self._displaced.take(group):
+                return displaced, position
+            self._vacant.put(group, position)
+        return None

@@ -11,16 +11,16 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.exceptions import SetupError
-from crawlkit.frontier.base import Frontier, Order, Slots
+from crawlkit.frontier.base import Frontier, Order, Slots, Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
 from crawlkit.frontier.items import pack_item
-from crawlkit.frontier.job.commits import Courier, Session
-from crawlkit.frontier.job.dedupe import Marker, SeenSet
-from crawlkit.frontier.job.leases import JobLease, Outbox, Output, family_name
-from crawlkit.frontier.job.prefetch import Seats, Stock, rank_of
-from crawlkit.frontier.job.state import Values
-from crawlkit.frontier.stores import ItemLog, job_folder, off_reactor
-from crawlkit.frontier.stores.base import SUSPECT_AT, Stored, Unstorable
+from crawlkit.frontier.job.commits import Committer, Session
+from crawlkit.frontier.job.dedupe import ReplayKeys, SeenSet
+from crawlkit.frontier.job.leases import JobLease, Leases, Output, group_name
+from crawlkit.frontier.job.prefetch import Prefetcher, SlotClaims, rank_of
+from crawlkit.frontier.job.state import JobState
+from crawlkit.frontier.stores import ItemLog, off_reactor
+from crawlkit.frontier.stores.base import SUSPECT_AT, StoredRequest
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -73,7 +73,7 @@ class JobFrontier(Frontier):
                 "crashes to tell the request that causes them from those beside it"
             )
         self.seen = SeenSet(store, is_empty=not (session.is_shared or any(session.status)))
-        self.item_log = ItemLog(store, job_folder(settings), crawler.reactor)
+        self.item_log = ItemLog(store, crawler.reactor)
         self._crawler = crawler
         self._stats = crawler.stats
         self._session = session
@@ -83,18 +83,18 @@ class JobFrontier(Frontier):
         kind = "disk" if store.local else "redis"
         self._enqueued, self._dequeued = f"scheduler/enqueued/{kind}", f"scheduler/dequeued/{kind}"
         self._codec = Codec(spider, trusted=store.local)
-        self._outbox = Outbox(self)
-        self._stock = Stock(slots, order, settings, session.is_shared)
+        self._leases = Leases(self)
+        self._prefetcher = Prefetcher(slots, order, settings, session.is_shared)
         # Workers share a host's limits by its key, so it must have only one.
         self._key_of = slots.get_slot_key if session.is_shared else slots.queue_key
-        self._seats = Seats(slots, crawler) if session.is_shared else None
-        values = Values(spider, slots, self._codec)
-        self._courier = Courier(
-            crawler, session, self._outbox, self._stock, self._seats, values, self
+        self._claims = SlotClaims(slots, crawler) if session.is_shared else None
+        state = JobState(spider, slots, self._codec)
+        self._committer = Committer(
+            crawler, session, self._leases, self._prefetcher, self._claims, state, self
         )
-        self._outbox.on_change = self._courier.changed
+        self._leases.on_change = self._committer.changed
         self._parent: JobLease | None = None
-        self._handing_over = False
+        self._is_replacement = False
         self._popped: dict[int, JobLease] = {}  # By the id of the request, until it is claimed.
         self._has_engine = self._start_is_due = False
         self._warned: set[str] = set()
@@ -102,16 +102,17 @@ class JobFrontier(Frontier):
 
     async def open(self) -> None:
         """Restore the spider's state and cookies."""
-        await self._courier.open()
+        await self._committer.open()
         reruns = self._crawler.settings.getbool("FRONTIER_RERUN_START")
-        if self._session.begin(self._courier.was_finished, reruns) and reruns:
-            self._courier.begin_round()
+        if self._session.begin(self._committer.was_finished, reruns) and reruns:
+            self._committer.begin_round()
 
     # Requests and items on their way in
 
-    def offer(self, lease: JobLease, request: Request, handing_over: bool) -> bool:
-        outer = self._parent, self._handing_over
-        self._parent, self._handing_over = lease, handing_over
+    def enqueue(self, lease: JobLease, request: Request, is_replacement: bool) -> bool:
+        """Pass a request through the scheduler, as the output of a lease."""
+        outer = self._parent, self._is_replacement
+        self._parent, self._is_replacement = lease, is_replacement
         try:
             return self._enqueue(request) is not False
         except Exception as error:
@@ -119,33 +120,33 @@ class JobFrontier(Frontier):
             lease.failure = f"A request could not be queued: {error!r}"
             return False
         finally:
-            self._parent, self._handing_over = outer
+            self._parent, self._is_replacement = outer
 
     def push(self, request: Request) -> None:
-        parent, takes_over, self._handing_over = self._parent, self._handing_over, False
-        heir_of = parent if takes_over else None
-        self._number = max(self._number, self._courier.last_id) + 1
+        parent = self._parent
+        replaced, self._is_replacement = parent if self._is_replacement else None, False
+        self._number = max(self._number, self._committer.last_id) + 1
         slot = self._key_of(request)
         rank = rank_of(request.priority, self._order.turn(request, self._number))
-        data = self._encode(request, heir_of)
+        data = self._encode(request, replaced)
         keys = self.seen.take_keys(stored=data is not None)
         if data is None:
-            lease = self._unstored_lease(request, parent, heir_of, keys)
+            lease = self._unstored_lease(request, parent, replaced, keys)
             self._stats.inc_value("scheduler/enqueued/memory")
-            self._shelve(lease, slot, rank)
+            self._prefetch(lease, slot, rank)
             return
         output = Output(parent, data, keys, request, str(slot), rank)
         self._stats.inc_value(self._enqueued)
-        self._stock.notice(slot, request.priority)
-        if heir_of:
-            heir_of.successor = output
+        self._prefetcher.expect(slot, request.priority)
+        if replaced:
+            replaced.replacement = output
         else:
-            self._outbox.add(output)
+            self._leases.add(output)
 
-    def _encode(self, request: Request, heir_of: JobLease | None) -> bytes | None:
-        if heir_of and not heir_of.stored:
+    def _encode(self, request: Request, replaced: JobLease | None) -> bytes | None:
+        if replaced and not replaced.stored:
             return None  # Its items must keep the keys that those of the first try would have.
-        origin = heir_of.marker.identity if heir_of and heir_of.replayed else b""
+        origin = replaced.replay_keys.identity if replaced and replaced.replayed else b""
         try:
             return self._codec.encode(request, origin)
         except Unstorable as error:
@@ -165,45 +166,46 @@ class JobFrontier(Frontier):
         self,
         request: Request,
         parent: JobLease | None,
-        heir_of: JobLease | None,
+        replaced: JobLease | None,
         keys: tuple[bytes, ...],
     ) -> JobLease:
-        marker: Marker[Output] | None = None
-        if heir_of:
-            marker = heir_of.marker
+        replay_keys: ReplayKeys[Output] | None = None
+        if replaced:
+            replay_keys = replaced.replay_keys
         elif keys:
-            marker = Marker(b"".join(keys))
+            replay_keys = ReplayKeys(b"".join(keys))
         elif parent:
-            marker = parent.marker.branch(parent.marker.family(family_name(request)))
-        lease = JobLease(self._outbox, request, marker=marker)
+            replay_keys = parent.replay_keys.child(parent.replay_keys.group(group_name(request)))
+        lease = JobLease(self._leases, request, replay_keys=replay_keys)
         # engine.crawl() does not say which callback called it, so it may be any.
-        lease.parents = (parent,) if parent else tuple(self._outbox.running)
+        lease.parents = (parent,) if parent else tuple(self._leases.running)
         for each in lease.parents:
-            each.holds += 1
+            each.refcount += 1
         return lease
 
     def wait_for_room(self) -> Deferred[None] | None:
-        return self._courier.wait_for_room()
+        return self._committer.wait_for_room()
 
     def pack_item(self, item: Any) -> bytes | None:
+        """The stored form of an item; None, once reported, if it has none."""
         try:
             return pack_item(item, self._session.store.local)
         except ValueError as error:
             self._crawler.report_failure(str(error))
             return None
 
-    # What the courier brings
+    # The store's replies
 
     def refused(self, output: Output) -> None:
         """The store already had this output."""
         if output.request is not None:
             self._count_enqueued(-1)
-        if output.request is not None and not output.family:
+        if output.request is not None and not output.group:
             self._on_duplicate(output.request)
         else:
             self._stats.inc_value("job/already_stored")
 
-    def offered_again(self, output: Output) -> None:
+    def resent(self, output: Output) -> None:
         """An output that was refused turned out to be new after all."""
         self._stats.inc_value("job/already_stored", -1)
         if output.request is not None:
@@ -213,7 +215,7 @@ class JobFrontier(Frontier):
         self._stats.inc_value("scheduler/enqueued", change)
         self._stats.inc_value(self._enqueued, change)
 
-    def leased(self, stored: Stored) -> None:
+    def leased(self, stored: StoredRequest) -> None:
         """The store has leased this request to the worker."""
         if stored.crashes >= self._max_crashes:
             reason = f"{stored.crashes} workers died while they held it (FRONTIER_MAX_CRASHES)"
@@ -225,22 +227,22 @@ class JobFrontier(Frontier):
         except Exception as error:
             self._set_aside(stored, f"It cannot be rebuilt: {type(error).__name__}: {error}")
             return
-        lease = self._outbox.held[stored.id] = JobLease(self._outbox, request, stored, origin)
-        self._shelve(lease, slot, stored.rank)
+        lease = self._leases.held[stored.id] = JobLease(self._leases, request, stored, origin)
+        self._prefetch(lease, slot, stored.rank)
 
-    def _shelve(self, lease: JobLease, slot: str, rank: bytes) -> None:
+    def _prefetch(self, lease: JobLease, slot: str, rank: bytes) -> None:
         lease.slot, lease.rank = slot, rank
-        self._stock.receive(lease)
-        if self._seats:
-            self._seats.enter(slot)
+        self._prefetcher.receive(lease)
+        if self._claims:
+            self._claims.add(slot)
 
-    def _set_aside(self, stored: Stored, reason: str) -> None:
+    def _set_aside(self, stored: StoredRequest, reason: str) -> None:
         self._stats.inc_value("job/set_aside")
         logger.error(
             "Set aside %s. %s. `crawlkit job retry` queues it again.",
             *(stored_url(stored.data), reason),
         )
-        lease = self._outbox.held[stored.id] = JobLease(self._outbox, None, stored)
+        lease = self._leases.held[stored.id] = JobLease(self._leases, None, stored)
         lease.failure = reason
         lease.finish(None)
 
@@ -251,7 +253,7 @@ class JobFrontier(Frontier):
             # Callbacks may rely on what the spider's start sets up, so it goes first.
             self._start_is_due = False
             return None
-        lease = self._courier.next_lease()
+        lease = self._committer.next_lease()
         if lease is None:
             return None
         self._stats.inc_value(self._dequeued if lease.stored else "scheduler/dequeued/memory")
@@ -266,36 +268,36 @@ class JobFrontier(Frontier):
         # A subclass of the scheduler may have swapped the request for another.
         lease = self._popped.pop(id(request), None)
         if lease is None:
-            lease = self._popped.popitem()[1] if self._popped else JobLease(self._outbox, request)
-        self._outbox.running.add(lease)
+            lease = self._popped.popitem()[1] if self._popped else JobLease(self._leases, request)
+        self._leases.running.add(lease)
         return lease
 
     def start_lease(self) -> JobLease:
         self._has_engine = self._start_is_due = True
-        return JobLease(self._outbox, marker=Marker(b"start %d" % self._courier.round))
+        return JobLease(self._leases, replay_keys=ReplayKeys(b"start %d" % self._committer.round))
 
     def slot_freed(self, key: str) -> None:
-        self._stock.waiting.slot_freed(key)
-        if self._seats:
-            self._stock.want(key)
+        self._prefetcher.waiting.slot_freed(key)
+        if self._claims:
+            self._prefetcher.refill_if_empty(key)
 
     def has_pending(self) -> bool:
-        if not self._outbox.running:
+        if not self._leases.running:
             while self._popped:  # A subclass of the scheduler has dropped these.
                 self._popped.popitem()[1].finish(None)
-        return self._courier.has_pending()
+        return self._committer.has_pending()
 
     def needs_backout(self) -> bool:
-        return self._courier.holds_back_start()
+        return self._committer.holds_back_start()
 
     def __len__(self) -> int:
-        return self._courier.queued + self._stock.waiting.size + self._stock.incoming
+        return self._committer.queued + self._prefetcher.waiting.size + self._prefetcher.incoming
 
     def close(self, reason: str) -> Deferred[None]:
         return Deferred.fromCoroutine(self._close(reason))
 
     async def _close(self, reason: str) -> None:
-        await self._courier.finish(is_done=reason == "finished")
+        await self._committer.finish(is_done=reason == "finished")
         await self._session.closing(reason)
         if self._has_engine:
             # Feeds still read the items, and the spider may change its state as it closes.
@@ -305,4 +307,4 @@ class JobFrontier(Frontier):
 
     def leave(self) -> Deferred[None]:
         """Save the state once more, and let go of the job."""
-        return Deferred.fromCoroutine(self._courier.leave())
+        return Deferred.fromCoroutine(self._committer.leave())

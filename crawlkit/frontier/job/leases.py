@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from crawlkit.frontier.job.dedupe import Marker
-from crawlkit.frontier.stores.base import KEY_SIZE, Batch, Entry, Stored
+from crawlkit.frontier.job.dedupe import ReplayKeys
+from crawlkit.frontier.stores.base import KEY_SIZE, Batch, Entry, StoredRequest
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
     from twisted.python.failure import Failure
 
+    from crawlkit.frontier.job.frontier import JobFrontier
     from crawlkit.http import Request
 
 #: Bounds the time for which one exchange holds the reactor.
@@ -30,24 +31,11 @@ class Output:
     request: Request | None = None
     slot: str | None = None
     rank: bytes = b""
-    #: Set if the keys are a place and a content (see `replay`), and not the duplicate filter's.
-    family: bytes = b""
+    #: Set if the keys are from `ReplayKeys`, and not the duplicate filter's.
+    group: bytes = b""
 
 
-class Desk(Protocol):
-    """What a lease needs from its frontier."""
-
-    def offer(self, lease: JobLease, request: Request, handing_over: bool) -> bool:
-        """Pass a request through the scheduler, as the output of a lease."""
-
-    def wait_for_room(self) -> Deferred[None] | None:
-        """If far too much output is unsent, a Deferred that fires when it has left."""
-
-    def pack_item(self, item: Any) -> bytes | None:
-        """The stored form of an item; None, once reported, if it has none."""
-
-
-def family_name(request: Request) -> bytes:
+def group_name(request: Request) -> bytes:
     """What a callback's unfiltered requests are matched by, when it runs again."""
     return f"{request.method} {request.url} ".encode(errors="replace") + request.body
 
@@ -60,20 +48,20 @@ class JobLease:
     """
 
     __slots__ = (
-        *("_marker", "_outbox", "atomic", "failure", "holds", "items", "origin", "parents"),
-        *("rank", "replayed", "request", "running", "slot", "stored", "successor", "void"),
+        *("_leases", "_replay_keys", "atomic", "expired", "failure", "items", "origin", "parents"),
+        *("rank", "refcount", "replacement", "replayed", "request", "running", "slot", "stored"),
     )
 
     def __init__(
         self,
-        outbox: Outbox,
+        leases: Leases,
         request: Any = None,
-        stored: Stored | None = None,
+        stored: StoredRequest | None = None,
         origin: bytes = b"",
-        marker: Marker[Output] | None = None,
+        replay_keys: ReplayKeys[Output] | None = None,
     ) -> None:
-        self._outbox = outbox
-        self._marker = marker
+        self._leases = leases
+        self._replay_keys = replay_keys
         self.request = request
         self.slot = ""
         self.rank = b""
@@ -84,39 +72,41 @@ class JobLease:
         #: Leases that cannot end before this one, which only their replay would bring back.
         self.parents: tuple[JobLease, ...] = ()
         #: The engine, each child that cannot be stored, and each output that may come back.
-        self.holds = 1
+        self.refcount = 1
         self.running = True
-        self.void = False
+        #: The store has given the request to another worker, so its output is dropped.
+        self.expired = False
+        #: It commits together with all its output, which then needs no replay keys.
         self.atomic = False
         self.items: list[bytes] = []
-        self.successor: Output | None = None
+        self.replacement: Output | None = None
         self.failure: str | None = None
 
     @property
-    def marker(self) -> Marker[Output]:
-        if self._marker is None:
+    def replay_keys(self) -> ReplayKeys[Output]:
+        if self._replay_keys is None:
             identity = self.origin or (b"%d" % self.stored.id if self.stored else os.urandom(8))
-            self._marker = Marker(identity)
-        return self._marker
+            self._replay_keys = ReplayKeys(identity)
+        return self._replay_keys
 
     def enqueue(self, request: Request) -> bool:
-        return self.void or self._outbox.desk.offer(self, request, False)
+        return self.expired or self._leases.frontier.enqueue(self, request, False)
 
     def hand_over(self, request: Request) -> bool:
-        accepted = self.void or self._outbox.desk.offer(self, request, True)
+        accepted = self.expired or self._leases.frontier.enqueue(self, request, True)
         if accepted:
             self.finish(None)
         return accepted
 
     def wait_for_room(self) -> Deferred[None] | None:
-        return None if self.void else self._outbox.desk.wait_for_room()
+        return None if self.expired else self._leases.frontier.wait_for_room()
 
     def keep(self, item: Any) -> None:
-        data = self._outbox.desk.pack_item(item)
+        data = self._leases.frontier.pack_item(item)
         if data is None:
             self.failure = "An item could not be stored"
         elif self.request is None:  # A start may never end.
-            self._outbox.add(Output(self, data))
+            self._leases.add(Output(self, data))
         else:
             self.items.append(data)
 
@@ -124,44 +114,44 @@ class JobLease:
         if not self.running:
             return
         self.running = False
-        self._outbox.running.discard(self)
+        self._leases.running.discard(self)
         if failure is not None:
             self.failure = f"{type(failure.value).__name__}: {failure.getErrorMessage()}"
-        if self.replayed or self.failure or self.holds > 1:
+        if self.replayed or self.failure or self.refcount > 1:
             for data in self.items:
-                # After a failure the items may be an errback's, and must not take the places
+                # After a failure the items may be an errback's, and must not take the positions
                 # of those that a later success will bring.
-                keys = (self.marker.content_key(self.marker.family(b""), data),) if failure else ()
-                self._outbox.add(Output(self, data, keys))
+                keys = (self.replay_keys.item_key(data),) if failure else ()
+                self._leases.add(Output(self, data, keys))
             self.items = []
         self.release()
 
     def release(self) -> None:
-        """Drop one hold. The lease ends with the last."""
-        if self.holds > 1:
-            self.holds -= 1
+        """Drop one reference. The lease ends with the last."""
+        if self.refcount > 1:
+            self.refcount -= 1
             return
         pending = [self]
         while pending:  # A chain of requests that cannot be stored may be any length.
             lease = pending.pop()
-            lease.holds -= 1
-            if lease.holds:
+            lease.refcount -= 1
+            if lease.refcount:
                 continue
-            if lease.stored and not lease.void:
-                self._outbox.end(lease)
+            if lease.stored and not lease.expired:
+                self._leases.end(lease)
             for parent in lease.parents:
                 parent.failure = parent.failure or lease.failure
                 pending.append(parent)
 
 
-class Outbox:
-    """Collects output and ended leases, makes batches of them, and hears the store's verdicts."""
+class Leases:
+    """A worker's leases and their uncommitted output, from which it fills each batch."""
 
     #: Called when there is more to send.
     on_change: Callable[[], None]
 
-    def __init__(self, desk: Desk) -> None:
-        self.desk = desk
+    def __init__(self, frontier: JobFrontier) -> None:
+        self.frontier = frontier
         self.outputs: list[Output] = []
         self.ended: list[JobLease] = []
         #: The stored requests that this worker holds, by id.
@@ -175,11 +165,11 @@ class Outbox:
         if lease is None:
             # A key of its own, so that it can be sent again over a new connection.
             output.keys = output.keys or (os.urandom(KEY_SIZE),)
-        elif lease.void:
+        elif lease.expired:
             return
         elif lease.replayed and not output.keys:
-            self._mark(lease, output)
-            lease.holds += 1
+            self._add_replay_keys(lease, output)
+            lease.refcount += 1
         self.outputs.append(output)
         self.on_change()
 
@@ -194,43 +184,43 @@ class Outbox:
         if with_ends and not self.outputs:
             ended, self.ended = self.ended, []
         for lease in ended:
-            self._close(lease, batch)
+            self._commit_end(lease, batch)
         for output in outputs:
             if output.lease and not (output.keys or output.lease.atomic):
-                self._mark(output.lease, output)
-        self.sent = outputs + [lease.successor for lease in ended if lease.successor]
+                self._add_replay_keys(output.lease, output)
+        self.sent = outputs + [lease.replacement for lease in ended if lease.replacement]
         batch.entries = [Entry(each.data, each.keys, each.slot, each.rank) for each in self.sent]
-        # These have no keys, so no verdict comes for them.
+        # These have no keys, so the store never refuses them.
         batch.entries += [Entry(data) for lease in ended for data in lease.items]
 
-    def answered(self, refused: dict[int, int]) -> tuple[list[Output], list[Output]]:
-        """Take the verdict on the last batch. Return what was refused, and what is sent again."""
+    def handle_refusals(self, refused: dict[int, int]) -> tuple[list[Output], list[Output]]:
+        """Return what the store refused of the last batch, and what of that is sent again."""
         sent, self.sent, resent = self.sent, [], []
         for index, seen in refused.items():
             output = sent[index]
-            if output.family and output.lease:
-                match = output.lease.marker.rematch(output.family, output, output.keys[0], seen)
+            if output.group and output.lease:
+                match = output.lease.replay_keys.rematch(output.group, output, output.keys[0], seen)
                 if match and output.lease.replayed:
-                    again, place = match
-                    again.keys = (place, again.keys[1])
-                    output.lease.holds += 1
+                    again, position = match
+                    again.keys = (position, again.keys[1])
+                    output.lease.refcount += 1
                     again.lease = output.lease
                     resent.append(again)
         for output in sent:
-            if output.family and output.lease and output.lease.replayed:
+            if output.group and output.lease and output.lease.replayed:
                 output.lease.release()
         self.outputs += resent
         return [sent[index] for index in refused], resent
 
-    def disown(self) -> None:
+    def expire(self) -> None:
         """The store has queued this worker's requests again: drop what came of them."""
         for lease in self.held.values():
-            lease.void = True
+            lease.expired = True
         unsure = self.sent + self.outputs
         self.outputs = [each for each in unsure if not (each.lease and each.lease.stored)]
         self.sent, self.ended, self.held = [], [], {}
 
-    def _close(self, lease: JobLease, batch: Batch) -> None:
+    def _commit_end(self, lease: JobLease, batch: Batch) -> None:
         assert lease.stored is not None
         del self.held[lease.stored.id]
         if lease.failure:
@@ -240,10 +230,10 @@ class Outbox:
             batch.finished.append(lease.stored.id)
             lease.atomic = not lease.replayed
 
-    def _mark(self, lease: JobLease, output: Output) -> None:
-        marker = lease.marker
-        output.family = marker.family(family_name(output.request) if output.request else b"")
+    def _add_replay_keys(self, lease: JobLease, output: Output) -> None:
+        replay_keys = lease.replay_keys
+        output.group = replay_keys.group(group_name(output.request) if output.request else b"")
         output.keys = (
-            marker.place_key(output.family),
-            marker.content_key(output.family, output.data),
+            replay_keys.position_key(output.group),
+            replay_keys.content_key(output.group, output.data),
         )

@@ -1,4 +1,4 @@
-"""The leased requests that a worker keeps at hand, and what it should ask the store for."""
+"""The requests that a worker leases ahead, and the download slots that it claims for them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from crawlkit.frontier.base import Order, Slots
 from crawlkit.frontier.job.leases import JobLease
 from crawlkit.frontier.memory import SlotQueues
-from crawlkit.frontier.stores.base import SUSPECT_AT, WHOLE_SLOT, Wish
+from crawlkit.frontier.stores.base import SUSPECT_AT, WHOLE_SLOT, LeaseQuery
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -22,10 +22,10 @@ _RANK = struct.Struct(">QQ")
 _MIDDLE = 2**63
 
 #: The most requests leased at once, which bounds the time that an exchange takes.
-MOST = 400
+MAX_PREFETCH = 400
 
 #: A lone process leases so many times its concurrency. Fewer would mean more commits.
-AHEAD = 8
+PREFETCH_FACTOR = 8
 
 
 def rank_of(priority: int, turn: int) -> bytes:
@@ -35,21 +35,21 @@ def rank_of(priority: int, turn: int) -> bytes:
     return _RANK.pack(_MIDDLE - priority, _MIDDLE + turn)
 
 
-class Stock:
-    """Holds a few requests for each of several slots, so that the downloader never runs dry.
+class Prefetcher:
+    """Holds a few requests for each of several slots, so that the downloader never waits.
 
     A slot is refilled once it is empty. Until then, newer requests of the same priority wait in
     the store; one of a higher priority is fetched before anything else leaves.
     """
 
     def __init__(self, slots: Slots, order: Order, settings: BaseSettings, shared: bool) -> None:
-        total = settings.getint("CONCURRENT_REQUESTS") or MOST
+        total = settings.getint("CONCURRENT_REQUESTS") or MAX_PREFETCH
         per_slot = max(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), 1)
         if settings.getfloat("DOWNLOAD_DELAY"):
             per_slot = min(per_slot, 2)
         self.waiting: SlotQueues[JobLease] = SlotQueues(slots, order.by_load)
         #: Whether asking the store could bring something.
-        self.hungry = True
+        self.wants_more = True
         #: How many requests have been yielded since the last exchange, and the urgent ones.
         self.incoming = 0
         self.urgent: Counter[str] = Counter()
@@ -57,10 +57,12 @@ class Stock:
         self.suspects: deque[JobLease] = deque()
         self._concurrency = total
         # Workers take only what they can start. With a concurrency of 1 the order is exact.
-        self.window = min(total if shared else 1 + AHEAD * (total - 1), MOST)
-        self._each = self.window if shared else min(1 + AHEAD * (per_slot - 1), self.window)
+        self.window = min(total if shared else 1 + PREFETCH_FACTOR * (total - 1), MAX_PREFETCH)
+        self._per_slot = (
+            self.window if shared else min(1 + PREFETCH_FACTOR * (per_slot - 1), self.window)
+        )
         self._lowest: dict[str, int] = {}  # The lowest priority that each slot was given.
-        self._dry: set[str] = set()  # Empty slots that the store has not been asked about.
+        self._empty_slots: set[str] = set()  # Empty slots that the store has not been asked about.
         self._load, self._by_load = slots.load, order.by_load
         self._last_priority = 0
         self._arrivals = 0
@@ -85,61 +87,63 @@ class Stock:
         if lease is None:
             return None
         # Slow hosts must not take over each place that a fast one frees between refills.
-        load = self._load(lease.slot) if can_refill and self._dry and self._by_load else 0
-        if load and any(self._load(slot) < load for slot in self._dry):
+        load = self._load(lease.slot) if can_refill and self._empty_slots and self._by_load else 0
+        if load and any(self._load(slot) < load for slot in self._empty_slots):
             self.put(lease)
             return None
         self._last_priority = lease.request.priority
         if lease.slot not in self.waiting.queues:
             del self._lowest[lease.slot]
-            self.want(lease.slot)
+            self.refill_if_empty(lease.slot)
         return lease
 
-    def want(self, slot: str) -> None:
+    def refill_if_empty(self, slot: str) -> None:
         """The store may be able to fill this slot, if it is empty."""
         if slot not in self._lowest:
-            self.hungry = True
-            if len(self._dry) < self.window:
-                self._dry.add(slot)
+            self.wants_more = True
+            if len(self._empty_slots) < self.window:
+                self._empty_slots.add(slot)
 
-    def notice(self, slot: str, priority: int) -> None:
+    def expect(self, slot: str, priority: int) -> None:
         """A request is on its way to the store."""
         self.incoming += 1
-        self.want(slot)
+        self.refill_if_empty(slot)
         if self.waiting.size and priority > self._lowest.get(slot, self._last_priority):
             self.urgent[slot] += 1
-            self.hungry = True
+            self.wants_more = True
 
-    def wish(self, starved: bool) -> Wish:
+    def query(self, starved: bool) -> LeaseQuery:
         """What to ask for now. Unless the downloader is `starved`, that is only more variety."""
         has_few_slots = 0 < len(self.waiting.queues) < self._concurrency
-        if not (self.hungry and (starved or self.urgent or has_few_slots)):
-            return Wish()
-        only = {str(slot): min(self.urgent[slot], self._each) for slot in self.waiting.queues}
+        if not (self.wants_more and (starved or self.urgent or has_few_slots)):
+            return LeaseQuery()
+        overrides = {
+            str(slot): min(self.urgent[slot], self._per_slot) for slot in self.waiting.queues
+        }
         is_full = not (starved or has_few_slots)
         total = min(self.urgent.total(), self.window) if is_full else self.window
         self.urgent.clear()
-        self._dry.clear()
-        self.hungry = False
-        return Wish(total, self._each, only, self._concurrency)
+        self._empty_slots.clear()
+        self.wants_more = False
+        return LeaseQuery(total, self._per_slot, overrides, self._concurrency)
 
-    def at_hand(self) -> Counter[str]:
+    def prefetched(self) -> Counter[str]:
         """How many requests wait here for each slot."""
         counts = Counter(lease.slot for lease in self.suspects)
         counts.update({slot: len(queue) for slot, queue in self.waiting.queues.items()})
         return counts
 
     def surplus(self) -> list[JobLease]:
-        """Take out the stored requests of slots that urgent ones have swollen."""
+        """Take out the stored requests of slots that urgent ones have overfilled."""
         queues = self.waiting.queues
-        swollen = [slot for slot in self.urgent if len(queues.get(slot, ())) > 2 * self._each]
-        return self._take_stored(swollen)
+        overfull = [slot for slot in self.urgent if len(queues.get(slot, ())) > 2 * self._per_slot]
+        return self._take_stored(overfull)
 
-    def disown(self) -> None:
+    def expire(self) -> None:
         """Drop every stored request."""
         self._take_stored(list(self.waiting.queues))
         self.suspects.clear()
-        self.hungry = True
+        self.wants_more = True
 
     def _take_stored(self, slots: list[str]) -> list[JobLease]:
         taken = []
@@ -157,8 +161,13 @@ logger = logging.getLogger(__name__)
 KNOWN_SLOTS = 10_000
 
 
-class Seats:
-    """Works out the seats that a worker holds from the state of its downloader."""
+class SlotClaims:
+    """A worker's claims on download slots, by which limits for a host hold across all workers.
+
+    A slot with no delay is shared: each request that is prefetched or in flight is one claim. A
+    slot with a delay belongs to one worker at a time, whose downloader paces it as in any crawl,
+    and who keeps it until the gap after its last request has passed.
+    """
 
     def __init__(self, downloader: Any, crawler: Crawler) -> None:
         self._downloader = downloader
@@ -174,11 +183,11 @@ class Seats:
                 "Hosts that share an address share these limits only within a worker."
             )
 
-    def enter(self, slot: str) -> None:
-        """A request for the slot has come to hand."""
+    def add(self, slot: str) -> None:
+        """A request for the slot has been prefetched."""
         self._held.add(slot)
 
-    def note(self, running: Iterable[JobLease], ended: list[JobLease]) -> None:
+    def observe(self, running: Iterable[JobLease], ended: list[JobLease]) -> None:
         """Learn what the requests that have left show of their slots."""
         if len(self._known) >= KNOWN_SLOTS:
             self._known &= self._held
@@ -189,18 +198,18 @@ class Seats:
                 if key != lease.slot:
                     self._addresses[lease.slot] = key
 
-    def limit(self, wish: Wish) -> None:
-        """Add the slots' concurrency to a wish."""
+    def add_limits(self, query: LeaseQuery) -> None:
+        """Add the slots' concurrency to a query."""
         limits = self._downloader.slot_limits
-        wish.limit = limits("")[0]
-        wish.limits = {str(slot): limits(slot)[0] for slot in self._downloader.per_slot_settings}
+        query.limit = limits("")[0]
+        query.limits = {str(slot): limits(slot)[0] for slot in self._downloader.per_slot_settings}
 
-    def claims(self, at_hand: Mapping[str, int]) -> dict[str, int]:
-        """The seats held now, given how many requests wait at hand for each slot."""
+    def current(self, prefetched: Mapping[str, int]) -> dict[str, int]:
+        """The claims held now, given how many requests are prefetched for each slot."""
         claims = {}
         for slot in list(self._held):
-            busy = at_hand.get(slot, 0) + self._downloader.load(slot)
-            if self._rest(slot) > 0 or (busy and self._may_have_delay(slot)):
+            busy = prefetched.get(slot, 0) + self._downloader.load(slot)
+            if self._delay_left(slot) > 0 or (busy and self._may_have_delay(slot)):
                 claims[str(slot)] = WHOLE_SLOT
             elif busy:
                 claims[str(slot)] = busy
@@ -210,10 +219,10 @@ class Seats:
         return claims
 
     def linger(self) -> float:
-        """For how long the seats must stay taken if the worker leaves now."""
-        return max([0, *map(self._rest, self._held)])
+        """For how long the claims must last if the worker leaves now."""
+        return max([0, *map(self._delay_left, self._held)])
 
-    def _rest(self, slot: str) -> float:
+    def _delay_left(self, slot: str) -> float:
         state = self._downloader.slots.get(self._addresses.get(slot, slot))
         return float(state.next_departure() - self._clock.seconds()) if state else 0
 

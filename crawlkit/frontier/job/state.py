@@ -11,23 +11,24 @@ import logging
 from time import thread_time
 from typing import Any
 
+from crawlkit.frontier.base import Unstorable
 from crawlkit.frontier.codec import Codec
-from crawlkit.frontier.stores.base import StoreError, Unstorable
+from crawlkit.frontier.stores.base import StoreError
 
 logger = logging.getLogger(__name__)
 
-#: Looking for changes may take this share of the time, once a look takes longer than CHEAP.
+#: Looking for changes may take this share of the time, once it takes over CHEAP_SECONDS.
 TIME_SHARE = 0.05
-CHEAP = 0.001
+CHEAP_SECONDS = 0.001
 
 
-class Values:
+class JobState:
     """All that a job keeps besides requests and items."""
 
     def __init__(self, spider: Any, downloader: Any, codec: Codec) -> None:
-        self._keepers: list[StateKeeper | CookieKeeper] = [StateKeeper(spider, codec)]
+        self._parts: list[SpiderState | CookieState] = [SpiderState(spider, codec)]
         chain = getattr(getattr(downloader, "middleware", None), "middlewares", ())
-        self._keepers += [CookieKeeper(each) for each in chain if hasattr(each, "export_jars")][:1]
+        self._parts += [CookieState(each) for each in chain if hasattr(each, "export_jars")][:1]
         self._due_at = 0.0
 
     def is_due(self, now: float) -> bool:
@@ -37,20 +38,20 @@ class Values:
     def changes(self, now: float) -> dict[str, bytes]:
         began = thread_time()
         changes = {}
-        for keeper in self._keepers:
-            changes.update(keeper.changes())
+        for part in self._parts:
+            changes.update(part.changes())
         cost = thread_time() - began
-        self._due_at = now + cost / TIME_SHARE if cost > CHEAP else 0.0
+        self._due_at = now + cost / TIME_SHARE if cost > CHEAP_SECONDS else 0.0
         return changes
 
     def restore(self, values: dict[str, bytes]) -> None:
-        for keeper in self._keepers:
-            own = {name: data for name, data in values.items() if name.startswith(keeper.prefix)}
+        for part in self._parts:
+            own = {name: data for name, data in values.items() if name.startswith(part.prefix)}
             try:
                 if own:
-                    keeper.restore(own)
+                    part.restore(own)
             except Exception as error:
-                raise StoreError(f"The job's {keeper.prefix}cannot be read: {error!r}") from error
+                raise StoreError(f"The job's {part.prefix}cannot be read: {error!r}") from error
 
 
 def _differences(old: dict[str, bytes], new: dict[str, bytes]) -> dict[str, bytes]:
@@ -58,7 +59,7 @@ def _differences(old: dict[str, bytes], new: dict[str, bytes]) -> dict[str, byte
     return changed | dict.fromkeys(old.keys() - new.keys(), b"")
 
 
-class StateKeeper:
+class SpiderState:
     """Keeps `spider.state`, unless the spider uses that name for something that is no dict."""
 
     prefix = "state "
@@ -100,7 +101,7 @@ class StateKeeper:
         return state if isinstance(state, dict) else {}
 
 
-class CookieKeeper:
+class CookieState:
     """Keeps the jars of a cookies middleware."""
 
     prefix = "cookies "
@@ -112,12 +113,12 @@ class CookieKeeper:
         self._unsent: dict[str, bytes] = {}
 
     def changes(self) -> dict[str, bytes]:
-        self._look()
+        self._collect()
         changes, self._unsent = self._unsent, {}
         return changes
 
     def restore(self, values: dict[str, bytes]) -> None:
-        self._look()  # Each jar is replaced whole, so it must lose nothing newer.
+        self._collect()  # Each jar is replaced whole, so it must lose nothing newer.
         touched = {}
         for name, data in values.items():
             jar = json.loads(name.removeprefix(self.prefix))[0]
@@ -136,7 +137,7 @@ class CookieKeeper:
         self._middleware.import_jars(exported, replace=True)
         self._checked = self._middleware.changes
 
-    def _look(self) -> None:
+    def _collect(self) -> None:
         if self._checked == self._middleware.changes:
             return
         for jar, cookies in self._middleware.export_jars(since=self._checked)["jars"].items():

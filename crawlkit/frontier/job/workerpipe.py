@@ -1,8 +1,10 @@
-"""The line from a worker to the process that `--workers` started it from."""
+"""The pipe between a worker and the process that `--workers` started it from."""
 
 from __future__ import annotations
 
 import os
+import secrets
+import socket
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -19,13 +21,18 @@ STOP = "stop"  # To a worker, with the reason.
 MAY_CLOSE = "may close"  # To a worker. The one with the feeds hears it after the others.
 
 
+def worker_name() -> str:
+    """A name that no other worker has had."""
+    return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+
+
 def worker_setting(number: int, descriptor: int, ended_before: int, name: str) -> str:
     """The value of `FRONTIER_WORKER` for a new process."""
     return f"{number},{descriptor},{ended_before},{name}"
 
 
-class ParentLink:
-    """Obeys the parent, and ends this process at once if the parent dies."""
+class WorkerPipe:
+    """A worker's end of the pipe. The process exits at once if the parent dies."""
 
     def __init__(self, crawler: Crawler) -> None:
         from multiprocessing.connection import Connection
@@ -54,12 +61,12 @@ class ParentLink:
     def _listen(self) -> None:
         try:
             while True:
-                self._crawler.reactor.callFromThread(self._obey, *self._connection.recv())
+                self._crawler.reactor.callFromThread(self._handle, *self._connection.recv())
         except (EOFError, OSError):
             os._exit(1)  # As if killed with the parent. The job resumes from its last commit.
 
-    def _obey(self, order: str, reason: str) -> None:
-        if order == MAY_CLOSE:
+    def _handle(self, message: str, reason: str) -> None:
+        if message == MAY_CLOSE:
             self._may_close.callback(None)
         elif reason == "shutdown":
             self._crawler.engine.stop(reason)

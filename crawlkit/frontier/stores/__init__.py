@@ -1,19 +1,16 @@
-"""From settings to a store, and from a store's blocking calls to Deferreds."""
+"""Where a job is kept: choosing a store, and calling it without blocking the reactor."""
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from twisted.internet.defer import Deferred, execute
 
 from crawlkit.frontier.stores.base import SessionLost, Store, StoreError
 from crawlkit.utils.defer import in_thread
-from crawlkit.utils.job import job_dir
+from crawlkit.utils.misc import load_object
 
 if TYPE_CHECKING:
     from crawlkit.settings import BaseSettings
@@ -21,49 +18,31 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def job_folder(settings: BaseSettings) -> Path | None:
-    """Where the job is, unless it is in Redis. `FRONTIER_URL` wins over `JOBDIR`."""
-    if settings["FRONTIER_URL"] or not settings["JOBDIR"]:
-        return None
-    return Path(os.path.expanduser(str(settings["JOBDIR"])))
+#: The setting that names each store. The first that is set wins.
+STORES = {
+    "FRONTIER_URL": "crawlkit.frontier.stores.redis.RedisStore",
+    "JOBDIR": "crawlkit.frontier.stores.sqlite.SqliteStore",
+}
+
+#: Seconds for which a read of items waits for a lost store to come back.
+READ_TIMEOUT = 20.0
 
 
 def open_store(settings: BaseSettings, spider: str | None, create: bool = False) -> Store:
-    """The store that the settings name. This blocks. A folder knows its own spider."""
-    if folder := job_folder(settings):
-        from crawlkit.frontier.stores.sqlite import SqliteStore
-
-        return SqliteStore(folder, spider, create)
-    if not settings["FRONTIER_URL"]:
-        raise StoreError("Name the job with -s JOBDIR=FOLDER or -s FRONTIER_URL=redis://HOST")
-    if spider is None:
-        raise StoreError("Give the spider's name: one Redis database can hold many jobs")
-    from crawlkit.frontier.stores.redis import RedisStore
-
-    return RedisStore(str(settings["FRONTIER_URL"]), spider, create)
+    """The store that the settings name. This blocks."""
+    return _store_class(settings)(settings, spider, create)
 
 
-def open_job(
-    settings: BaseSettings, spider: str, is_first: bool
-) -> tuple[Store, Callable[[], None]]:
-    """A store to crawl with, and a function that closes it. This blocks.
+def open_job(settings: BaseSettings, spider: str) -> Store:
+    """The same, for the first process of a run: see `Store.start_run`."""
+    return _store_class(settings).start_run(settings, spider)
 
-    The first process of a run creates the job, locks its folder, and queues again whatever the
-    run before left leased there.
-    """
-    folder = job_folder(settings)
-    with ExitStack() as opened:
-        if folder and is_first:
-            from crawlkit.frontier.stores.folder import FolderLock
-            from crawlkit.frontier.stores.sqlite import SqliteStore
 
-            job_dir(settings)
-            opened.callback(FolderLock(folder).release)
-            store = opened.enter_context(closing(SqliteStore(folder, spider, create=True)))
-            store.evict_all()
-            return store, opened.pop_all().close
-    shared = open_store(settings, spider, create=is_first)
-    return shared, shared.close
+def _store_class(settings: BaseSettings) -> type[Store]:
+    for name, path in STORES.items():
+        if settings[name]:
+            return cast("type[Store]", load_object(path))
+    raise StoreError("Name the job with -s JOBDIR=FOLDER or -s FRONTIER_URL=redis://HOST")
 
 
 def call_store(reactor: Any, store: Store, function: Callable[..., T], *args: Any) -> Deferred[T]:
@@ -78,18 +57,14 @@ def off_reactor(reactor: Any, function: Callable[..., T], *args: Any) -> Deferre
     return execute(function, *args)
 
 
-#: Seconds for which a read waits for Redis to come back.
-PATIENCE = 20.0
-
-
 class ItemLog:
-    """Items in the order of their commits. None is ever changed or removed."""
+    """A job's items in the order of their commits, for feeds and exports. None ever changes."""
 
-    def __init__(self, store: Store, folder: Path | None, reactor: Any) -> None:
+    def __init__(self, store: Store, reactor: Any) -> None:
         self.job_id = store.job_id
         #: Whether only the job's owner can have written the items.
         self.trusted = store.local
-        self.folder = folder
+        self.folder = store.folder
         self._store = store
         self._reactor = reactor
 
@@ -102,8 +77,8 @@ class ItemLog:
         return self._call(lambda: self._store.status().items)
 
     def _call(self, read: Callable[[], T]) -> Deferred[T]:
-        def patiently() -> T:
-            give_up = time.monotonic() + PATIENCE
+        def retrying() -> T:
+            give_up = time.monotonic() + READ_TIMEOUT
             while True:
                 try:
                     return read()
@@ -112,4 +87,4 @@ class ItemLog:
                         raise StoreError(f"Cannot read {self._store.label}: {error}") from None
                     time.sleep(0.25)
 
-        return call_store(self._reactor, self._store, patiently)
+        return call_store(self._reactor, self._store, retrying)

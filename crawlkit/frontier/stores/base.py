@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from crawlkit.exceptions import SetupError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from crawlkit.settings import BaseSettings
 
 #: The version of everything a job stores: tables, Redis keys, requests, items and values.
 FORMAT = 1
 
 KEY_SIZE = 16
 
-#: So many seats claim a whole slot, whatever its limit.
+#: So many claims take a whole slot, whatever its limit.
 WHOLE_SLOT = 1_000_000
 
 #: A request held by so many crashed workers is a suspect. From then on a crash counts against
@@ -36,14 +41,6 @@ class SessionLost(Exception):
     """
 
 
-class Unstorable(ValueError):
-    """A value has no stored form. `path` leads to it."""
-
-    def __init__(self, problem: str, path: str = "") -> None:
-        super().__init__(problem)
-        self.path = path
-
-
 class Entry(NamedTuple):
     """A request or an item. It is stored only if the seen set has none of its keys."""
 
@@ -53,7 +50,7 @@ class Entry(NamedTuple):
     rank: bytes = b""  # KEY_SIZE bytes. The lowest leaves first.
 
 
-class Stored(NamedTuple):
+class StoredRequest(NamedTuple):
     """A leased request."""
 
     id: int
@@ -64,17 +61,17 @@ class Stored(NamedTuple):
 
 
 @dataclass
-class Wish:
+class LeaseQuery:
     """What a worker would like to lease.
 
     The total is split evenly among the slots with the best requests that can give any.
     """
 
     total: int = 0
-    each: int = 1  # From one slot.
-    only: dict[str, int] = field(default_factory=dict)  # Exceptions to `each`.
+    per_slot: int = 1
+    overrides: dict[str, int] = field(default_factory=dict)  # Exceptions to `per_slot`.
     slots: int = 1_000  # The most slots to split it among.
-    #: If set, the most seats that all workers together may hold in a slot.
+    #: If set, the most claims that all workers together may hold in a slot.
     limit: int = 0
     limits: dict[str, int] = field(default_factory=dict)  # Exceptions to `limit`.
 
@@ -88,19 +85,19 @@ class Batch:
     failed: list[tuple[int, str]] = field(default_factory=list)
     released: list[int] = field(default_factory=list)
     values: dict[str, bytes] = field(default_factory=dict)
-    #: All the seats that the worker now holds. Leasing from a slot adds a seat for each
-    #: request, or the whole slot if nobody had a seat there.
-    seats: dict[str, int] = field(default_factory=dict)
+    #: All the slot claims that the worker now holds. Leasing from a slot adds a claim for each
+    #: request, or the whole slot if nobody had a claim there.
+    claims: dict[str, int] = field(default_factory=dict)
     suspect: int = 0
     version: int = 0  # Of the last reply, so that only newer values are sent.
-    wish: Wish = field(default_factory=Wish)
+    query: LeaseQuery = field(default_factory=LeaseQuery)
 
 
 class Reply(NamedTuple):
     """The store's answer to a batch."""
 
     refused: dict[int, int]  # An entry's index, and a bit for each of its keys that was seen.
-    leased: list[Stored]
+    leased: list[StoredRequest]
     values: dict[str, bytes]
     version: int
     queued: int
@@ -131,6 +128,17 @@ class Store(ABC):
     label: str
     #: Whether the store is a local file: only its owner writes it, and calls wait for no network.
     local: bool
+    #: The job folder, if the store has one.
+    folder: Path | None = None
+
+    @abstractmethod
+    def __init__(self, settings: BaseSettings, spider: str | None, create: bool = False) -> None:
+        """Open the spider's job where the settings say. A store may know its own spider."""
+
+    @classmethod
+    def start_run(cls, settings: BaseSettings, spider: str) -> Store:
+        """Open the job for the first process of a run, and create it if it is new."""
+        return cls(settings, spider, create=True)
 
     @abstractmethod
     def join(self, worker: str, lease: float) -> None:
@@ -142,9 +150,9 @@ class Store(ABC):
 
     @abstractmethod
     def leave(self, worker: str, crashed: bool = False, linger: float = 0) -> None:
-        """Queue what a worker holds. Its seats stay taken for `linger` seconds."""
+        """Queue what a worker holds. Its slot claims last for `linger` seconds."""
 
-    def knows(self, key: bytes) -> bool:
+    def has_seen(self, key: bytes) -> bool:
         """Whether the key is in the seen set; False also if finding out would mean a wait."""
         return False
 

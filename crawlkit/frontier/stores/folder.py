@@ -23,6 +23,7 @@ LOG_PAGES = 4000  # A longer write-ahead log is started afresh.
 
 _APPLICATION_ID = int.from_bytes(b"crwl", "big")
 
+# `workers.seats` holds a worker's slot claims, as JSON.
 _SCHEMA = f"""
 PRAGMA synchronous = OFF;
 PRAGMA journal_mode = OFF;
@@ -49,25 +50,24 @@ CREATE INDEX versions ON named (version);
 """
 
 
-class FolderLock:
-    """Keeps other crawls out of a folder. The system lifts it if its holder dies."""
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """Keep other crawls out of a folder. The system lifts the lock if its holder dies."""
+    import fcntl
 
-    def __init__(self, directory: Path) -> None:
-        import fcntl
-
-        with explained(directory / DATABASE):
-            self._descriptor = os.open(directory, os.O_RDONLY)
+    with translate_errors(directory / DATABASE):
+        descriptor = os.open(directory, os.O_RDONLY)
+    try:
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self.release()
             raise StoreError(
                 f"JOBDIR {directory} is in use by another crawl. Wait for it to end, or "
                 "use --workers to run one job in several processes."
             ) from None
-
-    def release(self) -> None:
-        os.close(self._descriptor)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Flusher(threading.Thread):
@@ -80,7 +80,7 @@ class Flusher(threading.Thread):
 
     def run(self) -> None:
         # A failure here loses nothing: the log keeps growing, and a commit reports the cause.
-        with suppress(StoreError), closing(connect(self._path, patience=0.2)) as db:
+        with suppress(StoreError), closing(connect(self._path, timeout=0.2)) as db:
             while not self._stopping.wait(FLUSH_EVERY):
                 with suppress(sqlite3.Error):
                     if db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1] > LOG_PAGES:
@@ -92,12 +92,12 @@ class Flusher(threading.Thread):
             self.join()
 
 
-def connect(path: Path, mode: str = "rw", patience: float = 30) -> sqlite3.Connection:
+def connect(path: Path, mode: str = "rw", timeout: float = 30) -> sqlite3.Connection:
     """A connection with explicit transactions, whose commits do not wait for the disk."""
-    with explained(path):
+    with translate_errors(path):
         uri = f"{path.absolute().as_uri()}?mode={mode}"
         db = sqlite3.connect(
-            uri, uri=True, timeout=patience, isolation_level=None, check_same_thread=False
+            uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False
         )
         try:
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")
@@ -108,7 +108,7 @@ def connect(path: Path, mode: str = "rw", patience: float = 30) -> sqlite3.Conne
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def translate_errors(path: Path) -> Iterator[None]:
     """Turn an error of SQLite or the system into one that says what to do."""
     try:
         yield
@@ -125,9 +125,9 @@ def identify(directory: Path, spider: str | None, create: bool) -> tuple[str, st
     """The id and the spider of the job in a folder. Changes nothing but a folder with no job."""
     path = directory / DATABASE
     log = directory / f"{DATABASE}-wal"
-    with explained(path):
+    with translate_errors(path):
         if not path.exists():
-            _refuse_remains(directory, log)
+            _refuse_leftovers(directory, log)
             if not (create and spider is not None):
                 raise StoreError(f"There is no job in JOBDIR {directory}")
             _create(path, spider)
@@ -154,7 +154,7 @@ def identify(directory: Path, spider: str | None, create: bool) -> tuple[str, st
     return job_id, owner
 
 
-def _refuse_remains(directory: Path, log: Path) -> None:
+def _refuse_leftovers(directory: Path, log: Path) -> None:
     if log.exists() or (directory / "feeds").exists():
         raise _damaged(directory, f"{DATABASE} is missing")
     for name in ("requests.queue", "requests.seen", "spider.state"):
@@ -179,7 +179,8 @@ def _create(path: Path, spider: str) -> None:
     draft.replace(path)
 
 
-def _damaged(directory: Path, sign: str) -> StoreError:
+def _damaged(directory: Path, symptom: str) -> StoreError:
     return StoreError(
-        f"JOBDIR {directory} is damaged: {sign}. Restore it from a copy, or choose another folder."
+        f"JOBDIR {directory} is damaged: {symptom}. "
+        "Restore it from a copy, or choose another folder."
     )

@@ -10,8 +10,8 @@
 --   failed       hash    id -> reason, slot and record
 --   workers      zset    worker, by deadline
 --   suspects     hash    worker -> id
---   seats        hash    slot -> seats of all workers
---   seats:WORKER hash    slot -> seats
+--   seats        hash    slot -> claims of all workers
+--   seats:WORKER hash    slot -> claims
 --   items        list
 --   values       hash    name -> data
 --   versions     zset    name, by version
@@ -90,20 +90,20 @@ local function unchanged(crashes)
     return crashes
 end
 
-local function add_seats(worker, slot, change)
+local function add_claims(worker, slot, change)
     for _, key in ipairs({'seats', 'seats:' .. worker}) do
         if call('HINCRBY', key, slot, change) == 0 then call('HDEL', key, slot) end
     end
 end
 
-local function set_seats(worker, seats)
+local function set_claims(worker, claims)
     local old, before = call('HGETALL', 'seats:' .. worker), {}
     for i = 1, #old, 2 do
         before[old[i]] = tonumber(old[i + 1])
-        if not seats[old[i]] then add_seats(worker, old[i], -before[old[i]]) end
+        if not claims[old[i]] then add_claims(worker, old[i], -before[old[i]]) end
     end
-    for slot, held in pairs(seats) do
-        if held ~= (before[slot] or 0) then add_seats(worker, slot, held - (before[slot] or 0)) end
+    for slot, held in pairs(claims) do
+        if held ~= (before[slot] or 0) then add_claims(worker, slot, held - (before[slot] or 0)) end
     end
 end
 
@@ -121,13 +121,13 @@ local function evict(worker, crashed, linger)
     if linger > 0 then
         call('ZADD', 'workers', 'XX', now + linger, worker)
     else
-        set_seats(worker, {})
+        set_claims(worker, {})
         call('ZREM', 'workers', worker)
     end
 end
 
 -- Add all the keys to the seen set or none; return a bit for each that was there.
-local function see(keys)
+local function mark_seen(keys)
     local seen = 0
     for at = 1, #keys, 16 do
         seen = seen + call('SISMEMBER', 'seen', keys:sub(at, at + 15)) * 2 ^ ((at - 1) / 16)
@@ -143,7 +143,7 @@ local function add_entries()
     local id = first_id
     for index = 0, number() - 1 do
         local data, keys, slot, rank = text(), text(), text(), text()
-        local seen = see(keys)
+        local seen = mark_seen(keys)
         if seen > 0 then
             refused[#refused + 1] = {index, seen}
         elseif rank == '' then
@@ -159,7 +159,7 @@ local function add_entries()
     return refused
 end
 
-local function settle(worker)
+local function end_leases(worker)
     local key, done = 'held:' .. worker, 0
     for _ = 1, number() do done = done + call('HDEL', key, text()) end
     count('done', done)
@@ -181,7 +181,7 @@ local function settle(worker)
     end
 end
 
-local function swap_values()
+local function sync_values()
     local known, written = number(), number()
     local latest = count('version', 0)
     local version = written > 0 and count('version', 1) or latest
@@ -197,7 +197,7 @@ local function swap_values()
     return newer, version
 end
 
-local function free_seats(worker, slot, limit)
+local function unclaimed(worker, slot, limit)
     local own = tonumber(call('HGET', 'seats:' .. worker, slot) or 0)
     local all = tonumber(call('HGET', 'seats', slot) or 0)
     if own >= WHOLE_SLOT then return all == own and limit or 0 end
@@ -205,17 +205,17 @@ local function free_seats(worker, slot, limit)
 end
 
 -- The slots to lease from, and the most that each may give.
-local function offers(worker, wish)
-    local found, page, wanted = {}, 0, math.min(wish.total, wish.slots)
+local function choose_slots(worker, query)
+    local found, page, wanted = {}, 0, math.min(query.total, query.slots)
     while #found < wanted do
         local slots = call('ZRANGE', 'slots', page, page + 99)
         if #slots == 0 then break end
         page = page + 100
         for _, member in ipairs(slots) do
             local slot = member:sub(17)
-            local most = wish.only[slot] or wish.each
-            if most > 0 and wish.limit > 0 then
-                most = math.min(most, free_seats(worker, slot, wish.limits[slot] or wish.limit))
+            local most = query.overrides[slot] or query.per_slot
+            if most > 0 and query.limit > 0 then
+                most = math.min(most, unclaimed(worker, slot, query.limits[slot] or query.limit))
             end
             if most > 0 then found[#found + 1] = {slot = slot, most = most} end
             if #found == wanted then break end
@@ -225,22 +225,22 @@ local function offers(worker, wish)
 end
 
 local function lease(worker)
-    local wish, leased = {}, {}
-    wish.total, wish.each, wish.only, wish.slots = number(), number(), numbers_by_name(), number()
-    wish.limit, wish.limits = number(), numbers_by_name()
-    local chosen = offers(worker, wish)
-    for index, offer in ipairs(chosen) do
-        local slot, share = offer.slot, math.ceil((wish.total - #leased) / (#chosen - index + 1))
-        local popped = call('ZPOPMIN', 'queue:' .. slot, math.min(offer.most, share))
+    local query, leased = {}, {}
+    query.total, query.per_slot, query.overrides = number(), number(), numbers_by_name()
+    query.slots, query.limit, query.limits = number(), number(), numbers_by_name()
+    local chosen = choose_slots(worker, query)
+    for index, choice in ipairs(chosen) do
+        local slot, share = choice.slot, math.ceil((query.total - #leased) / (#chosen - index + 1))
+        local popped = call('ZPOPMIN', 'queue:' .. slot, math.min(choice.most, share))
         for i = 1, #popped, 2 do
             local id = struct.unpack('>I8', popped[i], 17)
             call('HSET', 'held:' .. worker, string.format('%d', id), pack(slot, popped[i]))
             leased[#leased + 1] = popped[i]
         end
         touched[slot] = true
-        if wish.limit > 0 then
+        if query.limit > 0 then
             local is_vacant = call('HEXISTS', 'seats', slot) == 0
-            add_seats(worker, slot, is_vacant and WHOLE_SLOT or #popped / 2)
+            add_claims(worker, slot, is_vacant and WHOLE_SLOT or #popped / 2)
         end
     end
     return leased
@@ -268,9 +268,9 @@ function actions.exchange()
     call('HSET', 'suspects', worker, text())
     for _, dead in ipairs(call('ZRANGEBYSCORE', 'workers', '-inf', now)) do evict(dead, true, 0) end
     local refused = add_entries()
-    settle(worker)
-    local values, version = swap_values()
-    set_seats(worker, numbers_by_name())
+    end_leases(worker)
+    local values, version = sync_values()
+    set_claims(worker, numbers_by_name())
     update_heads()
     local leased = lease(worker)
     local queued, last_id = count('queued', 0 - #leased), count('last_id', 0)

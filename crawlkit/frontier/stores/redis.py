@@ -22,10 +22,11 @@ from crawlkit.frontier.stores.base import (
     SessionLost,
     Status,
     Store,
-    Stored,
+    StoredRequest,
     StoreError,
     check_format,
 )
+from crawlkit.settings import BaseSettings
 from crawlkit.utils.misc import require
 
 TIMEOUT = 20.0
@@ -39,9 +40,11 @@ class RedisStore(Store):
 
     local = False
 
-    def __init__(self, url: str, spider: str, create: bool = False) -> None:
+    def __init__(self, settings: BaseSettings, spider: str | None, create: bool = False) -> None:
+        if spider is None:
+            raise StoreError("Give the spider's name: one Redis database can hold many jobs")
         self._redis = require("redis", "FRONTIER_URL")
-        self._client, address = _client(self._redis, url)
+        self._client, address = _client(self._redis, str(settings["FRONTIER_URL"]))
         self.label = f"the job {spider!r} in {address}"
         self._prefix = f"crawlkit:{{{spider}}}:"
         source = resources.files(__package__).joinpath("redis.lua").read_text("utf-8")
@@ -60,7 +63,7 @@ class RedisStore(Store):
             if create:
                 self.job_id = secrets.token_hex(8)
                 self._run("create", FORMAT)
-            with self._explained():
+            with self._translate_errors():
                 job_id, found = self._client.hmget(self._prefix + "job", "id", "format")
         except SessionLost as error:
             raise StoreError(f"Cannot reach FRONTIER_URL {address}: {error}") from None
@@ -76,16 +79,16 @@ class RedisStore(Store):
             self._renewer.start()
 
     def exchange(self, worker: str, batch: Batch) -> Reply:
-        wish = batch.wish
+        query = batch.query
         arguments: list[Any] = [self._leases[worker], worker, batch.suspect, len(batch.entries)]
         for data, keys, slot, rank in batch.entries:
             arguments += data, b"".join(keys), slot or "", rank
         arguments += len(batch.finished), *batch.finished
         arguments += len(batch.failed), *chain.from_iterable(batch.failed)
         arguments += len(batch.released), *batch.released
-        arguments += batch.version, *_flat(batch.values), *_flat(batch.seats)
-        arguments += wish.total, wish.each, *_flat(wish.only), wish.slots
-        arguments += wish.limit, *_flat(wish.limits)
+        arguments += batch.version, *_flat(batch.values), *_flat(batch.claims)
+        arguments += query.total, query.per_slot, *_flat(query.overrides), query.slots
+        arguments += query.limit, *_flat(query.limits)
         refused, records, values, *counts = self._run("exchange", *arguments)
         named = {name.decode(): data for name, data in values}
         return Reply(dict(refused), [_stored(record) for record in records], named, *counts)
@@ -95,7 +98,7 @@ class RedisStore(Store):
         self._run("leave", worker, int(crashed), linger)
 
     def items(self, after: int, limit: int) -> list[tuple[int, bytes]]:
-        with self._explained():
+        with self._translate_errors():
             found = self._client.lrange(self._prefix + "items", after, after + limit - 1)
         return list(enumerate(found, after + 1))
 
@@ -103,7 +106,7 @@ class RedisStore(Store):
         return Status(*self._run("status"))
 
     def failures(self, limit: int) -> list[tuple[bytes, str]]:
-        with self._explained():
+        with self._translate_errors():
             found = list(islice(self._client.hscan_iter(self._prefix + "failed"), limit))
         return [
             (_stored(_split(held)[1]).data, reason.decode())
@@ -112,7 +115,7 @@ class RedisStore(Store):
 
     def retry(self) -> int:
         retried = 0
-        with self._explained():
+        with self._translate_errors():
             failed = self._client.hscan_iter(self._prefix + "failed", count=RETRY_PAGE)
             while page := [number for number, _ in islice(failed, RETRY_PAGE)]:
                 retried += self._run("retry", len(page), *page)
@@ -125,13 +128,13 @@ class RedisStore(Store):
         self._client.close()
 
     def _run(self, action: str, *arguments: Any) -> Any:
-        with self._explained():
+        with self._translate_errors():
             return self._script(
                 [self._prefix], [SUSPECT_AT, WHOLE_SLOT, self.job_id, action, *arguments]
             )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         errors = self._redis.exceptions
         try:
             yield
@@ -195,6 +198,6 @@ def _split(packed: bytes) -> tuple[bytes, bytes]:
     return packed[4:end], packed[end:]
 
 
-def _stored(record: bytes) -> Stored:
+def _stored(record: bytes) -> StoredRequest:
     rank, number, replayed, crashes = _RECORD.unpack_from(record)
-    return Stored(number, rank, record[_RECORD.size :], replayed, crashes)
+    return StoredRequest(number, rank, record[_RECORD.size :], replayed, crashes)

@@ -10,11 +10,12 @@ from __future__ import annotations
 import heapq
 import json
 import math
+import os
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -25,14 +26,16 @@ from crawlkit.frontier.stores.base import (
     WHOLE_SLOT,
     Batch,
     Entry,
+    LeaseQuery,
     Reply,
     SessionLost,
     Status,
     Store,
     StoreBusy,
-    Stored,
-    Wish,
+    StoredRequest,
 )
+from crawlkit.settings import BaseSettings
+from crawlkit.utils.job import job_dir
 
 # `holder` is a worker's number, or one of these.
 QUEUED, FAILED = 0, -1
@@ -52,7 +55,8 @@ class SqliteStore(Store):
 
     local = True
 
-    def __init__(self, directory: Path, spider: str | None, create: bool = False) -> None:
+    def __init__(self, settings: BaseSettings, spider: str | None, create: bool = False) -> None:
+        self.folder = directory = _directory(settings)
         self.label = f"JOBDIR {directory}"
         self._path = directory / folder.DATABASE
         self.job_id, self.spider = folder.identify(directory, spider, create)
@@ -60,6 +64,22 @@ class SqliteStore(Store):
         self._flusher = folder.Flusher(self._path)
         self._leases: dict[str, float] = {}
         self._touched: set[str] = set()  # Slots whose best request may have changed.
+        self._lock = ExitStack()
+
+    @classmethod
+    def start_run(cls, settings: BaseSettings, spider: str) -> SqliteStore:
+        """Also lock the folder until `close`, and queue whatever earlier runs left leased."""
+        job_dir(settings)
+        with ExitStack() as lock:
+            lock.enter_context(folder.locked(_directory(settings)))
+            store = cls(settings, spider, create=True)
+            try:
+                store._evict_all()
+            except BaseException:
+                store.close()
+                raise
+            store._lock = lock.pop_all()
+        return store
 
     def join(self, worker: str, lease: float) -> None:
         with self._writing():
@@ -75,16 +95,16 @@ class SqliteStore(Store):
 
     def exchange(self, worker: str, batch: Batch) -> Reply:
         with self._writing() as counts:
-            holder, others = self._roll_call(worker, counts)
+            holder, others = self._check_workers(worker, counts)
             refused = self._add(batch.entries, counts)
-            self._settle(holder, batch, counts)
-            values = self._swap_values(batch, counts)
-            seats = Counter(batch.seats)
-            leased = self._lease(holder, batch.wish, seats, others)
+            self._end_leases(holder, batch, counts)
+            values = self._sync_values(batch, counts)
+            claims = Counter(batch.claims)
+            leased = self._lease(holder, batch.query, claims, others)
             counts.queued -= len(leased)
             self._db.execute(
                 "UPDATE workers SET deadline = ?, suspect = ?, seats = ? WHERE id = ?",
-                (time.time() + self._leases[worker], batch.suspect, json.dumps(seats), holder),
+                (time.time() + self._leases[worker], batch.suspect, json.dumps(claims), holder),
             )
         unfinished = counts.last_id - counts.done - counts.failed
         return Reply(
@@ -97,13 +117,12 @@ class SqliteStore(Store):
             for holder, suspect in rows.fetchall():
                 self._evict(holder, suspect if crashed else None, linger, counts)
 
-    def evict_all(self) -> None:
-        """Queue what earlier runs held. Only for the process that has locked the folder."""
+    def _evict_all(self) -> None:
         with self._writing() as counts:
             for (holder,) in self._db.execute("SELECT id FROM workers").fetchall():
                 self._evict(holder, None, 0, counts)
 
-    def knows(self, key: bytes) -> bool:
+    def has_seen(self, key: bytes) -> bool:
         try:
             return bool(self._db.execute("SELECT 1 FROM seen WHERE key = ?", (key,)).fetchall())
         except sqlite3.Error:
@@ -111,11 +130,11 @@ class SqliteStore(Store):
 
     def items(self, after: int, limit: int) -> list[tuple[int, bytes]]:
         query = "SELECT position, data FROM items WHERE position > ? ORDER BY position LIMIT ?"
-        with folder.explained(self._path):
+        with folder.translate_errors(self._path):
             return self._db.execute(query, (after, limit)).fetchall()
 
     def status(self) -> Status:
-        with folder.explained(self._path):
+        with folder.translate_errors(self._path):
             row = self._db.execute(
                 "SELECT queued, last_id - queued - done - failed, done, failed,"
                 " (SELECT coalesce(max(position), 0) FROM items),"
@@ -126,7 +145,7 @@ class SqliteStore(Store):
 
     def failures(self, limit: int) -> list[tuple[bytes, str]]:
         query = "SELECT data, reason FROM requests WHERE holder = ? LIMIT ?"
-        with folder.explained(self._path):
+        with folder.translate_errors(self._path):
             return self._db.execute(query, (FAILED, limit)).fetchall()
 
     def retry(self) -> int:
@@ -138,13 +157,14 @@ class SqliteStore(Store):
         return retried
 
     def close(self) -> None:
-        self._flusher.stop()
-        self._db.close()
+        with self._lock:
+            self._flusher.stop()
+            self._db.close()
 
     @contextmanager
     def _writing(self) -> Iterator[_Counts]:
         db = self._db
-        with folder.explained(self._path):
+        with folder.translate_errors(self._path):
             try:
                 db.execute("BEGIN IMMEDIATE")
             except sqlite3.OperationalError as error:
@@ -160,17 +180,17 @@ class SqliteStore(Store):
                     tuple(vars(counts).values()),
                 )
 
-    def _roll_call(self, worker: str, counts: _Counts) -> tuple[int, list[dict[str, int]]]:
-        """Evict the dead. Return this worker's number, and the seats of each other one."""
+    def _check_workers(self, worker: str, counts: _Counts) -> tuple[int, list[dict[str, int]]]:
+        """Evict the dead. Return this worker's number, and the slot claims of each other one."""
         rows = self._db.execute("SELECT id, name, deadline, suspect, seats FROM workers")
         own, others, now = None, [], time.time()
-        for holder, name, deadline, suspect, seats in rows.fetchall():
+        for holder, name, deadline, suspect, claims in rows.fetchall():
             if name == worker:
                 own = holder
             elif deadline < now:
                 self._evict(holder, suspect, 0, counts)
             else:
-                others.append(json.loads(seats))
+                others.append(json.loads(claims))
         if own is None:
             raise SessionLost("its leases ran out")
         return own, others
@@ -203,9 +223,9 @@ class SqliteStore(Store):
     def _add(self, entries: list[Entry], counts: _Counts) -> dict[int, int]:
         refused, items = {}, []
         requests: list[object] = []
-        all_new = self._see_all([key for entry in entries for key in entry.keys])
+        all_new = self._mark_all_seen([key for entry in entries for key in entry.keys])
         for index, (data, keys, slot, rank) in enumerate(entries):
-            if keys and not all_new and (seen := self._see(keys)):
+            if keys and not all_new and (seen := self._mark_seen(keys)):
                 refused[index] = seen
             elif slot is None:
                 items.append(data)
@@ -214,20 +234,20 @@ class SqliteStore(Store):
                 counts.queued += 1
                 requests += counts.last_id, slot, rank, data
                 self._touched.add(slot)
-        insert_rows(self._db, "items", ("data",), items)
-        insert_rows(self._db, "requests", ("id", "slot", "rank", "data"), requests)
+        _insert_rows(self._db, "items", ("data",), items)
+        _insert_rows(self._db, "requests", ("id", "slot", "rank", "data"), requests)
         return refused
 
-    def _see_all(self, keys: list[bytes]) -> bool:
+    def _mark_all_seen(self, keys: list[bytes]) -> bool:
         """Add the keys to the seen set if every one is new, as is usual."""
         self._db.execute("SAVEPOINT unseen")
-        all_new = insert_rows(self._db, "seen", ("key",), keys) == len(keys)
+        all_new = _insert_rows(self._db, "seen", ("key",), keys) == len(keys)
         if not all_new:
             self._db.execute("ROLLBACK TO unseen")
         self._db.execute("RELEASE unseen")
         return all_new
 
-    def _see(self, keys: tuple[bytes, ...]) -> int:
+    def _mark_seen(self, keys: tuple[bytes, ...]) -> int:
         """Add all the keys to the seen set or none; return a bit for each that was there."""
         seen = 0
         for bit, key in enumerate(keys):
@@ -239,9 +259,9 @@ class SqliteStore(Store):
                     self._db.execute("DELETE FROM seen WHERE key = ?", (key,))
         return seen
 
-    def _settle(self, holder: int, batch: Batch, counts: _Counts) -> None:
-        for ids in chunks(batch.finished):
-            delete = f"DELETE FROM requests WHERE id IN {marks(len(ids))} AND +holder = ?"
+    def _end_leases(self, holder: int, batch: Batch, counts: _Counts) -> None:
+        for ids in _chunks(batch.finished):
+            delete = f"DELETE FROM requests WHERE id IN {_placeholders(len(ids))} AND +holder = ?"
             counts.done += self._db.execute(delete, (*ids, holder)).rowcount
         for number, reason in batch.failed:
             counts.failed += self._db.execute(
@@ -251,7 +271,7 @@ class SqliteStore(Store):
         for number in batch.released:
             self._requeue(holder, counts, number)
 
-    def _swap_values(self, batch: Batch, counts: _Counts) -> dict[str, bytes]:
+    def _sync_values(self, batch: Batch, counts: _Counts) -> dict[str, bytes]:
         newer = {}
         if counts.version > batch.version:
             rows = self._db.execute(
@@ -286,63 +306,67 @@ class SqliteStore(Store):
             for _, slot in heapq.merge(fresh, (row for row in rows if row[1] not in touched)):
                 yield slot
 
-    def _offers(
-        self, wish: Wish, seats: Counter[str], others: list[dict[str, int]]
+    def _choose_slots(
+        self, query: LeaseQuery, claims: Counter[str], others: list[dict[str, int]]
     ) -> list[tuple[str, int, bool]]:
         """The slots to lease from, the most that each may give, and whether it is vacant."""
-        offers = []
+        chosen = []
         with closing(self._slots_in_order()) as slots:
             for slot in slots:
-                most, taken = wish.only.get(slot, wish.each), 0
-                if most and wish.limit:
+                most, taken = query.overrides.get(slot, query.per_slot), 0
+                if most and query.limit:
                     taken = sum(held.get(slot, 0) for held in others)
-                    limit = wish.limits.get(slot, wish.limit)
-                    most = min(most, _free_seats(limit, seats[slot], taken, len(others) + 1))
+                    limit = query.limits.get(slot, query.limit)
+                    most = min(most, _unclaimed(limit, claims[slot], taken, len(others) + 1))
                 if most > 0:
-                    offers.append((slot, most, not (seats[slot] or taken)))
-                    if len(offers) == min(wish.total, wish.slots):
+                    chosen.append((slot, most, not (claims[slot] or taken)))
+                    if len(chosen) == min(query.total, query.slots):
                         break
-        return offers
+        return chosen
 
     def _lease(
-        self, holder: int, wish: Wish, seats: Counter[str], others: list[dict[str, int]]
-    ) -> list[Stored]:
-        if not wish.total:
+        self, holder: int, query: LeaseQuery, claims: Counter[str], others: list[dict[str, int]]
+    ) -> list[StoredRequest]:
+        if not query.total:
             return []
-        leased: list[Stored] = []
-        offers = self._offers(wish, seats, others)
-        for index, (slot, most, is_vacant) in enumerate(offers):
-            share = math.ceil((wish.total - len(leased)) / (len(offers) - index))
+        leased: list[StoredRequest] = []
+        chosen = self._choose_slots(query, claims, others)
+        for index, (slot, most, is_vacant) in enumerate(chosen):
+            share = math.ceil((query.total - len(leased)) / (len(chosen) - index))
             rows = self._db.execute(
                 "SELECT id, rank, data, replayed, crashes FROM requests"
                 f" WHERE holder = {QUEUED} AND slot = ? ORDER BY rank, id LIMIT ?",
                 (slot, min(most, share)),
             ).fetchall()
             if rows:
-                leased += starmap(Stored, rows)
+                leased += starmap(StoredRequest, rows)
                 self._db.execute(
                     "UPDATE OR FAIL requests SET holder = ?"
                     f" WHERE holder = {QUEUED} AND slot = ? AND (rank, id) <= (?, ?)",
                     (holder, slot, leased[-1].rank, leased[-1].id),
                 )
             self._touched.add(slot)
-            if wish.limit:
-                seats[slot] += WHOLE_SLOT if is_vacant else len(rows)
+            if query.limit:
+                claims[slot] += WHOLE_SLOT if is_vacant else len(rows)
         return leased
 
 
-def _free_seats(limit: int, own: int, taken: int, workers: int) -> int:
+def _directory(settings: BaseSettings) -> Path:
+    return Path(os.path.expanduser(str(settings["JOBDIR"])))
+
+
+def _unclaimed(limit: int, own: int, taken: int, workers: int) -> int:
     if own >= WHOLE_SLOT:
         return 0 if taken else limit
     return min(math.ceil(limit / workers) - own, limit - own - taken)
 
 
-def marks(count: int) -> str:
+def _placeholders(count: int) -> str:
     """Placeholders for so many values, in brackets."""
     return f"({', '.join('?' * count)})"
 
 
-def chunks(values: Sequence[object], width: int = 1) -> Iterator[Sequence[object]]:
+def _chunks(values: Sequence[object], width: int = 1) -> Iterator[Sequence[object]]:
     """Runs of whole rows. They have only a few lengths, so every statement stays compiled."""
     done = 0
     for rows in (64, 8, 1):
@@ -351,15 +375,20 @@ def chunks(values: Sequence[object], width: int = 1) -> Iterator[Sequence[object
             done += rows * width
 
 
-def insert_rows(
+def _insert_rows(
     db: sqlite3.Connection, table: str, columns: tuple[str, ...], values: Sequence[object]
 ) -> int:
-    """Add the rows that `values` holds end to end, and return how many of them were new."""
+    """Add the rows that `values` holds end to end, and return how many of them were new.
+
+    Many rows to one statement cost about half as much as `executemany`.
+    """
     # sqlite3 looks for an adapter for each `bytes`, which takes longer than this copy.
     values = [bytearray(value) if type(value) is bytes else value for value in values]
     insert = f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES "
     width = len(columns)
     return sum(
-        db.execute(insert + ", ".join([marks(width)] * (len(chunk) // width)), chunk).rowcount
-        for chunk in chunks(values, width)
+        db.execute(
+            insert + ", ".join([_placeholders(width)] * (len(chunk) // width)), chunk
+        ).rowcount
+        for chunk in _chunks(values, width)
     )

@@ -120,7 +120,7 @@ class SharingTests(InRedis, SynchronousTestCase):
         def unreachable(*arguments):
             raise SessionLost("down")
 
-        self.patch(commits, "BACKLOG", 300)
+        self.patch(commits, "MAX_BACKLOG", 300)
         [run] = self.workers(1, anything, spider=Flood)
         run.advance(60)
         self.assertLess(len(yielded), 500)

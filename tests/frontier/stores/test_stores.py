@@ -8,7 +8,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.frontier.job.dedupe import digest
 from crawlkit.frontier.job.prefetch import rank_of
-from crawlkit.frontier.stores.base import WHOLE_SLOT, Batch, Entry, SessionLost, Status, Wish
+from crawlkit.frontier.stores.base import WHOLE_SLOT, Batch, Entry, LeaseQuery, SessionLost, Status
 from tests.frontier.support import InRedis, InSqlite
 
 LONG = 600
@@ -38,14 +38,14 @@ class StoreContract:
             request("early", -5),
             request("highest", 9, priority=10**30),
         ]
-        reply = send(entries=entries, wish=Wish(9, 9))
+        reply = send(entries=entries, query=LeaseQuery(9, 9))
         self.assertEqual(names(reply), ["highest", "early", "late", "lowest"])
         self.assertEqual((reply.queued, reply.unfinished), (0, 4))
 
-    def test_a_wish_bounds_each_slot(self):
+    def test_a_query_bounds_each_slot(self):
         send = self.worker("w")
         send(entries=[request(f"{s}{n}", n * 10 + ord(s), s) for s in "abc" for n in range(3)])
-        self.assertEqual(names(send(wish=Wish(3, 2, {"a": 0}))), ["b0", "b1", "c0"])
+        self.assertEqual(names(send(query=LeaseQuery(3, 2, {"a": 0}))), ["b0", "b1", "c0"])
 
     def test_an_entry_needs_all_its_keys_unseen_and_adds_none_if_refused(self):
         send = self.worker("w")
@@ -68,9 +68,9 @@ class StoreContract:
             items += [name.encode() for name in wanted]
             entries = [request(name, keys=[name]) for name in wanted]  # All of one rank.
             entries += [Entry(name.encode()) for name in wanted] + entries[: size % 2]
-            reply = send(entries=entries, wish=Wish(size - 1, size))
+            reply = send(entries=entries, query=LeaseQuery(size - 1, size))
             self.assertEqual(reply.refused, {2 * size: 1} if size % 2 else {})
-            rest = send(finished=[stored.id for stored in reply.leased], wish=Wish(9, 9))
+            rest = send(finished=[stored.id for stored in reply.leased], query=LeaseQuery(9, 9))
             self.assertEqual(names(reply) + names(rest), wanted)
             self.assertEqual(send(finished=[rest.leased[0].id]).unfinished, 0)
         self.assertEqual([data for _, data in self.store().items(0, 999)], items)
@@ -84,23 +84,25 @@ class StoreContract:
 
     def test_failed_requests_wait_for_a_retry(self):
         send = self.worker("w")
-        first, second = send(entries=[request("x", 1), request("y", 2)], wish=Wish(2, 2)).leased
-        reply = send(finished=[first.id], failed=[(second.id, "né")], wish=Wish(2, 2))
+        first, second = send(
+            entries=[request("x", 1), request("y", 2)], query=LeaseQuery(2, 2)
+        ).leased
+        reply = send(finished=[first.id], failed=[(second.id, "né")], query=LeaseQuery(2, 2))
         self.assertEqual((names(reply), reply.unfinished), ([], 0))
         self.assertEqual(self.store().status(), Status(0, 0, 1, 1, 0, 1))
         self.assertEqual(self.store().failures(5), [(b"y", "né")])
         self.assertEqual(self.store().retry(), 1)
-        [again] = send(wish=Wish(2, 2)).leased
+        [again] = send(query=LeaseQuery(2, 2)).leased
         self.assertEqual((again.id, bool(again.replayed)), (second.id, True))
 
     def test_a_silent_workers_requests_go_to_another_and_its_late_batch_is_refused(self):
         silent = self.store(create=True)
         silent.join("silent", 0.05)
-        [held] = silent.exchange("silent", Batch([request("x")], wish=Wish(1))).leased
+        [held] = silent.exchange("silent", Batch([request("x")], query=LeaseQuery(1))).leased
         if not silent.local:
             silent._closing.set()  # No more renewals.
         time.sleep(0.15)
-        [taken] = self.worker("other")(wish=Wish(1)).leased
+        [taken] = self.worker("other")(query=LeaseQuery(1)).leased
         self.assertEqual((taken.id, bool(taken.replayed), taken.crashes), (held.id, True, 1))
         with self.assertRaises(SessionLost):
             silent.exchange("silent", Batch([Entry(b"late"), request("child")], [held.id]))
@@ -110,9 +112,11 @@ class StoreContract:
         self.worker("seed")(entries=[request("guilty", 1), request("bystander", 2)])
         for number in range(4):
             send = self.worker(f"w{number}")
-            send(suspect=send(wish=Wish(2, 2)).leased[0].id)
+            send(suspect=send(query=LeaseQuery(2, 2)).leased[0].id)
             self.store().leave(f"w{number}", crashed=True)
-        self.assertEqual([s.crashes for s in self.worker("last")(wish=Wish(2, 2)).leased], [4, 2])
+        self.assertEqual(
+            [s.crashes for s in self.worker("last")(query=LeaseQuery(2, 2)).leased], [4, 2]
+        )
 
     def test_values_reach_the_other_workers_once(self):
         one, two = self.worker("1"), self.worker("2")
@@ -122,25 +126,25 @@ class StoreContract:
         self.assertEqual(two(version=reply.version).values, {})
         self.assertEqual(one(version=1).values, {"b": b"2"})
 
-    def test_workers_share_a_slots_seats(self):
+    def test_workers_share_a_slots_concurrency(self):
         one, two = self.worker("1"), self.worker("2")
-        wish = Wish(9, 9, limit=5)
-        first = one(entries=[request(str(n), n) for n in range(20)], wish=wish)
+        query = LeaseQuery(9, 9, limit=5)
+        first = one(entries=[request(str(n), n) for n in range(20)], query=query)
         self.assertEqual(len(first.leased), 3)
-        self.assertEqual(names(two(wish=wish)), [], "the first comer has the whole slot")
-        one(seats={"a": 3})
-        self.assertEqual(len(two(wish=wish).leased), 2)
-        self.assertEqual(len(one(seats={"a": 2}, wish=wish).leased), 1)
+        self.assertEqual(names(two(query=query)), [], "the first comer has the whole slot")
+        one(claims={"a": 3})
+        self.assertEqual(len(two(query=query).leased), 2)
+        self.assertEqual(len(one(claims={"a": 2}, query=query).leased), 1)
 
     def test_a_whole_slot_is_kept_from_others_while_its_holder_lingers(self):
         one, two = self.worker("1"), self.worker("2")
-        wish = Wish(9, 9, limit=1, limits={"a": 2})
+        query = LeaseQuery(9, 9, limit=1, limits={"a": 2})
         one(entries=[request(str(n), n) for n in range(9)])
-        self.assertEqual(names(one(seats={"a": WHOLE_SLOT}, wish=wish)), ["0", "1"])
+        self.assertEqual(names(one(claims={"a": WHOLE_SLOT}, query=query)), ["0", "1"])
         self.store().leave("1", linger=LONG)
-        self.assertEqual(names(two(wish=wish)), [])
+        self.assertEqual(names(two(query=query)), [])
         self.store().leave("1")
-        self.assertEqual(names(two(wish=wish)), ["0", "1"])
+        self.assertEqual(names(two(query=query)), ["0", "1"])
 
     def test_agrees_with_a_model(self):
         for seed in range(4):
@@ -156,7 +160,7 @@ class StoreContract:
         for step in range(150):
             worker = dice.choice("xyz")
             batch = Batch(
-                wish=Wish(dice.randint(0, 5), dice.randint(1, 3), {"a": dice.randint(0, 1)})
+                query=LeaseQuery(dice.randint(0, 5), dice.randint(1, 3), {"a": dice.randint(0, 1)})
             )
             refused = set()
             for index in range(dice.randint(0, 5)):
@@ -189,11 +193,14 @@ class StoreContract:
             by_slot = {}
             for entry in sorted(queued, key=lambda entry: entry.rank):
                 by_slot.setdefault(entry.slot, []).append(entry)
-            wish = batch.wish
-            offers = [queue[: wish.only.get(slot, wish.each)] for slot, queue in by_slot.items()]
-            offers, expected = [offer for offer in offers if offer][: wish.total], []
+            query = batch.query
+            offers = [
+                queue[: query.overrides.get(slot, query.per_slot)]
+                for slot, queue in by_slot.items()
+            ]
+            offers, expected = [offer for offer in offers if offer][: query.total], []
             while offers:
-                share = math.ceil((wish.total - len(expected)) / len(offers))
+                share = math.ceil((query.total - len(expected)) / len(offers))
                 expected += offers.pop(0)[:share]
 
             reply = store.exchange(worker, batch)
