@@ -1,4 +1,4 @@
-"""The frontier of a crawl that keeps no job."""
+"""Requests that wait in memory: the frontier of a crawl with no job, and its queues."""
 
 from __future__ import annotations
 

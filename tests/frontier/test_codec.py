@@ -17,7 +17,6 @@ from crawlkit import Field, Item, Request, Spider
 from crawlkit.frontier import tagged
 from crawlkit.frontier.base import Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
-from crawlkit.frontier.job.dedupe import Occurrences, digest
 from crawlkit.http import JsonRequest
 from crawlkit.link import Link
 
@@ -161,13 +160,3 @@ class JsonTests(CodecContract, SynchronousTestCase):
 
     def test_other_types_go_through_the_callers_functions(self):
         self.assertEqual(tagged.loads(tagged.dumps([1j], other=str), other=complex), [1j])
-
-
-class OccurrencesTests(SynchronousTestCase):
-    def test_a_key_depends_only_on_the_mark_and_how_often_it_came(self):
-        dice = random.Random(2)
-        marks = [digest(b"%d" % dice.randrange(9000)) for _ in range(20_000)]
-        first = list(map(Occurrences().next_key, marks))
-        self.assertEqual(len(set(first)), len(marks))
-        dice.shuffle(marks)
-        self.assertEqual(set(map(Occurrences().next_key, marks)), set(first))

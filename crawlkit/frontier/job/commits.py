@@ -22,18 +22,16 @@ from crawlkit.frontier.job.prefetch import Prefetcher, SlotClaims
 from crawlkit.frontier.job.state import JobState
 from crawlkit.frontier.job.workerpipe import WorkerPipe, worker_name
 from crawlkit.frontier.stores import call_store, off_reactor, open_job, open_store
-from crawlkit.frontier.stores.base import (
-    Batch,
-    Reply,
-    SessionLost,
-    StoreBusy,
-    StoreError,
-)
+from crawlkit.frontier.stores.base import Batch, Reply, SessionLost, StoreBusy, StoreError
 from crawlkit.utils.defer import Event
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
     from crawlkit.frontier.job.frontier import JobFrontier
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 #: Seconds for which output waits to be grouped, and between polls of a shared store.
 COMMIT_INTERVAL = 0.05
@@ -43,6 +41,11 @@ COMMIT_SIZE = 256
 
 #: So much unsent output holds back callbacks too.
 MAX_BACKLOG = 5_000
+
+BUSY_PAUSE = 0.001
+BUSY_TIMEOUT = 60.0
+RECONNECT_PAUSE = 0.25
+CLOSING_TIMEOUT = 3.0
 
 _FINISHED, _ROUND = "finished", "round"
 
@@ -206,10 +209,8 @@ class Committer:
         await self._exchange_or_abort()
         self._in_progress = None
         self._schedule(at_once=self.is_backed_up() or self._needs_refill())
-        has_changed = (
-            before != (self.queued, self._unfinished_elsewhere) or self._prefetcher.waiting.size
-        )
-        if (must_wake or has_changed) and self._crawler.engine is not None:
+        must_wake |= before != (self.queued, self._unfinished_elsewhere)
+        if (must_wake or self._prefetcher.waiting.size) and self._crawler.engine is not None:
             self._crawler.engine.wake()
         self._signal_room()
         in_progress.fire()
@@ -244,10 +245,8 @@ class Committer:
             self._leases.expire()
             self._prefetcher.expire()
             self._frontier.seen.clear_cache()
-            self._unfinished_elsewhere, self._suspect = (
-                self._unfinished_elsewhere + 1,
-                0,
-            )  # Until the store says.
+            self._unfinished_elsewhere += 1  # Until the store says.
+            self._suspect = 0
             return False
         self._unsent_values = {}
         if suspect:
@@ -285,23 +284,10 @@ class Committer:
         for stored in reply.leased:
             self._frontier.leased(stored)
         self._unfinished_elsewhere = reply.unfinished - len(self._leases.held)
-        may_have_more = bool(reply.leased and reply.queued)
-        if may_have_more or (
-            not self._claims and reply.queued and not self._prefetcher.waiting.size
-        ):
+        if reply.queued and (reply.leased or not (self._claims or self._prefetcher.waiting.size)):
             self._prefetcher.wants_more = True
         if reply.leased:
             self._starved = False
-
-
-logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-BUSY_PAUSE = 0.001
-BUSY_TIMEOUT = 60.0
-RECONNECT_PAUSE = 0.25
-CLOSING_TIMEOUT = 3.0
 
 
 class Session:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
     from crawlkit.settings import BaseSettings
 
+logger = logging.getLogger(__name__)
+
 _RANK = struct.Struct(">QQ")
 _MIDDLE = 2**63
 
@@ -26,6 +28,9 @@ MAX_PREFETCH = 400
 
 #: A lone process leases so many times its concurrency. Fewer would mean more commits.
 PREFETCH_FACTOR = 8
+
+#: How many slots a worker remembers to be past their robots.txt.
+KNOWN_SLOTS = 10_000
 
 
 def rank_of(priority: int, turn: int) -> bytes:
@@ -154,11 +159,6 @@ class Prefetcher:
             if not lease.stored:
                 self.put(lease)
         return [lease for lease in taken if lease.stored]
-
-
-logger = logging.getLogger(__name__)
-
-KNOWN_SLOTS = 10_000
 
 
 class SlotClaims:

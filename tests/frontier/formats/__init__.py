@@ -1,5 +1,6 @@
 """Jobs as each format stored them, in a folder named for its number, and the crawl they hold.
 
+Format 1 is as commit ec701d2 writes it, apart from the random job id and clock readings.
 `python -m tests.frontier.formats` writes the folder of a new format. Never change an old one.
 """
 
