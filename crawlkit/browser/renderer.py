@@ -43,11 +43,15 @@ class Renderer:
             raise SetupError(self._unusable)
         check_scheme(request)
         options = read_options(request.meta["browser"])
-        engine: Any = self._crawler.engine
+        downloader: Any = self._crawler.engine.downloader
+        if not hasattr(downloader, "handlers"):
+            raise SetupError("The browser needs a DOWNLOADER that has `handlers` to download with")
+        download = downloader.handlers.download_request
         # Only the download is within the slot, since the page may need the slot to move on.
-        packed = await engine.downloader.through_slot(
-            request, engine.downloader.handlers.download_request
-        )
+        if hasattr(downloader, "through_slot"):
+            packed = await downloader.through_slot(request, download)
+        else:
+            packed = await maybeDeferred(download, request, self._crawler.spider)
         document: Request | Response = packed
         if isinstance(packed, Response):
             document = await maybeDeferred(self._services.unpack, request, packed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from crawlkit.browser.renderer import Renderer
+    from crawlkit.core.downloader import Downloader, Lane
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
     from crawlkit.spiders import Spider
@@ -24,12 +26,19 @@ __all__ = ["BrowserMiddleware", "BrowserResponse"]
 class BrowserMiddleware:
     """Comes last, so that a request is complete when it gets here and the whole chain follows."""
 
+    lane = "browser"
+
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
+
+    def open_lane(self, downloader: Downloader, wake: Callable[[str], None]) -> Lane:
+        from crawlkit.browser.admission import Admission
+
+        return Admission(downloader, wake)
 
     def process_request(
         self, request: Request, spider: Spider | None = None

@@ -6,17 +6,15 @@ import logging
 import random
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from twisted.internet.defer import Deferred, fail, succeed
 from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.core.downloader.handlers import DownloadHandlers
-from crawlkit.core.downloader.lane import LANE, BrowserLane
 from crawlkit.core.downloader.middleware import Download, DownloaderMiddlewareManager
-from crawlkit.core.downloader.pacing import Pacer
-from crawlkit.core.downloader.slot import Fetch, Slot
+from crawlkit.core.downloader.slots import Fetch, Pacer, Slot
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
 from crawlkit.http.hosts import fixed_addresses
@@ -29,7 +27,7 @@ from crawlkit.resolver import build_resolver
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
 
-__all__ = ["Downloader", "Slot"]
+__all__ = ["Downloader", "Lane", "Slot"]
 
 #: Seconds for which an idle slot keeps its state, such as a delay that AutoThrottle found.
 SLOT_MEMORY = 60
@@ -54,6 +52,26 @@ def _goes_by_address(request: Request, key: Any) -> bool:
     host = request.url_parts.host
     automatic = key == host or (isinstance(key, str) and fixed_addresses(key))
     return bool(host and automatic and not request.meta.get("proxy"))
+
+
+class Lane(Protocol):
+    """Limits requests that a middleware works on after `through_slot`, so that others pass them.
+
+    The middleware names a `meta` key in its attribute `lane`. Requests with a true value there are
+    queued apart, and the first has its `open_lane(downloader, wake)` called to make the lane.
+    """
+
+    def has_room(self, slot_key: str) -> bool:
+        """Whether to send one more for this slot. After a no, call `wake(slot_key)` in time."""
+
+    def enter(self) -> bool:
+        """One is downloaded. True frees its room in its slot and in CONCURRENT_REQUESTS."""
+
+    def leave(self) -> None:
+        """One that entered has left the downloader."""
+
+    def slot_freed(self, slot_key: str) -> None:
+        """This slot may have gained room."""
 
 
 class Downloader:
@@ -89,8 +107,8 @@ class Downloader:
         self._min_delays: dict[str, float] = {}
         self._fetches: set[Fetch] = set()
         self._sweep_at = 0.0
-        pages = 2 * settings.getint("BROWSER_POOL_SIZE")
-        self._lane = BrowserLane(pages, self.total_concurrency, lambda key: self.on_room(key))
+        self._lanes: dict[str, Lane] = {}
+        self._in_lanes: dict[Fetch, Lane] = {}
         self._reached = crawler.signals.channel(signals.request_reached_downloader)
         self._left = crawler.signals.channel(signals.request_left_downloader)
         self._downloaded = crawler.signals.channel(signals.response_downloaded)
@@ -99,6 +117,9 @@ class Downloader:
         self.handlers = DownloadHandlers(crawler)
         self._handle = Hook(self.handlers, "download", self.handlers.download_request)
         self.middleware = DownloaderMiddlewareManager.from_crawler(crawler)
+        self._lane_owners = {
+            each.lane: each for each in self.middleware.middlewares if hasattr(each, "open_lane")
+        }
 
     def _check_limits(self) -> None:
         limits = {
@@ -134,7 +155,7 @@ class Downloader:
         return not self._fetches
 
     def spare_capacity(self) -> int:
-        aside = self._pacer.parked + len(self._lane.fetches)
+        aside = self._pacer.parked + len(self._in_lanes)
         return self._pacer.limit - len(self._fetches) + aside
 
     def needs_backout(self) -> bool:
@@ -144,91 +165,7 @@ class Downloader:
         self.middleware.wrap_hooks(wrap)
         self._handle.call = wrap(self._handle)
 
-    # Slots
-
-    def get_slot_key(self, request: Request) -> str:
-        key: str | None = request.meta.get(self.DOWNLOAD_SLOT)
-        return request.url_parts.host if key is None else key
-
-    def queue_key(self, request: Request) -> str:
-        """Under which key a scheduler queues `request` and asks `has_room`."""
-        key = self.get_slot_key(request)
-        return LANE + key if request.meta.get("browser") and isinstance(key, str) else key
-
-    def _get_slot_key(self, request: Request, spider: Any = None) -> str:
-        return self.get_slot_key(request)
-
-    def slot_for(self, request: Request) -> Slot:
-        key = self.get_slot_key(request)
-        return self.slots.get(key) or self._open_slot(key)
-
-    def _get_slot(self, request: Request, spider: Any = None) -> tuple[str, Slot]:
-        slot = self.slot_for(request)
-        return slot.key, slot
-
-    def slot_limits(self, key: str) -> tuple[int, float]:
-        """The concurrency and the delay that hold for a slot now."""
-        slot = self.slots.get(key) or self._new_slot(key)
-        return slot.concurrency, max(slot.delay, slot.min_delay)
-
-    def has_room(self, key: str) -> bool:
-        slot = self.slots.get(key)
-        if slot is not None:
-            return len(slot.admitted) < slot.concurrency and not slot.queue
-        if isinstance(key, str) and key.startswith(LANE):
-            key = key.removeprefix(LANE)
-            return self._lane.admits(key, self.has_room(key))
-        return True
-
-    def load(self, key: str) -> int:
-        """How many requests take up room in a slot."""
-        slot = self.slots.get(key)
-        return len(slot.admitted) if slot else 0
-
-    def hold(self, request: Request, seconds: float) -> None:
-        """Let nothing leave the slot of `request` for so long."""
-        slot = self.slot_for(request)
-        slot.held_until = max(slot.held_until, self._clock.seconds() + seconds)
-
-    def set_min_delay(self, request: Request, seconds: float) -> None:
-        """Keep departures from the slot of `request` at least so far apart, from now on."""
-        slot = self.slot_for(request)
-        slot.min_delay = self._min_delays[slot.key] = seconds
-
-    def _new_slot(self, key: str) -> Slot:
-        own = self.per_slot_settings.get(key, {})
-        jitter = self._jitter if own.get("randomize_delay", self.randomize_delay) else 0
-        slot = Slot(
-            key,
-            int(own.get("concurrency", self.ip_concurrency or self.domain_concurrency)),
-            float(own.get("delay", self.delay)),
-            float(own.get("jitter", jitter)),
-            self._uniform,
-        )
-        slot.min_delay = self._min_delays.get(key, 0.0)
-        return slot
-
-    def _open_slot(self, key: str) -> Slot:
-        now = self._clock.seconds()
-        if now >= self._sweep_at:
-            self._sweep_at = now + SLOT_MEMORY
-            for old in list(self.slots.values()):
-                if old.is_idle() and max(old.lastseen, old.next_departure()) < now - SLOT_MEMORY:
-                    del self.slots[old.key]
-        slot = self.slots[key] = self._new_slot(key)
-        return slot
-
-    def _give_back_room(self, fetch: Fetch) -> None:
-        slot, fetch.admitted_by = fetch.admitted_by, None
-        if slot is not None:
-            slot.admitted.discard(fetch)
-            self._slot_freed(slot)
-
-    def _slot_freed(self, slot: Slot) -> None:
-        self.on_room(slot.key)
-        self._lane.slot_freed(slot.key)
-
-    # A request's way through
+    # A request's way: the chain, its slot, the handler
 
     def fetch(self, request: Request, spider: Any = None) -> Deferred[Any]:
         """A Deferred of the Response, or of a Request that a middleware wants made instead."""
@@ -242,17 +179,6 @@ class Downloader:
         download = partial(self._route, fetch, self._handle.call)
         fetch.outcome = self.middleware.run(download, request, spider)
         return fetch.outcome.addBoth(self._finish, fetch)
-
-    def through_slot(self, request: Request, download: Download) -> Deferred[Any]:
-        """For a middleware that downloads by itself: call `download` within the slot's limits."""
-        fetch = next(fetch for fetch in self._fetches if fetch.request is request)
-        downloaded = self._route(fetch, download, request, self.crawler.spider)
-        return downloaded.addCallback(self._step_aside, fetch)
-
-    def _step_aside(self, result: Any, fetch: Fetch) -> Any:
-        if fetch.request.meta.get("browser") and self._lane.enter(fetch):
-            self._give_back_room(fetch)
-        return result
 
     def _route(
         self, fetch: Fetch, download: Download, request: Request, spider: Any
@@ -314,10 +240,122 @@ class Downloader:
 
     def _finish(self, result: Any, fetch: Fetch) -> Any:
         self._fetches.remove(fetch)
-        if fetch in self._lane.fetches:
-            self._lane.leave(fetch)
+        if fetch in self._in_lanes:
+            self._in_lanes.pop(fetch).leave()
         self._give_back_room(fetch)
         return result
+
+    # Slots
+
+    def get_slot_key(self, request: Request) -> str:
+        key: str | None = request.meta.get(self.DOWNLOAD_SLOT)
+        return request.url_parts.host if key is None else key
+
+    def queue_key(self, request: Request) -> str:
+        """Under which key a scheduler queues `request` and asks `has_room`."""
+        key = self.get_slot_key(request)
+        for name in self._lane_owners:
+            if request.meta.get(name) and isinstance(key, str):
+                return f"{name} {key}"
+        return key
+
+    def _get_slot_key(self, request: Request, spider: Any = None) -> str:
+        return self.get_slot_key(request)
+
+    def slot_for(self, request: Request) -> Slot:
+        key = self.get_slot_key(request)
+        return self.slots.get(key) or self._open_slot(key)
+
+    def _get_slot(self, request: Request, spider: Any = None) -> tuple[str, Slot]:
+        slot = self.slot_for(request)
+        return slot.key, slot
+
+    def slot_limits(self, key: str) -> tuple[int, float]:
+        """The concurrency and the delay that hold for a slot now."""
+        slot = self.slots.get(key) or self._new_slot(key)
+        return slot.concurrency, max(slot.delay, slot.min_delay)
+
+    def has_room(self, key: str) -> bool:
+        slot = self.slots.get(key)
+        if slot is not None:
+            return len(slot.admitted) < slot.concurrency and not slot.queue
+        if isinstance(key, str) and " " in key:
+            name, _, slot_key = key.partition(" ")
+            return name not in self._lane_owners or self._lane(name).has_room(slot_key)
+        return True
+
+    def load(self, key: str) -> int:
+        """How many requests take up room in a slot."""
+        slot = self.slots.get(key)
+        return len(slot.admitted) if slot else 0
+
+    def hold(self, request: Request, seconds: float) -> None:
+        """Let nothing leave the slot of `request` for so long."""
+        slot = self.slot_for(request)
+        slot.held_until = max(slot.held_until, self._clock.seconds() + seconds)
+
+    def set_min_delay(self, request: Request, seconds: float) -> None:
+        """Keep departures from the slot of `request` at least so far apart, from now on."""
+        slot = self.slot_for(request)
+        slot.min_delay = self._min_delays[slot.key] = seconds
+
+    def _new_slot(self, key: str) -> Slot:
+        own = self.per_slot_settings.get(key, {})
+        jitter = self._jitter if own.get("randomize_delay", self.randomize_delay) else 0
+        slot = Slot(
+            key,
+            int(own.get("concurrency", self.ip_concurrency or self.domain_concurrency)),
+            float(own.get("delay", self.delay)),
+            float(own.get("jitter", jitter)),
+            self._uniform,
+        )
+        slot.min_delay = self._min_delays.get(key, 0.0)
+        return slot
+
+    def _open_slot(self, key: str) -> Slot:
+        now = self._clock.seconds()
+        if now >= self._sweep_at:
+            self._sweep_at = now + SLOT_MEMORY
+            for old in list(self.slots.values()):
+                if old.is_idle() and max(old.lastseen, old.next_departure()) < now - SLOT_MEMORY:
+                    del self.slots[old.key]
+        slot = self.slots[key] = self._new_slot(key)
+        return slot
+
+    def _give_back_room(self, fetch: Fetch) -> None:
+        slot, fetch.admitted_by = fetch.admitted_by, None
+        if slot is not None:
+            slot.admitted.discard(fetch)
+            self._slot_freed(slot)
+
+    def _slot_freed(self, slot: Slot) -> None:
+        self.on_room(slot.key)
+        for lane in self._lanes.values():
+            lane.slot_freed(slot.key)
+
+    # Middlewares that download by themselves
+
+    def through_slot(self, request: Request, download: Download) -> Deferred[Any]:
+        """Call `download` within the slot's limits, and then move `request` to its lane, if any."""
+        fetch = next(fetch for fetch in self._fetches if fetch.request is request)
+        downloaded = self._route(fetch, download, request, self.crawler.spider)
+        return downloaded.addCallback(self._enter_lane, fetch)
+
+    def _enter_lane(self, result: Any, fetch: Fetch) -> Any:
+        name = next(filter(fetch.request.meta.get, self._lane_owners), None)
+        if name and fetch not in self._in_lanes and self._lane(name).enter():
+            self._in_lanes[fetch] = self._lanes[name]
+            self._give_back_room(fetch)
+        return result
+
+    def _lane(self, name: str) -> Lane:
+        if name not in self._lanes:
+            self._lanes[name] = self._lane_owners[name].open_lane(
+                self, lambda slot_key: self.on_room(f"{name} {slot_key}")
+            )
+        return self._lanes[name]
+
+    # Stopping
 
     def waiting(self) -> set[Request]:
         """The requests that wait for their turn, and so have not been sent."""

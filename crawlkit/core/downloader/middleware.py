@@ -20,7 +20,7 @@ from crawlkit.utils.eras import spider_optional
 
 Download = Callable[[Request, Any], Any]
 
-#: After so many times, each takes TURN_PAUSE seconds.
+#: Once `process_request` has replaced a request so many times in a row, each takes TURN_PAUSE.
 FREE_TURNS = 20
 TURN_PAUSE = 0.1
 
@@ -55,49 +55,98 @@ class DownloaderMiddlewareManager(MiddlewareManager):
     def run(self, download: Download, request: Request, spider: Any) -> Deferred[Any]:
         """`download`, for a function that takes the spider and gives a value or a Deferred."""
         try:
-            result = self._ascend(self._request_hooks, download, request, spider)
+            result = self.process_request(self._request_hooks, download, request, spider)
         except BaseException:
             result = fail()
         outcome = result if isinstance(result, Deferred) else succeed(result)
-        arguments = (self._response_hooks, request, spider)
+        on_response = (self._response_hooks, request, spider)
+        on_failure = (self._exception_hooks, request, spider)
         if self._response_exceptions:
-            outcome.addCallback(self._descend, *arguments)
-            return outcome.addErrback(self._recover, request, spider)
+            outcome.addCallback(self.process_response, *on_response)
+            return outcome.addErrback(self.process_exception, *on_failure)
         return outcome.addCallbacks(
-            self._descend, self._recover, callbackArgs=arguments, errbackArgs=(request, spider)
+            self.process_response, self.process_exception, on_response, None, on_failure
         )
 
-    def _ascend(self, hooks: list[Hook], download: Download, request: Request, spider: Any) -> Any:
+    def process_request(
+        self, hooks: list[Hook], download: Download, request: Request, spider: Any
+    ) -> Any:
+        """Up the chain, until a hook gives a Response or a Request. If none does, download."""
         for hook in hooks:
             result = hook.call(request, spider)
             if result is not None:
-                arguments = (hook, _after(hook, hooks), download, request, spider)
-                return self._then(result, self._request_hook_done, *arguments)
+                return self._then(result, self._request_hook_done, hook, download, request, spider)
         request.meta.pop(TURNED_BACK, None)
         return download(request, spider)
 
     def _request_hook_done(
-        self, result: Any, hook: Hook, rest: list[Hook], download: Download, *context: Any
+        self, result: Any, hook: Hook, download: Download, request: Request, spider: Any
     ) -> Any:
         if result is None:
-            return self._ascend(rest, download, *context)
-        request = context[0]
+            rest = _after(hook, self._request_hooks)
+            return self.process_request(rest, download, request, spider)
         if isinstance(result, Response):
             request.meta.pop(TURNED_BACK, None)
             return result
-        if not isinstance(result, Request):
-            raise hook.invalid(result, "None, a Response or a Request")
-        if result is request:
+        if isinstance(result, Request):
+            return self._reschedule(hook, request, result)
+        raise hook.invalid(result, "None, a Response or a Request")
+
+    def process_response(
+        self, response: Any, hooks: list[Hook], request: Request, spider: Any
+    ) -> Any:
+        """Down the chain, until a hook gives a Request."""
+        if isinstance(response, Request):
+            return response
+        for hook in hooks:
+            result = hook.call(request, response, spider)
+            if result is not response:
+                return self._then(result, self._response_hook_done, hook, request, spider)
+        return response
+
+    def _response_hook_done(self, result: Any, hook: Hook, request: Request, spider: Any) -> Any:
+        if isinstance(result, Response | Request):
+            rest = _after(hook, self._response_hooks)
+            return self.process_response(result, rest, request, spider)
+        raise hook.invalid(result, "a Response or a Request")
+
+    def process_exception(
+        self, failure: Failure, hooks: list[Hook], request: Request, spider: Any
+    ) -> Any:
+        """Down the chain, until a hook gives a Request, or a Response for `process_response`."""
+        if isinstance(failure.value, InvalidOutput):
+            return failure  # A middleware that retries on anything would hide the mistake.
+        for hook in hooks:
+            result = hook.call(request, failure.value, spider)
+            if result is not None:
+                return self._then(result, self._exception_hook_done, hook, failure, request, spider)
+        return failure
+
+    def _exception_hook_done(
+        self, result: Any, hook: Hook, failure: Failure, request: Request, spider: Any
+    ) -> Any:
+        if result is None:
+            rest = _after(hook, self._exception_hooks)
+            return self.process_exception(failure, rest, request, spider)
+        if isinstance(result, Response | Request):
+            return self.process_response(result, self._response_hooks, request, spider)
+        raise hook.invalid(result, "None, a Response or a Request")
+
+    def _then(self, result: Any, step: Callable[..., Any], *arguments: Any) -> Any:
+        result = self.as_deferred(result)
+        if isinstance(result, Deferred):
+            return result.addCallback(step, *arguments)
+        return step(result, *arguments)
+
+    def _reschedule(self, hook: Hook, request: Request, instead: Request) -> Any:
+        """Some hooks do this to wait, as for a login, and others by mistake and for ever."""
+        if instead is request:
             self.warn_once(
                 hook,
                 "returned the request that it was given, which schedules it anew. "
                 "Return None to let it go on.",
             )
-        note_replacement(request, result)
-        return self._turn_back(hook, request, result)
-
-    def _turn_back(self, hook: Hook, request: Request, instead: Request) -> Any:
-        """Some hooks do this to wait, as for a login, and others by mistake and for ever."""
+        note_replacement(request, instead)
         if self.crawler is None:
             return instead
         reactor, limit = self.crawler.reactor, self.crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
@@ -109,49 +158,6 @@ class DownloaderMiddlewareManager(MiddlewareManager):
             )
         instead.meta[TURNED_BACK] = (times + 1, since)
         return instead if times < FREE_TURNS else deferLater(reactor, TURN_PAUSE, lambda: instead)
-
-    def _descend(self, response: Any, hooks: list[Hook], request: Request, spider: Any) -> Any:
-        if isinstance(response, Request):
-            return response
-        for hook in hooks:
-            result = hook.call(request, response, spider)
-            if result is not response:
-                arguments = (hook, _after(hook, hooks), request, spider)
-                return self._then(result, self._response_hook_done, *arguments)
-        return response
-
-    def _response_hook_done(self, result: Any, hook: Hook, *rest: Any) -> Any:
-        if not isinstance(result, Response | Request):
-            raise hook.invalid(result, "a Response or a Request")
-        return self._descend(result, *rest)
-
-    def _recover(self, failure: Failure, request: Request, spider: Any) -> Any:
-        if isinstance(failure.value, InvalidOutput):
-            return failure  # A middleware that retries on anything would hide the mistake.
-        return self._offer(self._exception_hooks, failure, request, spider)
-
-    def _offer(self, hooks: list[Hook], failure: Failure, request: Request, spider: Any) -> Any:
-        for hook in hooks:
-            result = hook.call(request, failure.value, spider)
-            if result is not None:
-                arguments = (hook, _after(hook, hooks), failure, request, spider)
-                return self._then(result, self._exception_hook_done, *arguments)
-        return failure
-
-    def _exception_hook_done(
-        self, result: Any, hook: Hook, rest: list[Hook], failure: Failure, *context: Any
-    ) -> Any:
-        if result is None:
-            return self._offer(rest, failure, *context)
-        if not isinstance(result, Response | Request):
-            raise hook.invalid(result, "None, a Response or a Request")
-        return self._descend(result, self._response_hooks, *context)
-
-    def _then(self, result: Any, step: Callable[..., Any], *arguments: Any) -> Any:
-        result = self.as_deferred(result)
-        if isinstance(result, Deferred):
-            return result.addCallback(step, *arguments)
-        return step(result, *arguments)
 
 
 def _after(hook: Hook, hooks: list[Hook]) -> list[Hook]:

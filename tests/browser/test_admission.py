@@ -50,7 +50,7 @@ def crawl(**settings):
     return run_crawl(Mixed, lambda request: Page("page", delay=0.1), settings).spider
 
 
-class LaneTests(SynchronousTestCase):
+class AdmissionTests(SynchronousTestCase):
     def test_plain_requests_pass_those_that_wait_for_a_browser(self):
         for settings in ({}, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}, {"JOBDIR": self.mktemp()}):
             spider = crawl(**settings)
