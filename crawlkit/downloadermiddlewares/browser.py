@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.browser import BrowserResponse
-from crawlkit.utils.misc import spider_optional
+from crawlkit.utils.eras import spider_optional
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred

@@ -14,7 +14,7 @@ from crawlkit.http.cookies import CookieJar, make_cookie
 from crawlkit.http.cookies.parsing import format_cookie_header, parse_cookie_header
 from crawlkit.http.cookies.scope import default_path
 from crawlkit.http.meta import COOKIE_HEADER
-from crawlkit.utils.misc import spider_optional
+from crawlkit.utils.eras import spider_optional
 
 if TYPE_CHECKING:
     from http.cookiejar import Cookie

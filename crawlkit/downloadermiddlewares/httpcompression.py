@@ -13,8 +13,7 @@ from crawlkit.responsetypes import responsetypes
 from crawlkit.settings import default_settings
 from crawlkit.utils._codings import CODINGS, Damaged, TooLarge, unpack
 from crawlkit.utils.defer import in_thread
-from crawlkit.utils.eras import parameters
-from crawlkit.utils.misc import spider_optional
+from crawlkit.utils.eras import parameters, spider_optional
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred

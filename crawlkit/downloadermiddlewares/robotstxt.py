@@ -19,8 +19,8 @@ from crawlkit.http import Request, Response
 from crawlkit.http.meta import AUTH_PROXY, ROTATED_PROXY, SCHEME_PROXY
 from crawlkit.http.request import NO_CALLBACK
 from crawlkit.utils.defer import as_deferred, in_thread
-from crawlkit.utils.eras import optional_method, parameters
-from crawlkit.utils.misc import load_setting, spider_optional
+from crawlkit.utils.eras import optional_method, parameters, spider_optional
+from crawlkit.utils.misc import load_setting
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
 from crawlkit.exceptions import NotConfigured
-from crawlkit.utils.misc import spider_optional
+from crawlkit.utils.eras import spider_optional
 
 if TYPE_CHECKING:
     from typing_extensions import Self

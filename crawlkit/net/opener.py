@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -60,7 +60,7 @@ class Opener:
 
     async def _dial(self, route: Route, address_filter: AddressFilter | None) -> Connection:
         host = route.first_hop.host
-        addresses = await self._resolver.resolve_later(host)
+        addresses: Sequence[str] = await self._resolver.resolve_later(host)
         if address_filter:  # Judging the very addresses to be dialled leaves no room for rebinding.
             addresses = address_filter(host, addresses)
         try:

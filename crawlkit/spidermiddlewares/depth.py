@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.http.urls import mask_url
 from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
-from crawlkit.utils.misc import spider_optional
+from crawlkit.utils.eras import spider_optional
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -12,8 +12,7 @@ from types import ModuleType
 from typing import IO, Any
 
 from crawlkit.exceptions import SetupError
-from crawlkit.utils.eras import more_derived
-from crawlkit.utils.eras import spider_optional as spider_optional
+from crawlkit.utils.eras import more_derived, parameters
 from crawlkit.utils.overrides import warn_of_dead_overrides
 
 
@@ -94,7 +93,7 @@ def create_instance(objcls: Any, settings: Any, crawler: Any, *args: Any, **kwar
 
 def _build(objcls: Any, factory: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     unbound = inspect.getattr_static(objcls, factory, None) if isinstance(objcls, type) else None
-    if inspect.isfunction(unbound) and unbound.__code__.co_varnames[:1] in (("cls",), ("self",)):
+    if inspect.isfunction(unbound) and list(parameters(unbound))[:1] in (["cls"], ["self"]):
         raise SetupError(f"{objcls.__qualname__}.{factory} needs @classmethod above it")
     component = (objcls if factory == "__new__" else getattr(objcls, factory))(*args, **kwargs)
     if component is None:

@@ -65,7 +65,7 @@ class DownloaderMiddlewareManager(MiddlewareManager):
             outcome.addCallback(self.process_response, *on_response)
             return outcome.addErrback(self.process_exception, *on_failure)
         return outcome.addCallbacks(
-            self.process_response, self.process_exception, on_response, None, on_failure
+            self.process_response, self.process_exception, on_response, errbackArgs=on_failure
         )
 
     def process_request(

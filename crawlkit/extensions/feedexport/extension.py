@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from crawlkit.extensions.feedexport.options import (
 from crawlkit.extensions.feedexport.slot import FeedSlot
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import gather
+from crawlkit.utils.eras import takes_keyword
 from crawlkit.utils.job import writes_feeds
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
@@ -191,7 +191,4 @@ class FeedExporter:
 
 def _takes_feed_options(storage: Any) -> bool:
     factory = getattr(storage, "from_crawler", None) or getattr(storage, "from_settings", storage)
-    return any(
-        parameter.name == "feed_options" or parameter.kind is parameter.VAR_KEYWORD
-        for parameter in inspect.signature(factory).parameters.values()
-    )
+    return takes_keyword(factory, "feed_options")
