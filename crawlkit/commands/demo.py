@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from twisted.internet.error import CannotListenError
 
+from crawlkit import signals
 from crawlkit.commands import BaseRunSpiderCommand, no_arguments
 from crawlkit.crawler import CrawlerProcess
 from crawlkit.exceptions import SetupError
+from crawlkit.extensions.wording import counted
+from crawlkit.http.urls import mask_url
 from crawlkit.settings import Settings
 from crawlkit.utils.reactor import global_reactor, install_reactor
 
 SERVE_PORT = 8000
-SETTINGS = {"HTTPPROXY_ENABLED": False, "LOG_LEVEL": "INFO"}
+SETTINGS = {"HTTPPROXY_ENABLED": False, "LOG_LEVEL": "WARNING"}
+ITEMS_SHOWN = 5
+NEXT_STEPS = """
+Save the items:     crawlkit demo -O teas.csv
+See the log:        crawlkit demo -L INFO
+Write your spider:  crawlkit startproject NAME"""
 
 
 class Command(BaseRunSpiderCommand):
@@ -27,7 +37,7 @@ class Command(BaseRunSpiderCommand):
         return "Crawl a small bundled site"
 
     def long_desc(self) -> str:
-        return "Serve a small shop on loopback, crawl it and print the items, or save them with -O."
+        return "Serve a small shop on loopback, crawl it and show some items. -O saves them all."
 
     def add_options(self, parser: ArgumentParser) -> None:
         super().add_options(parser)
@@ -39,8 +49,6 @@ class Command(BaseRunSpiderCommand):
     def process_options(self, args: list[str], opts: Namespace) -> None:
         # The project around the working directory has no say in the demo.
         self.settings = Settings(SETTINGS)
-        if not opts.output and not opts.overwrite_output:
-            opts.output = ["-:jsonlines"]
         super().process_options(args, opts)
 
     def run(self, args: list[str], opts: Namespace) -> None:
@@ -53,8 +61,31 @@ class Command(BaseRunSpiderCommand):
 
         process = CrawlerProcess(self.settings)
         install_reactor(self.settings["TWISTED_REACTOR"])
-        process.crawl(TeaSpider, **{"start_urls": [_serve(opts.port or 0)], **opts.spargs})
+        url = _serve(opts.port or 0)
+        feeds = list(self.settings.getdict("FEEDS"))
+        out = sys.stderr if "stdout:" in feeds else sys.stdout
+        items: list[dict[str, Any]] = []
+
+        def keep(item: dict[str, Any]) -> None:
+            items.append(item)
+
+        crawler = process.create_crawler(TeaSpider)
+        crawler.signals.connect(keep, signals.item_scraped)
+        print(f"Crawling a small tea shop, served for this demo at {url}", file=out, flush=True)
+        process.crawl(crawler, **{"start_urls": [url], **opts.spargs})
         process.start()
+        if items:
+            print(_report(items, feeds), file=out)
+
+
+def _report(items: list[dict[str, Any]], feeds: list[str]) -> str:
+    lines = ["", f"The spider followed the shop's links and scraped {counted(len(items), 'item')}:"]
+    for item in sorted(items, key=lambda item: item["name"])[:ITEMS_SHOWN]:
+        lines.append("  {name:<14} {kind:<7} {origin:<10} {price:6.2f}".format(**item))
+    if len(items) > ITEMS_SHOWN:
+        lines.append(f"  and {len(items) - ITEMS_SHOWN} more")
+    saved = ", ".join(map(mask_url, feeds))
+    return "\n".join([*lines, f"\nThey are all in {saved}" if feeds else NEXT_STEPS])
 
 
 def _serve(port: int) -> str:

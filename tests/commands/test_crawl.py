@@ -123,8 +123,17 @@ class RunSpiderTests(FolderTestCase):
 
 
 class DemoTests(FolderTestCase):
-    def test_it_prints_every_tea(self):
-        items = [json.loads(line) for line in self.crawlkit("demo").stdout.splitlines()]
+    def test_it_prints_a_dozen_lines_and_no_log(self):
+        done = self.crawlkit("demo")
+        self.assertEqual((len(done.stdout.splitlines()), done.stderr), (13, ""))
+        self.assertIn(
+            "scraped 15 items:\n  Assam          black   India        4.50\n", done.stdout
+        )
+
+    def test_it_gives_the_log_and_every_tea_when_asked(self):
+        done = self.crawlkit("demo", "-L", "INFO", "-o", "-:jsonlines")
+        self.assertIn("INFO: Spider opened", done.stderr)
+        items = [json.loads(line) for line in done.stdout.splitlines()]
         found = [(item["name"], item["kind"], item["origin"], item["price"]) for item in items]
         self.assertEqual(sorted(found), sorted(TEAS))
 
