@@ -20,6 +20,7 @@ from crawlkit.utils.project import get_project_settings, inside_project
 
 USAGE_ERROR = 2
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 def execute(argv: list[str] | None = None, settings: Settings | None = None) -> NoReturn:
@@ -33,7 +34,25 @@ def execute(argv: list[str] | None = None, settings: Settings | None = None) -> 
         status = _complain(str(error), status=1)
     except KeyboardInterrupt:
         status = INTERRUPTED
+    except BrokenPipeError:
+        from crawlkit.utils.log import reader_has_gone
+
+        if not (reader_has_gone(1) or reader_has_gone(2)):
+            raise
+        status = PIPE_CLOSED
+    finally:
+        _flush_output()
     sys.exit(status)
+
+
+def _flush_output() -> None:
+    """Python flushes again at exit, and would complain then of a reader that has gone."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        try:
+            if stream and not stream.closed:
+                stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # type: ignore[union-attr]
 
 
 def _import_framework() -> None:

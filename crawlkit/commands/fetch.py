@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import suppress
 
 from twisted.python.failure import Failure
 
@@ -71,11 +71,8 @@ def add_download_options(parser: ArgumentParser) -> None:
 
 
 def _write(output: bytes) -> None:
-    try:
+    with suppress(BrokenPipeError):  # As under `| head`: the download itself went well.
         sys.stdout.buffer.write(output)
-        sys.stdout.flush()
-    except BrokenPipeError:  # As under `| head`. Python would flush again, and complain, at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _header_lines(prefix: bytes, headers: Headers) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import select
 import sys
 from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
@@ -168,6 +169,7 @@ def install_scrapy_root_handler(settings: BaseSettings) -> None:
     handler = _open_handler(settings)
     handler.setLevel(level)
     handler.setFormatter(logging.Formatter(settings["LOG_FORMAT"], settings["LOG_DATEFORMAT"]))
+    handler.addFilter(_shorten_closed_output)
     if settings.getbool("LOG_SHORT_NAMES"):
         handler.addFilter(TopLevelFormatter(["crawlkit", "scrapy"]))
     if _root_handler is not None:
@@ -176,6 +178,23 @@ def install_scrapy_root_handler(settings: BaseSettings) -> None:
     _root_handler = handler
     logging.root.setLevel(logging.NOTSET)
     logging.root.addHandler(handler)
+
+
+def _shorten_closed_output(record: logging.LogRecord) -> bool:
+    """A `print` that fails under `| head` is no bug, so its record needs no traceback."""
+    if record.exc_info and record.exc_info[0] is BrokenPipeError and reader_has_gone(1):
+        record.msg = f"{record.msg}: the reader of standard output has gone"
+        record.exc_info = record.exc_text = None
+    return True
+
+
+def reader_has_gone(descriptor: int) -> bool:
+    """Whether `descriptor` is a pipe whose other end is closed. Windows cannot tell."""
+    if not hasattr(select, "poll"):
+        return False
+    poll = select.poll()
+    poll.register(descriptor, select.POLLERR | select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 def get_scrapy_root_handler() -> logging.Handler | None:
