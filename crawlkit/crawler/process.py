@@ -26,6 +26,15 @@ logger = logging.getLogger("crawlkit.crawler")
 INTERRUPTED = 128 + signal.SIGINT
 
 
+def _exit_at_once() -> None:
+    try:
+        from crawlkit.extensions.footer import footer
+
+        footer.hide()  # `os._exit` runs no exit handlers.
+    finally:
+        os._exit(INTERRUPTED)
+
+
 class CrawlerProcessBase(CrawlerRunnerBase):
     def __init__(self, settings: Any = None, install_root_handler: bool | None = None) -> None:
         super().__init__(settings)
@@ -34,7 +43,7 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         self._failed_starts: list[Deferred[None]] = []
         self._exit_status = 0
         self._signals_seen = 0
-        self._last_resort = threading.Timer(1, os._exit, [INTERRUPTED])
+        self._last_resort = threading.Timer(1, _exit_at_once)
 
     def _create_crawler(self, spidercls: type[Spider] | str) -> Crawler:
         return Crawler(self._spider_class(spidercls), self.settings, init_reactor=True)

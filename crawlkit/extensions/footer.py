@@ -1,118 +1,84 @@
-"""A line at the foot of a terminal that stays under whatever the process writes."""
+"""A line on the last row of a terminal, which stays put while the rows above it scroll.
+
+The terminal itself keeps the two apart, so no stream has to be watched or replaced.
+"""
 
 from __future__ import annotations
 
 import atexit
 import os
+import signal
 import stat
 import sys
-import threading
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-ERASE = b"\r\x1b[K"
-#: Columns left free, so that the echo of Ctrl-C does not wrap the line.
-MARGIN = 5
+_SAVE_CURSOR, _RESTORE_CURSOR, _ERASE_BELOW = "\x1b7", "\x1b8", "\x1b[J"
+#: Down a row and up again, which scrolls if the cursor was on the last one.
+_MAKE_ROOM = "\x1bD\x1b[A"
 
 
 def on_terminal() -> bool:
     """Whether standard error is a terminal."""
-    return _raw_file(sys.stderr) is not None and sys.stderr.isatty()
+    return hasattr(sys.stderr, "buffer") and sys.stderr.isatty()
 
 
-def _raw_file(stream: Any) -> Any:
-    buffer = getattr(stream, "buffer", None)
-    return getattr(buffer, "raw", buffer)  # `python -u` has no buffer in between.
+def can_show() -> bool:
+    """Whether there is a terminal to draw on, and no reader of a pipe, such as a pager, on it."""
+    if os.name != "posix" or not on_terminal() or os.environ.get("TERM", "dumb") == "dumb":
+        return False
+    with suppress(OSError):  # Standard output is closed.
+        return not stat.S_ISFIFO(os.fstat(1).st_mode)
+    return True
 
 
 class Footer:
-    """Steps aside for each write to `terminal` or to `output`, the standard output.
+    """Takes the last row at `show`, and gives it back at `hide`, Ctrl-Z or the process's end."""
 
-    Log handlers and feeds hold on to those streams and buffer what they write, so the place to
-    see every byte as it leaves is the raw file beneath each stream.
-    """
-
-    def __init__(self, terminal: Any, output: Any) -> None:
-        self._terminal = _raw_file(terminal)
-        self._output = output
-        self._lock = threading.RLock()
-        self._replaced: list[tuple[Any, str]] = []
-        self._text = b""
-        self._drawn = self._mid_line = self._piped = False
-
-    def open(self) -> None:
-        self._replace(self._terminal, "write", self._write)
-        with suppress(AttributeError, OSError, ValueError):  # It is closed, or is no file.
-            raw = _raw_file(self._output)
-            if raw.isatty() and raw is not self._terminal:
-                self._replace(raw, "write", self._write)
-                self._replace(self._output, "flush", self._flush_output)
-            elif stat.S_ISFIFO(os.fstat(raw.fileno()).st_mode):
-                self._replace(raw, "write", self._write_pipe)
-        atexit.register(self.close)
+    def __init__(self) -> None:
+        self._shown = False
+        atexit.register(self.hide)
 
     def show(self, text: str) -> None:
-        with self._lock, suppress(OSError, ValueError):  # The terminal has gone.
-            columns = os.get_terminal_size(self._terminal.fileno()).columns or 80
-            fits = text[: max(columns - MARGIN, 0)].encode()
-            self._text = fits if self._in_foreground() and not self._piped else b""
-            self._draw()
+        with suppress(OSError, ValueError):  # The terminal has gone.
+            columns, rows = os.get_terminal_size(sys.stderr.fileno())
+            if rows < 3 or not _in_foreground():
+                return
+            self._shown = True
+            _swap_suspend_handler(signal.SIG_DFL, self._suspend)
+            # All of it each time, since a resize resets the scrolling region.
+            region, last_row = f"\x1b[1;{rows - 1}r", f"\x1b[{rows}H"
+            draw = f"{region}{last_row}{text[: columns - 1]}"
+            _send(f"{_ERASE_BELOW}{_MAKE_ROOM}{_SAVE_CURSOR}{draw}{_RESTORE_CURSOR}")
 
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        with self._lock:
-            self._hide()
-            while self._replaced:
-                delattr(*self._replaced.pop())
+    def hide(self) -> None:
+        if self._shown:
+            self._shown = False
+            _swap_suspend_handler(self._suspend, signal.SIG_DFL)
+            with suppress(OSError, ValueError):
+                _send(f"{_SAVE_CURSOR}\x1b[r{_RESTORE_CURSOR}{_ERASE_BELOW}")
 
-    def _replace(self, file: Any, method: str, replacement: Callable[..., Any]) -> None:
-        setattr(file, method, partial(replacement, getattr(file, method)))
-        self._replaced.append((file, method))
+    def _suspend(self, number: int, frame: Any) -> None:
+        self.hide()
+        signal.raise_signal(number)
 
-    def _in_foreground(self) -> bool:
-        try:
-            return os.tcgetpgrp(self._terminal.fileno()) == os.getpgrp()
-        except OSError:  # It is not this process's controlling terminal.
-            return True
 
-    def _write(self, write: Callable[[Any], Any], data: Any) -> Any:
-        with self._lock:
-            self._erase()
-            count = write(data)
-            if count:
-                self._mid_line = data[count - 1] != ord("\n")
-            self._draw()
-            return count
+def _swap_suspend_handler(old: Any, new: Any) -> None:
+    if signal.getsignal(signal.SIGTSTP) == old:
+        with suppress(ValueError):  # Only the main thread may.
+            signal.signal(signal.SIGTSTP, new)
 
-    def _flush_output(self, flush: Callable[[], None]) -> None:
-        # `input()` flushes before it prompts, by a way that passes no file object.
-        with self._lock:
-            self._hide()
-        flush()
 
-    def _write_pipe(self, write: Callable[[Any], Any], data: Any) -> Any:
-        # The program at the other end may write to the terminal at any moment from now on.
-        with self._lock:
-            self._piped = True
-            self._hide()
-        return write(data)
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
+    except OSError:  # It is not this process's controlling terminal.
+        return True
 
-    def _hide(self) -> None:
-        self._text = b""
-        self._erase()
 
-    def _erase(self) -> None:
-        if self._drawn:
-            self._drawn = False
-            self._send(ERASE)
+def _send(text: str) -> None:
+    os.write(sys.stderr.fileno(), text.encode())
 
-    def _draw(self) -> None:
-        if self._text and not self._mid_line:
-            self._drawn = True
-            self._send(b"\r%s\x1b[K" % self._text)
 
-    def _send(self, data: bytes) -> None:
-        with suppress(OSError, ValueError):
-            os.write(self._terminal.fileno(), data)
+#: A process has one terminal, however many crawls it runs.
+footer = Footer()

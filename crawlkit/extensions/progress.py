@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections import deque
-from functools import cache
 from typing import TYPE_CHECKING
 
 from crawlkit import signals
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import NotConfigured
-from crawlkit.extensions.footer import Footer, on_terminal
+from crawlkit.extensions.footer import can_show, footer
 from crawlkit.extensions.summary.totals import Totals, are_at_hand
 from crawlkit.extensions.timers import Repeater
 from crawlkit.extensions.wording import counted
@@ -40,23 +37,21 @@ class Progress:
         wanted = settings.getbool("PROGRESS_ENABLED") and settings.getbool("LOG_ENABLED")
         # Workers share a terminal, and none of them knows what the others write.
         alone = crawler.owns_process and settings["FRONTIER_WORKER"] is None
-        can_redraw = on_terminal() and os.environ.get("TERM", "dumb") != "dumb"
-        if not (wanted and alone and can_redraw and are_at_hand(crawler.stats)):
+        if not (wanted and alone and can_show() and are_at_hand(crawler.stats)):
             raise NotConfigured
         return cls(crawler)
 
     def _started(self) -> None:
-        _live_line().add(self._crawler)
+        _live_line.add(self._crawler)
 
     def _stopped(self) -> None:
-        _live_line().remove(self._crawler)
+        _live_line.remove(self._crawler)
 
 
 class LiveLine:
-    """Keeps the sum of some crawls' figures in `footer`."""
+    """Keeps the sum of some crawls' figures in the footer."""
 
-    def __init__(self, footer: Footer) -> None:
-        self._footer = footer
+    def __init__(self) -> None:
         self._crawlers: list[Crawler] = []
         self._samples: deque[tuple[float, int]] = deque(maxlen=int(RATE_WINDOW / INTERVAL))
         self._repeater: Repeater | None = None
@@ -65,7 +60,6 @@ class LiveLine:
         self._crawlers.append(crawler)
         self._samples.clear()
         if self._repeater is None:
-            self._footer.open()
             self._repeater = Repeater(crawler.reactor, INTERVAL, self._update)
 
     def remove(self, crawler: Crawler) -> None:
@@ -75,7 +69,7 @@ class LiveLine:
         if self._repeater is not None and not self._crawlers:
             self._repeater.stop()
             self._repeater = None
-            self._footer.close()
+            footer.hide()
 
     def _update(self) -> None:
         totals = [Totals.of(crawler.stats.get_stats()) for crawler in self._crawlers]
@@ -93,13 +87,10 @@ class LiveLine:
         ]
         if all(crawler.engine.closing for crawler in self._crawlers):
             parts.append("closing")
-        self._footer.show(" | ".join(parts))
+        footer.show(" | ".join(parts))
 
 
-@cache
-def _live_line() -> LiveLine:
-    """A process has one terminal, however many crawls it runs."""
-    return LiveLine(Footer(sys.stderr, sys.__stdout__))
+_live_line = LiveLine()
 
 
 def _queued(crawler: Crawler) -> int:

@@ -7,8 +7,12 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.commands.support import FolderTestCase
 from tests.support import child_environment
+
+pyte = pytest.importorskip("pyte")
 
 SPIDER = """
     import crawlkit
@@ -32,21 +36,17 @@ SCRIPT = """
 LIVE = re.compile(r"(\d+) pages? \| [\d.]+/s \| \d+ queued \| (\d+) items? \| \d+ errors?")
 
 
+def emulate(output):
+    terminal = pyte.HistoryScreen(200, 24, history=1000)
+    pyte.Stream(terminal).feed(output)
+    return terminal
+
+
 def screen(output):
-    """The rows that `output` leaves on a terminal."""
-    rows = []
-    for line in output.split("\n"):
-        row, column = "", 0
-        for piece in re.split(r"(\r|\x1b\[K)", line):
-            if piece == "\r":
-                column = 0
-            elif piece == "\x1b[K":
-                row = row[:column]
-            else:
-                row = row[:column] + piece + row[column + len(piece) :]
-                column += len(piece)
-        rows.append(row)
-    return rows
+    """The rows that `output` leaves on a terminal, with those that have scrolled away."""
+    terminal = emulate(output)
+    gone = ["".join(row[x].data for x in range(200)) for row in terminal.history.top]
+    return [row.rstrip() for row in gone + terminal.display if row.strip()]
 
 
 class LiveLineTests(FolderTestCase):
@@ -93,27 +93,31 @@ class LiveLineTests(FolderTestCase):
         self.start("script.py")
         return self.read_terminal()
 
+    def assert_terminal_restored(self, output):
+        self.assertEqual([row for row in screen(output) if "queued |" in row], [])
+        self.assertIsNone(emulate(output).margins)
+
     def test_it_stays_under_the_log_a_feed_and_prints_and_leaves_no_trace(self):
         for unbuffered in ("", "1"):
             output = self.crawl("-o", "-:jsonlines", PYTHONUNBUFFERED=unbuffered)
             self.assertIn(("2", "2"), LIVE.findall(output))
-            self.assertRegex(output, r"logged 1\r\n\r2 pages")
+            self.assertRegex(emulate(output.partition("logged 2")[0]).display[-1], LIVE)
+            self.assert_terminal_restored(output)
             rows = screen(output)
-            self.assertEqual([row for row in rows if "queued |" in row], [])
             self.assertLessEqual({"printed 1", '{"n": "1"}', '{"n": "2"}'}, set(rows))
-            self.assertRegex(rows[-2], r"^slow finished in \S+ s: 2 pages, 2 items, 0 errors$")
+            self.assertRegex(rows[-1], r"^slow finished in \S+ s: 2 pages, 2 items, 0 errors$")
             self.assertEqual(output.count("slow finished"), 1)
 
     def test_with_a_log_file_the_summary_goes_to_both(self):
         output = self.crawl("--logfile", "log", columns=20)
-        self.assertIn("\r2 pages | ", output)
-        self.assertEqual({len(text) for text in re.findall("\r([^\r\n]+)\x1b", output)}, {15})
+        self.assertIn("H2 pages | ", output)
+        self.assertEqual({len(text) for text in re.findall("24H(.*?)\x1b", output)}, {19})
         self.assertIn("slow finished", output)
         self.assertIn("slow finished", self.read("log"))
 
     def test_it_gives_way_to_a_pipe_whose_reader_may_print(self):
         output = self.crawl("-o", "-:jsonlines", stdout=subprocess.PIPE, PYTHONUNBUFFERED="1")
-        self.assertEqual({items for _, items in LIVE.findall(output)}, {"0"})
+        self.assertNotIn("\x1b", output)
         self.assertNotIn(b"\x1b", self.process.stdout.read())
 
     def test_ways_to_be_without_it(self):
@@ -124,7 +128,7 @@ class LiveLineTests(FolderTestCase):
     def test_a_prompt_gets_a_clean_row(self):
         self.write("slow.py", SPIDER.replace('print("printed", response.text)', 'input("Code? ")'))
         self.start("-m", "crawlkit", "runspider", "slow.py", "-L", "ERROR")
-        self.assertEqual(screen(self.read_terminal(until="Code? "))[-1], "Code? ")
+        self.assertEqual(screen(self.read_terminal(until="Code? "))[0], "Code?")
         self.assertRegex(self.output, LIVE)
 
     def test_a_forced_stop_clears_it(self):
@@ -133,7 +137,32 @@ class LiveLineTests(FolderTestCase):
         self.process.send_signal(signal.SIGINT)
         self.read_terminal(until="| closing")
         self.process.send_signal(signal.SIGINT)
-        self.assertEqual([row for row in screen(self.read_terminal()) if "queued |" in row], [])
+        self.assert_terminal_restored(self.read_terminal())
+
+    def test_a_forced_stop_clears_it_while_a_callback_blocks(self):
+        blocking = 'print("blocked"); import time; time.sleep(600)'
+        self.write("slow.py", f"{SPIDER}            {blocking}")
+        self.start("-m", "crawlkit", "runspider", "slow.py")
+        self.assertRegex(self.read_terminal(until="blocked"), LIVE)
+        self.process.send_signal(signal.SIGINT)
+        self.process.send_signal(signal.SIGTERM)
+        self.assert_terminal_restored(self.read_terminal())
+
+    def test_ctrl_z_gives_the_row_back(self):
+        self.start("-m", "crawlkit", "runspider", "slow.py", "-a", "pause=600")
+        self.read_terminal(until="2 items |")
+        self.process.send_signal(signal.SIGTSTP)
+        self.assert_terminal_restored(self.read_terminal(until="\x1b[r\x1b8\x1b[J"))
+
+    def test_the_standard_streams_are_left_as_they_are(self):
+        look = """
+            import sys
+            out = sys.stdout
+            files = out, out.buffer, out.buffer.raw, sys.stderr.buffer.raw
+            print([f for f in files if {"write", "flush"} & set(vars(f))], out is sys.__stdout__)
+        """
+        self.write("slow.py", SPIDER + look)
+        self.assertIn("[] True", screen(self.crawl(PYTHONUNBUFFERED="")))
 
     def test_the_crawls_of_one_script_share_it(self):
         output = self.script("""
@@ -141,12 +170,10 @@ class LiveLineTests(FolderTestCase):
     process.crawl(Slow)
     process.crawl(Slow, pause=0.5)
     process.start()
-    import sys
-    print("write" in vars(getattr(sys.stderr.buffer, "raw", sys.stderr.buffer)))
         """)
         self.assertIn(("4", "4"), LIVE.findall(output))
         self.assertEqual(output.count("slow finished"), 2)
-        self.assertEqual(screen(output)[-2], "False")
+        self.assert_terminal_restored(output)
 
     def test_a_host_program_gets_neither_line_nor_summary(self):
         output = self.script("""
