@@ -61,6 +61,8 @@ class DocsTests(SynchronousTestCase):
             require_module("selenium")
             require_program("chromium")
             require_program("chromedriver")
+        if "scrapy_magicfields" in text and not os.environ.get("CRAWLKIT_TEST_PLUGINS"):
+            self.skipTest("`tox -e plugins` runs this page")
         if DEMO_SITE in text:
             text = text.replace(DEMO_SITE, self.serve_demo_site())
         scratch = tempfile.TemporaryDirectory()
