@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from argparse import ArgumentParser, HelpFormatter, Namespace
+from argparse import Action, ArgumentParser, HelpFormatter, Namespace
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from crawlkit.settings import Settings
 
 ScrapyHelpFormatter = HelpFormatter
+_OPTPARSE_TYPES = {"string": str, "str": str, "int": int, "float": float, "choice": str}
 
 
 class ScrapyCommand:
@@ -203,3 +205,29 @@ class _PostMortem(logging.Handler):
 
             print(f"{record.getMessage()}: {record.exc_info[1]!r}", file=sys.stderr)
             pdb.post_mortem(record.exc_info[2])
+
+
+class CommandParser(ArgumentParser):
+    def __init__(self, name: str, syntax: str, description: str | None) -> None:
+        super().__init__(
+            prog=f"crawlkit {name}",
+            usage=f"%(prog)s {syntax.replace('%', '%%')}",
+            description=description,
+            conflict_handler="resolve",
+        )
+
+    def add_option(self, *flags: str, **options: Any) -> Action:
+        """Take an option as optparse did, which commands used until Scrapy 2.6."""
+        if "type" in options:
+            options["type"] = _OPTPARSE_TYPES.get(options["type"], options["type"])
+        if options.get("help"):
+            escaped = options["help"].replace("%", "%%")
+            options["help"] = escaped.replace("%%default", "%(default)s")
+        return self.add_argument(*flags, **options)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence, led by a space, that suggests the nearest choice, or ""."""
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean {near}?" for near in get_close_matches(word, list(choices), n=1))

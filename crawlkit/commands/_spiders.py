@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterable
 
 from crawlkit import Request, Spider
-from crawlkit.commands._parser import did_you_mean
+from crawlkit.commands import did_you_mean
 from crawlkit.exceptions import SetupError, UsageError
 from crawlkit.settings import BaseSettings
 from crawlkit.spiderloader import SpiderLoaderProtocol

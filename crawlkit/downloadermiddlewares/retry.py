@@ -13,7 +13,7 @@ from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
-from crawlkit.utils._statuses import status_list
+from crawlkit.utils.conf import status_list
 from crawlkit.utils.eras import optional_method, spider_optional
 from crawlkit.utils.misc import load_setting
 from crawlkit.utils.response import response_status_message

@@ -13,11 +13,11 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.downloadermiddlewares._errornames import error_name
-from crawlkit.downloadermiddlewares._lists import rotation_list
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
 from crawlkit.http.meta import AUTH_PROXY, ROTATED_PROXY, SCHEME_PROXY
 from crawlkit.http.request import NO_CALLBACK
+from crawlkit.utils.conf import rotation_list
 from crawlkit.utils.defer import as_deferred, in_thread
 from crawlkit.utils.eras import optional_method, parameters, spider_optional
 from crawlkit.utils.misc import load_setting

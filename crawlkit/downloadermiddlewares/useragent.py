@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from crawlkit import signals
-from crawlkit.downloadermiddlewares._lists import rotation_list
+from crawlkit.utils.conf import rotation_list
 
 if TYPE_CHECKING:
     from typing_extensions import Self

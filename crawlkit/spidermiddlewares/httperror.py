@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import IgnoreRequest
-from crawlkit.utils._statuses import status_list
+from crawlkit.utils.conf import status_list
 
 if TYPE_CHECKING:
     from typing_extensions import Self

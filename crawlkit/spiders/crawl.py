@@ -11,8 +11,7 @@ from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
-from crawlkit.spiders._base import SelfParsingSpider
-from crawlkit.spiders._output import EitherWay, must_wait, output_then
+from crawlkit.spiders._base import EitherWay, SelfParsingSpider, must_wait, output_then
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import arg_to_iter
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from crawlkit.core.spider import Spider
 from crawlkit.http import Request, Response, XmlResponse
 from crawlkit.settings import default_settings
-from crawlkit.spiders._output import Paced
+from crawlkit.spiders._base import Paced
 from crawlkit.utils.gz import TooLarge, gunzip, gzip_magic_number
 from crawlkit.utils.sitemap import Sitemap, sitemap_urls_from_robots
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import configparser
+import json
+import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
@@ -18,6 +21,7 @@ from crawlkit.settings.parsing import SettingError
 
 ENVVAR = "SCRAPY_SETTINGS_MODULE"
 CONFIG_FILE = "scrapy.cfg"
+logger = logging.getLogger(__name__)
 
 
 class MissingModule(SetupError, ModuleNotFoundError):
@@ -176,3 +180,33 @@ def _parse_output(
     if uri.lower().endswith(".gz"):
         options["postprocessing"] = ["crawlkit.extensions.postprocessing.GzipPlugin"]
     return "stdout:" if uri == "-" else uri, options
+
+
+def status_list(settings: BaseSettings, name: str) -> list[int]:
+    listed = settings.getlist(name)
+    try:
+        return list(map(int, listed))
+    except (TypeError, ValueError):
+        raise SettingError(
+            f"Setting {name} must list statuses, such as 500,503, not {listed!r}."
+        ) from None
+
+
+def rotation_list(settings: BaseSettings, name: str, separator: str = "\n") -> list[str]:
+    """The entries of a setting that is a list, or text: a JSON list, or separated entries.
+
+    Many Scrapy projects have a setting of the same name, in a shape of their own, for a
+    middleware or spider of their own. Such a setting gives no entries.
+    """
+    value = settings.get(name) or []
+    if isinstance(value, str):
+        try:
+            value = json.loads(value) if value.lstrip()[:1] == "[" else re.split(separator, value)
+        except ValueError as error:
+            raise SetupError(f"{name} starts like a JSON list, but is not one: {error}") from None
+    if isinstance(value, list | tuple | set | frozenset) and all(isinstance(e, str) for e in value):
+        entries = sorted(value) if isinstance(value, set | frozenset) else value
+        return [entry.strip() for entry in entries if entry.strip()]
+    if all(order is None for order in settings.getdict("DOWNLOADER_MIDDLEWARES").values()):
+        logger.warning("%s is not a list of strings, so crawlkit does not rotate it.", name)
+    return []

@@ -1,7 +1,7 @@
 import csv
 import json
 
-from crawlkit.demo.teas import TEAS
+from crawlkit.demo.site import TEAS
 from tests.commands.support import FolderTestCase
 
 ECHO = """

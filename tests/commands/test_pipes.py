@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from crawlkit.commands._catalog import command_names
+from crawlkit.cmdline import command_names
 from crawlkit.settings import Settings
 from tests.commands.support import FolderTestCase
 from tests.support import child_environment

@@ -3,8 +3,7 @@ import json
 from treq.testing import StubTreq
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.demo.site import FORM_TOKEN, DemoSite
-from crawlkit.demo.teas import TEAS
+from crawlkit.demo.site import FORM_TOKEN, TEAS, DemoSite
 
 
 class DemoSiteTests(SynchronousTestCase):

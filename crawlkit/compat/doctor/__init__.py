@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from crawlkit.compat.doctor import classes, engine, imports, loops, values
+from crawlkit.compat.doctor import code, values
 from crawlkit.compat.doctor.source import Finding, Source
 
 __all__ = ["Finding", "examine", "python_files"]
@@ -39,6 +39,8 @@ def examine(files: Iterable[Path]) -> list[Finding]:
             problem = f"Python cannot read this file: {getattr(error, 'msg', error)}."
             findings.add(Finding(file, line, True, problem, "Correct it, or port it to Python 3."))
     for source in sources:
-        findings.update(imports.examine(source), values.examine(source))
-    findings.update(classes.examine(sources), engine.examine(sources), loops.examine(sources))
+        findings.update(code.examine_imports(source), values.examine(source))
+    findings.update(
+        code.examine_classes(sources), code.examine_engine(sources), code.examine_loops(sources)
+    )
     return sorted(findings)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from crawlkit.http import Request, Response
 from crawlkit.http.dates import rfc1123_to_epoch
-from crawlkit.utils._statuses import status_list
+from crawlkit.utils.conf import status_list
 from crawlkit.utils.python import to_bytes
 
 if TYPE_CHECKING:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from crawlkit.core.output import is_stream
+from crawlkit.core.output import is_async, is_stream
 from crawlkit.extensions.masking import Secrets
 from crawlkit.extensions.trace.records import MAX_LISTED, Change, Flow, Leg, Step, Value
-from crawlkit.extensions.trace.streams import Listener, tap
 from crawlkit.extensions.trace.values import State, changes, describe, kind_of, state_of
 from crawlkit.http import Request, Response
 from crawlkit.utils.defer import as_deferred
@@ -20,6 +19,45 @@ from crawlkit.utils.defer import as_deferred
 OUTPUT_HOOKS = ("process_spider_output", "process_spider_output_async")
 DOWNLOADER_HOOKS = ("process_request", "download", "process_response", "process_exception")
 _PRODUCERS = ("callback", "errback", "process_spider_exception", *OUTPUT_HOOKS)
+
+
+class Listener(NamedTuple):
+    #: The next value is wanted.
+    asked: Callable[[], None]
+    gave: Callable[[Any], None]
+    #: There are no more values, because of an exception or not.
+    ended: Callable[[Exception | None], None]
+
+
+def tap(stream: Any, listener: Listener) -> Any:
+    """Listen to a stream without changing it: it stays lazy, and plain or asynchronous."""
+    return _tap_async(stream, listener) if is_async(stream) else _tap(stream, listener)
+
+
+def _tap(stream: Iterable[Any], listener: Listener) -> Iterator[Any]:
+    listener.asked()
+    try:
+        for value in stream:
+            listener.gave(value)
+            yield value
+            listener.asked()
+    except Exception as error:
+        listener.ended(error)
+        raise
+    listener.ended(None)
+
+
+async def _tap_async(stream: AsyncIterable[Any], listener: Listener) -> AsyncIterator[Any]:
+    listener.asked()
+    try:
+        async for value in stream:
+            listener.gave(value)
+            yield value
+            listener.asked()
+    except Exception as error:
+        listener.ended(error)
+        raise
+    listener.ended(None)
 
 
 class Watch:

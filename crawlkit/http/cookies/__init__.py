@@ -1,9 +1,8 @@
 """Cookie jars that work on crawlkit's requests and responses."""
 
-from crawlkit.http.cookies.jar import CookieJar
+from crawlkit.http.cookies.jar import CookieJar, WrappedRequest, WrappedResponse
 from crawlkit.http.cookies.parsing import make_cookie
 from crawlkit.http.cookies.scope import potential_domain_matches
-from crawlkit.http.cookies.wrappers import WrappedRequest, WrappedResponse
 
 __all__ = [
     "CookieJar",
