@@ -61,6 +61,7 @@ class MailSender:
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Self:
+        """A sender for the `MAIL_*` settings."""
         return cls(
             smtphost=settings["MAIL_HOST"],
             smtpport=settings.getint("MAIL_PORT"),
@@ -73,6 +74,7 @@ class MailSender:
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
+        """A sender for the crawl's `MAIL_*` settings, on its reactor."""
         sender = cls.from_settings(crawler.settings)
         sender._reactor = crawler.reactor
         return sender

@@ -51,10 +51,12 @@ class CrawlService(Service):
         self._next: Any = None
 
     def startService(self) -> None:
+        """Begin the first crawl."""
         Service.startService(self)
         self._plan(0)
 
     def stopService(self) -> Deferred[None]:
+        """Plan no further crawl. The Deferred fires when the running one has closed."""
         Service.stopService(self)
         if self._next is not None and self._next.active():
             self._next.cancel()

@@ -120,23 +120,29 @@ class SignalManager:
         self._channels: dict[object, Channel] = {}
 
     def channel(self, signal: object) -> Channel:
+        """The receivers of `signal`, for code that sends it often."""
         if signal not in self._channels:
             self._channels[signal] = Channel(signal, self.sender)
         return self._channels[signal]
 
     def connect(self, receiver: Receiver, signal: object, **kwargs: Any) -> None:
+        """Have `signal` call `receiver`, with those of its arguments that it names."""
         self.channel(signal).connect(receiver)
 
     def disconnect(self, receiver: Receiver, signal: object, **kwargs: Any) -> None:
+        """Undo `connect`."""
         self.channel(signal).disconnect(receiver)
 
     def disconnect_all(self, signal: object, **kwargs: Any) -> None:
+        """Remove every receiver of `signal`."""
         self.channel(signal).receivers = ()
 
     def send_catch_log(self, signal: object, **kwargs: Any) -> Results:
+        """Call each receiver, and log any exception. Return (receiver, result) pairs."""
         return self.channel(signal).send(**kwargs)
 
     def send_catch_log_deferred(self, signal: object, **kwargs: Any) -> Deferred[Results]:
+        """As `send_catch_log`, but a Deferred that waits for the receivers."""
         results = self.channel(signal).send_and_wait(**kwargs)
         return results if isinstance(results, Deferred) else succeed(results)
 

@@ -25,38 +25,47 @@ class StatsCollector:
         self._stats: StatsT = {}
 
     def get_value(self, key: str, default: Any = None, spider: Any = None) -> Any:
+        """The value of `key`, or `default`."""
         return self._stats.get(key, default)
 
     def get_stats(self, spider: Any = None) -> StatsT:
+        """The dict of all stats itself, not a copy."""
         return self._stats
 
     def set_value(self, key: str, value: Any, spider: Any = None) -> None:
+        """Set `key` to `value`."""
         self._stats[key] = value
 
     def set_stats(self, stats: StatsT, spider: Any = None) -> None:
+        """Replace all the stats."""
         self._stats = stats
 
     def inc_value(self, key: str, count: float = 1, start: float = 0, spider: Any = None) -> None:
+        """Add `count` to `key`, which begins at `start`."""
         try:
             self._stats[key] += count
         except KeyError:
             self._stats[key] = start + count
 
     def max_value(self, key: str, value: Any, spider: Any = None) -> None:
+        """Set `key` to `value` if that is greater, or the first."""
         if key not in self._stats or value > self._stats[key]:
             self._stats[key] = value
 
     def min_value(self, key: str, value: Any, spider: Any = None) -> None:
+        """Set `key` to `value` if that is less, or the first."""
         if key not in self._stats or value < self._stats[key]:
             self._stats[key] = value
 
     def clear_stats(self, spider: Any = None) -> None:
+        """Remove all the stats."""
         self._stats.clear()
 
     def open_spider(self, spider: Any = None) -> None:
         """Called as the crawl opens, for subclasses."""
 
     def close_spider(self, spider: Any = None, reason: str | None = None) -> None:
+        """Log the final stats, unless `STATS_DUMP` is false, and pass them to `_persist_stats`."""
         spider = spider or self._crawler.spider
         if self._dump:
             logger.info("Dumping Scrapy stats:\n%s", Pretty(self._stats), extra={"spider": spider})

@@ -10,6 +10,7 @@ __all__ = ["install", "installed"]
 
 
 def installed() -> bool:
+    """Whether `import scrapy` means crawlkit in this process."""
     return any(isinstance(finder, alias.AliasFinder) for finder in sys.meta_path)
 
 

@@ -39,6 +39,7 @@ class Spider(object_ref):
 
     @classmethod
     def from_crawler(cls: type[SpiderT], crawler: Crawler, *args: Any, **kwargs: Any) -> SpiderT:
+        """Build the spider from its arguments, and give it `crawler` and `settings`."""
         spider = cls(*args, **kwargs)
         spider._set_crawler(crawler)
         return spider
@@ -49,17 +50,21 @@ class Spider(object_ref):
 
     @classmethod
     def update_settings(cls, settings: BaseSettings) -> None:
+        """Apply `custom_settings`, before the spider is built."""
         settings.setdict(cls.custom_settings or {}, priority="spider")
 
     @classmethod
     def handles_request(cls, request: Request) -> bool:
+        """Whether the request's host is this spider's, by its name or `allowed_domains`."""
         return url_is_from_spider(request.url, cls)
 
     @property
     def logger(self) -> SpiderLoggerAdapter:
+        """A logger that has the spider's name."""
         return SpiderLoggerAdapter(logging.getLogger(self.name), {"spider": self})
 
     def log(self, message: Any, level: int = logging.DEBUG, **kw: Any) -> None:
+        """Write `message` to `logger`."""
         self.logger.log(level, message, **kw)
 
     async def start(self) -> AsyncIterator[Any]:
@@ -87,6 +92,7 @@ class Spider(object_ref):
                 yield request
 
     def make_requests_from_url(self, url: str) -> Request:
+        """A start request for `url`, which the duplicate filter lets through."""
         return Request(url, dont_filter=True)
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:

@@ -36,6 +36,8 @@ def _exit_at_once() -> None:
 
 
 class CrawlerProcessBase(CrawlerRunnerBase):
+    """A runner that owns the process: its logging, signals and exit status."""
+
     def __init__(self, settings: Any = None, install_root_handler: bool | None = None) -> None:
         super().__init__(settings)
         configure_logging(self.settings, install_root_handler)

@@ -134,9 +134,11 @@ class AsyncCrawlerRunner(CrawlerRunnerBase):
         return task
 
     async def stop(self) -> None:
+        """Stop every crawl, and wait until they have closed."""
         await maybe_deferred_to_future(self._stop())
 
     async def join(self) -> None:
+        """Wait until every crawl has ended."""
         await maybe_deferred_to_future(self._join())
 
 

@@ -42,6 +42,7 @@ class BaseItemExporter:
         """Write whatever comes before the first item."""
 
     def export_item(self, item: Any) -> Any:
+        """Write one item. Every exporter defines this."""
         raise NotImplementedError(f"{type(self).__name__} must define export_item")
 
     def finish_exporting(self) -> None:

@@ -99,6 +99,7 @@ class MediaPipeline:
         self.crawler = self.crawler or getattr(spider, "crawler", None)
 
     def process_item(self, item: Any, spider: Spider | None = None) -> Deferred[Any]:
+        """Download the item's media, and then give the results to `item_completed`."""
         if self.spiderinfo is None:  # A subclass's open_spider did not call this one.
             self._start(spider)
         info = self.spiderinfo

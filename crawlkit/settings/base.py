@@ -107,9 +107,11 @@ class BaseSettings(MutableMapping[Any, Any]):
         return parsing.to_bool(name, self.get(name, default))
 
     def getint(self, name: Any, default: int = 0) -> int:
+        """The value as an int. It may have been given as text."""
         return parsing.to_number(name, self.get(name, default), int)
 
     def getfloat(self, name: Any, default: float = 0.0) -> float:
+        """The value as a float. It may have been given as text."""
         return parsing.to_number(name, self.get(name, default), float)
 
     def getlist(self, name: Any, default: Any = None) -> list[Any]:
@@ -147,10 +149,12 @@ class BaseSettings(MutableMapping[Any, Any]):
         return BaseSettings({key: order for key, order in entries.values() if order is not None})
 
     def getpriority(self, name: Any) -> int | None:
+        """The priority at which `name` was set, or None if it is not set."""
         attribute = self.attributes.get(name)
         return None if attribute is None else attribute.priority
 
     def maxpriority(self) -> int:
+        """The highest priority at which anything was set."""
         priorities = (attribute.priority for attribute in self.attributes.values())
         return max(priorities, default=SETTINGS_PRIORITIES["default"])
 
@@ -170,11 +174,13 @@ class BaseSettings(MutableMapping[Any, Any]):
         present.set(value, priority)
 
     def setdefault(self, name: Any, default: Any = None, priority: int | str = "project") -> Any:
+        """Set `name` if it is not set, and return its value."""
         if name not in self:
             self.set(name, default, priority)
         return self[name]
 
     def setdict(self, values: SettingsInput, priority: int | str = "project") -> None:
+        """Set each of `values` at `priority`."""
         self.update(values, priority)
 
     def setmodule(self, module: ModuleType | str, priority: int | str = "project") -> None:
@@ -201,6 +207,7 @@ class BaseSettings(MutableMapping[Any, Any]):
             del self[name]
 
     def pop(self, name: Any, default: Any = _REQUIRED) -> Any:
+        """Remove `name`, and return its value."""
         if name not in self and default is not _REQUIRED:
             return default
         value = self.attributes[name].value
@@ -210,11 +217,13 @@ class BaseSettings(MutableMapping[Any, Any]):
     # Editing a value in place, whatever its priority
 
     def add_to_list(self, name: Any, item: Any) -> None:
+        """Append `item` to a list setting that lacks it, whatever its priority."""
         items = self.getlist(name)
         if item not in items:
             self._overwrite(name, [*items, item])
 
     def remove_from_list(self, name: Any, item: Any) -> None:
+        """Take `item` out of a list setting, or raise ValueError."""
         items = self.getlist(name)
         if item not in items:
             raise ValueError(f"{item!r} not found in the {name} setting ({items!r}).")
@@ -264,9 +273,11 @@ class BaseSettings(MutableMapping[Any, Any]):
         return clone
 
     def freeze(self) -> None:
+        """Refuse all further changes."""
         self.frozen = True
 
     def frozencopy(self: SomeSettings) -> SomeSettings:
+        """A copy that refuses changes."""
         clone = self.copy()
         clone.freeze()
         return clone

@@ -43,6 +43,7 @@ class XMLFeedSpider(_FeedSpider):
         return self.parse_item(response, selector)
 
     def parse_nodes(self, response: Response, nodes: Iterable[Selector]) -> Iterator[Any]:
+        """Pass each node through `parse_node` and `process_results`."""
         for node in nodes:
             yield from self.process_results(response, arg_to_iter(self.parse_node(response, node)))
 
@@ -87,6 +88,7 @@ class CSVFeedSpider(_FeedSpider):
         raise NotImplementedError(f"{type(self).__name__}.parse_row is not defined")
 
     def parse_rows(self, response: Response) -> Iterator[Any]:
+        """Pass each row through `parse_row` and `process_results`."""
         for row in csviter(response, self.delimiter, self.headers, quotechar=self.quotechar):
             yield from self.process_results(response, arg_to_iter(self.parse_row(response, row)))
 

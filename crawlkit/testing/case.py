@@ -25,11 +25,13 @@ class CrawlTestCase(SynchronousTestCase):
 
     @cached_property
     def clock(self) -> Clock:
+        """This test's clock, which its crawls share."""
         return Clock()
 
     def start_crawl(
         self, spidercls: Any, site: Any = None, settings: Any = None, **options: Any
     ) -> CrawlUnderTest:
+        """Start a crawl on `clock`, with `settings` over those of the class."""
         settings = {**self.settings, **(settings or {})}
         return start_crawl(spidercls, site, settings, clock=self.clock, **options)
 
@@ -42,4 +44,5 @@ class CrawlTestCase(SynchronousTestCase):
         allow_errors: bool = False,
         **options: Any,
     ) -> CrawlUnderTest:
+        """Run such a crawl to its end."""
         return self.start_crawl(spidercls, site, settings, **options).finish(allow_errors)

@@ -32,6 +32,7 @@ class Output:
 
     @property
     def urls(self) -> list[str]:
+        """The URLs of `requests`."""
         return [request.url for request in self.requests]
 
 

@@ -56,14 +56,17 @@ class CrawlRecord:
 
     @property
     def spider(self) -> Any:
+        """The spider that ran."""
         return self.crawler.spider
 
     @property
     def stats(self) -> dict[str, Any]:
+        """The stats, as a dict."""
         return self.crawler.stats.get_stats()
 
     @property
     def finish_reason(self) -> str | None:
+        """Why the crawl closed."""
         return self.crawler.engine.finish_reason
 
     @property

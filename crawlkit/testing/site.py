@@ -29,6 +29,7 @@ class Page:
     delay: float = 0
 
     def response_to(self, request: Request) -> Response:
+        """This page as the response to `request`."""
         body, named = self.body, request.url_parts.target.partition("?")[0]
         if isinstance(body, Mapping):
             body, named = json.dumps(body), "reply.json"
