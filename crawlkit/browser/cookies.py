@@ -1,4 +1,4 @@
-"""Lend a jar's cookies to a page, and take back what the page changed."""
+"""Copy a jar's cookies to a page, and copy back what the page changed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Key = tuple[str, str, str]
 
 
-class CookieLoan:
+class CookieSync:
     """Only the sites that the tab itself goes to get their cookies.
 
     A jar keeps no SameSite, so with more, a page could act as the user at any site in the jar.
@@ -31,7 +31,7 @@ class CookieLoan:
         self._jar = jar
         self._request = request
         self._sites: set[str] = set()
-        self._lent: dict[Key, Cookie] = {}
+        self._given: dict[Key, Cookie] = {}
 
     async def begin(self, document: Response) -> None:
         """Give the browser what the request was sent with, and what `document` set."""
@@ -46,13 +46,13 @@ class CookieLoan:
         for name, value in own.items():
             draft.set_cookie(make_cookie(name, value, host))
         draft.extract_cookies(document, request)
-        await self._lend(list(draft), host)
+        await self._give(list(draft), host)
 
     async def extend(self, host: str) -> bool:
         """Give the browser the cookies of another site, and say whether there were any."""
         cookies = [] if _site(host) in self._sites else self._of_site(host)
         if cookies:
-            await self._lend(cookies, host)
+            await self._give(cookies, host)
         return bool(cookies)
 
     async def end(self) -> list[bytes]:
@@ -61,11 +61,11 @@ class CookieLoan:
         changed = [
             cookie
             for key, cookie in now.items()
-            if key not in self._lent or vars(cookie) != vars(self._lent[key])
+            if key not in self._given or vars(cookie) != vars(self._given[key])
         ]
         deleted = [
             make_cookie(name, "", domain, path, expires=0)
-            for domain, path, name in self._lent.keys() - now.keys()
+            for domain, path, name in self._given.keys() - now.keys()
         ]
         lines = []
         for cookie in deleted + changed:
@@ -81,7 +81,7 @@ class CookieLoan:
         self._sites.add(site)
         return [cookie for cookie in self._jar if f".{cookie.domain}".endswith(f".{site}")]
 
-    async def _lend(self, cookies: list[Cookie], host: str) -> None:
+    async def _give(self, cookies: list[Cookie], host: str) -> None:
         if not cookies:
             return
         given = [_for_browser(cookie, host) for cookie in cookies]
@@ -92,7 +92,7 @@ class CookieLoan:
                     "Storage.setCookies", cookies=[fields], browserContextId=self._context
                 )
         keys = {(fields["domain"].strip("[]"), fields["path"], fields["name"]) for fields in given}
-        self._lent |= {key: cookie for key, cookie in (await self._read()).items() if key in keys}
+        self._given |= {key: cookie for key, cookie in (await self._read()).items() if key in keys}
 
     async def _read(self) -> dict[Key, Cookie]:
         reply = await self._devtools.call("Storage.getCookies", browserContextId=self._context)

@@ -32,7 +32,7 @@ class DevTools:
         self._on_event = on_event
         self._numbers = count(1)
         self._replies: dict[int, Deferred[Message]] = {}
-        self._outbox: SimpleQueue[Message | None] = SimpleQueue()
+        self._send_queue: SimpleQueue[Message | None] = SimpleQueue()
         try:
             self._connect(int(address.rpartition(":")[2]))
         except (OSError, WebSocketException) as error:
@@ -61,11 +61,11 @@ class DevTools:
             return fail(BrowserError(_GONE))
         number = next(self._numbers)
         reply = self._replies[number] = Deferred()
-        self._outbox.put({"id": number, "method": method, "params": parameters})
+        self._send_queue.put({"id": number, "method": method, "params": parameters})
         return reply
 
     def close(self) -> None:
-        self._outbox.put(None)
+        self._send_queue.put(None)
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
@@ -74,7 +74,7 @@ class DevTools:
 
     def _write(self) -> None:
         with contextlib.suppress(OSError, WebSocketException):
-            while message := self._outbox.get():
+            while message := self._send_queue.get():
                 self._websocket.send(json.dumps(message, default=lambda b: b64encode(b).decode()))
 
     def _read(self) -> None:

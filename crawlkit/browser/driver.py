@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 _LISTENING = re.compile(rb"started successfully on port (\d+)")
 
 
@@ -41,8 +41,8 @@ class Driver:
         self._calls: set[Event] = set()
         self._connections: list[Session | DevTools] = []
         # In a session of its own, Ctrl-C does not reach it, so that pages in hand can finish.
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", _KEEPER, programs.driver, "--port=0"],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", _WATCHDOG, programs.driver, "--port=0"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -52,7 +52,7 @@ class Driver:
 
     @property
     def alive(self) -> bool:
-        return self.devtools.connected and self._keeper.poll() is None
+        return self.devtools.connected and self._watchdog.poll() is None
 
     async def start(self) -> None:
         await self.run(self._connect)
@@ -65,12 +65,12 @@ class Driver:
 
         self.session = Session(self._await_port(), self._programs)
         self._connections.append(self.session)
-        self.devtools = DevTools(self._reactor, self.session.debugger, self._heard)
+        self.devtools = DevTools(self._reactor, self.session.debugger, self._on_event)
         self._connections.append(self.devtools)
 
     def _await_port(self) -> int:
         said = b"it said nothing"
-        for said in self._keeper.stdout or ():
+        for said in self._watchdog.stdout or ():
             if listening := _LISTENING.search(said):
                 return int(listening[1])
         last_words = said.decode(errors="replace").strip()
@@ -102,20 +102,20 @@ class Driver:
         # Any other reason would put the browser's error page in place of a frame's document.
         self.answer("failRequest", paused, errorReason="Aborted")
 
-    def _heard(self, event: str, parameters: Message) -> None:
+    def _on_event(self, event: str, parameters: Message) -> None:
         if event == "Fetch.requestPaused":
             (self._on_request or self.refuse)(parameters)
 
     async def stop(self) -> None:
         """Kill both programs, and wait until no process, thread or socket of theirs is left."""
-        assert self._keeper.stdin
+        assert self._watchdog.stdin
         with contextlib.suppress(BrokenPipeError):
-            self._keeper.stdin.write(b"\n")
+            self._watchdog.stdin.write(b"\n")
         for call in list(self._calls):
             await call.wait()
         await in_thread(self._reactor, self._disconnect)
 
     def _disconnect(self) -> None:
-        self._keeper.communicate()
+        self._watchdog.communicate()
         for connection in self._connections:
             connection.close()

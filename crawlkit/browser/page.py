@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 
-from crawlkit.browser.cookies import CookieLoan
+from crawlkit.browser.cookies import CookieSync
 from crawlkit.browser.errors import BrowserError
 from crawlkit.browser.relay import MAX_BODY, Relay, Services
 from crawlkit.browser.response import BrowserResponse
@@ -21,16 +21,37 @@ from crawlkit.net.errors import DownloadTimeoutError, ResponseTooLargeError
 
 if TYPE_CHECKING:
     from crawlkit.browser.driver import Driver
-    from crawlkit.browser.options import Options
-    from crawlkit.browser.session import Sight
+    from crawlkit.browser.session import PageState
     from crawlkit.crawler import Crawler
 
-#: Seconds between looks at a page that is not ready.
+_KINDS = {"wait_for": str, "script": str, "screenshot": bool}
+#: Seconds between polls of a page that is not ready.
 POLL = 0.05
 #: A loaded page has settled once it has had no request under way for so long.
 QUIET = 0.25
 #: Seconds after which a page that does not settle is taken as it is.
 MAX_SETTLING = 5.0
+
+
+class Options(NamedTuple):
+    wait_for: str | None = None
+    script: str | None = None
+    screenshot: bool = False
+
+
+def read_options(given: bool | dict[str, Any]) -> Options:
+    """Check the value of `meta["browser"]`."""
+    if isinstance(given, bool):
+        return Options()
+    for name, value in given.items():
+        if name not in _KINDS:
+            raise ValueError(f"meta['browser'] has no option {name!r}, only {', '.join(_KINDS)}")
+        if value is not None and not isinstance(value, _KINDS[name]):
+            raise TypeError(
+                f"meta['browser'][{name!r}] must be a {_KINDS[name].__name__}, "
+                f"not {type(value).__name__}"
+            )
+    return Options(**given)
 
 
 class _NotAPage(Exception):
@@ -97,7 +118,7 @@ class Page:
         await call("Browser.setDownloadBehavior", behavior="deny", browserContextId=context)
         tab = await call("Target.createTarget", url="about:blank", browserContextId=context)
         jar = CookieJar() if self._jar is None else self._jar
-        cookies = CookieLoan(driver.devtools, context, jar, request)
+        cookies = CookieSync(driver.devtools, context, jar, request)
         await cookies.begin(self._first)
         traffic = self._traffic = Traffic(
             self._crawler, driver, tab["targetId"], self._relay, cookies, request, self._first
@@ -132,7 +153,7 @@ class Page:
         driver, options, traffic = self._driver, self._options, self._traffic
         if options.wait_for:
             self._awaited = f"the selector {options.wait_for!r}"
-            while not (await self._look(options.wait_for)).found:
+            while not (await self._state(options.wait_for)).found:
                 if traffic.document.status >= 400 and await self._has_settled():
                     break  # An error page will never have it, and its status says more.
                 await self._pause()
@@ -151,26 +172,26 @@ class Page:
             response.screenshot = await driver.run(driver.session.screenshot)
         return response
 
-    async def _look(self, selector: str | None = None) -> Sight:
-        """Look at the tab's document, once it has been parsed."""
+    async def _state(self, selector: str | None = None) -> PageState:
+        """The state of the tab's document, once it has been parsed."""
         while True:
-            turn = self._traffic.navigations
-            seen = await self._driver.run(self._driver.session.look, selector)
-            if seen and self._is_current(seen.url, turn) and seen.parsed:
+            navigation = self._traffic.navigations
+            seen = await self._driver.run(self._driver.session.state, selector)
+            if seen and self._is_current(seen.url, navigation) and seen.parsed:
                 return seen
             await self._pause()
 
     async def _has_settled(self) -> bool:
-        return (await self._look()).loaded and self._traffic.quiet_for >= QUIET
+        return (await self._state()).loaded and self._traffic.quiet_for >= QUIET
 
     async def _settle(self) -> None:
         self._awaited = "the page to load"
         patience = min(MAX_SETTLING, self._timeout / 3 if self._timeout > 0 else MAX_SETTLING)
-        turn, began = None, 0.0
+        navigation, began = None, 0.0
         while True:
-            await self._look()
-            if turn != self._traffic.navigations:
-                turn, began = self._traffic.navigations, self._clock.seconds()
+            await self._state()
+            if navigation != self._traffic.navigations:
+                navigation, began = self._traffic.navigations, self._clock.seconds()
             waited = self._clock.seconds() - began
             if waited >= QUIET and await self._has_settled():
                 return
@@ -181,9 +202,9 @@ class Page:
 
     async def _read(self) -> BrowserResponse:
         while True:
-            turn = self._traffic.navigations
+            navigation = self._traffic.navigations
             seen = await self._driver.run(self._driver.session.read, self._relay.max_size)
-            if seen and self._is_current(seen[0], turn):
+            if seen and self._is_current(seen[0], navigation):
                 break
             await self._settle()
         url, body = seen
@@ -201,14 +222,14 @@ class Page:
         response.headers.pop(b"Content-Length", None)
         return response
 
-    def _is_current(self, url: str, turn: int) -> bool:
-        """Say whether what was seen at `url`, after `turn` navigations, is the tab's document."""
+    def _is_current(self, url: str, navigation: int) -> bool:
+        """Say whether what was seen at `url`, in that `navigation`, is the tab's document."""
         traffic = self._traffic
         if traffic.failure:
             raise traffic.failure
         if not is_page(traffic.document):
             raise _NotAPage
-        if traffic.navigating or turn != traffic.navigations:
+        if traffic.navigating or navigation != traffic.navigations:
             return False
         if not url.startswith(("http:", "https:")):
             raise UnsupportedURLSchemeError(

@@ -29,14 +29,14 @@ class Pool:
             raise SetupError(f"BROWSER_POOL_SIZE is {size}, so no page could ever be rendered")
         self._crawler = crawler
         self._programs = find_programs(crawler.settings)
-        self._places = DeferredSemaphore(size)
+        self._semaphore = DeferredSemaphore(size)
         self._drivers: set[Driver] = set()
         self._idle: list[Driver] = []
         self._stopping: set[Deferred[None]] = set()
 
     async def use(self, work: Callable[[Driver], Awaitable[T]]) -> T:
         """Wait for a driver and give it to `work`. Unless it is left `clean`, it is replaced."""
-        await self._places.acquire()
+        await self._semaphore.acquire()
         try:
             driver = self._take_idle() or await self._start()
             try:
@@ -47,7 +47,7 @@ class Pool:
                 else:
                     self._retire(driver)
         finally:
-            self._places.release()
+            self._semaphore.release()
 
     def _take_idle(self) -> Driver | None:
         while self._idle:

@@ -33,8 +33,13 @@ _INHERITED_META = (
 )
 #: The page's own dealings with its server are no business of these middlewares.
 _LEFT_TO_THE_BROWSER = ("dont_cache", "dont_merge_cookies", "dont_redirect", "dont_retry")
-_FOR_EVERY_ORIGIN = (b"User-Agent", b"Accept-Language", b"Accept-Encoding", b"Proxy-Authorization")
-_FOR_ONE_REQUEST = (
+_HEADERS_FOR_EVERY_ORIGIN = (
+    b"User-Agent",
+    b"Accept-Language",
+    b"Accept-Encoding",
+    b"Proxy-Authorization",
+)
+_HEADERS_FOR_ONE_REQUEST = (
     *(b"Accept", b"Cache-Control", b"Content-", b"Cookie", b"If-", b"Origin", b"Range"),
     *(b"Referer", b"Sec-", b"Upgrade-"),
 )
@@ -66,7 +71,7 @@ class Relay:
         self._services = services
         self._request = request
         self._led_from = document.leads_from
-        self._places: defaultdict[str, DeferredSemaphore] = defaultdict(
+        self._semaphores: defaultdict[str, DeferredSemaphore] = defaultdict(
             lambda: DeferredSemaphore(FILES_PER_HOST)
         )
 
@@ -79,7 +84,7 @@ class Relay:
         request = self._build(asked)
         self._services.choose_proxy(request)
         download = self._engine.downloader.handlers.download_request
-        packed = await self._places[request.url_parts.host].run(download, request)
+        packed = await self._semaphores[request.url_parts.host].run(download, request)
         packed.request = request
         response: Response = await maybeDeferred(self._services.unpack, request, packed)
         return self._note_document(response) if is_frame else response
@@ -114,8 +119,8 @@ class Relay:
         headers = Headers({n: v for n, v in asked.items() if not n.lower().startswith("sec-ch-ua")})
         at_home = request.url_parts.origin == self._request.url_parts.origin
         for name in self._request.headers:
-            if name in _FOR_EVERY_ORIGIN or (
-                at_home and name not in headers and not name.startswith(_FOR_ONE_REQUEST)
+            if name in _HEADERS_FOR_EVERY_ORIGIN or (
+                at_home and name not in headers and not name.startswith(_HEADERS_FOR_ONE_REQUEST)
             ):
                 headers.setlist(name, self._request.headers.getlist(name))
         return headers

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import Deferred, maybeDeferred
 
 from crawlkit import signals
-from crawlkit.browser.options import read_options
-from crawlkit.browser.page import Page
+from crawlkit.browser.page import Page, read_options
 from crawlkit.browser.pool import Pool
 from crawlkit.browser.relay import Services, check_scheme
 from crawlkit.browser.response import BrowserResponse

@@ -22,7 +22,7 @@ from crawlkit.browser.errors import BrowserError, BrowserScriptError
 from crawlkit.browser.programs import Programs
 
 # After document.open(), a page that has long been parsed says again that it is loading.
-_LOOK = """(selector => {
+_STATE = """(selector => {
     let found = null;
     try { found = !selector || !!document.querySelector(selector); } catch {}
     const parsed = document.readyState != "loading" || performance.timing.domInteractive > 0;
@@ -46,7 +46,7 @@ logging.getLogger("urllib3.connectionpool").addFilter(lambda _: not hasattr(_thr
 
 
 @contextmanager
-def _commanding() -> Iterator[None]:
+def _sending_command() -> Iterator[None]:
     _thread.ours = True
     try:
         yield
@@ -62,8 +62,8 @@ def _reason(error: exceptions.WebDriverException) -> str:
     return " ".join((error.msg or "").partition("(Session info")[0].split())[:500]
 
 
-class Sight(NamedTuple):
-    """What a look at the page showed."""
+class PageState(NamedTuple):
+    """How far the page has got."""
 
     url: str
     parsed: bool
@@ -91,14 +91,14 @@ class Session:
         )
         # A Remote, unlike a Chrome, has no way to reach Selenium Manager.
         self._connection = ChromiumRemoteConnection(address, "goog", "chrome", client_config=config)
-        with _commanding():
+        with _sending_command():
             self._driver = Remote(self._connection, options=options)
         self.debugger: str = self._driver.capabilities["goog:chromeOptions"]["debuggerAddress"]
 
     def close(self) -> None:
         self._connection.close()  # type: ignore[no-untyped-call]
 
-    @_commanding()
+    @_sending_command()
     def open(self, tab: str, url: str, user_agent: str | None, referrer: str) -> None:
         self._driver.switch_to.window(tab)
         if user_agent:
@@ -106,15 +106,15 @@ class Session:
         self._command("Page.addScriptToEvaluateOnNewDocument", source=_ANSWER_DIALOGS)
         self._command("Page.navigate", url=url, referrer=referrer, referrerPolicy="unsafeUrl")
 
-    @_commanding()
-    def look(self, selector: str | None) -> Sight | None:
+    @_sending_command()
+    def state(self, selector: str | None) -> PageState | None:
         """How far the page has got; None between pages."""
-        seen = self._inspect(_LOOK % json.dumps(selector))
+        seen = self._inspect(_STATE % json.dumps(selector))
         if seen and seen[-1] is None:
             raise BrowserScriptError(f"wait_for is not a CSS selector: {selector!r}")
-        return Sight(*seen) if seen else None
+        return PageState(*seen) if seen else None
 
-    @_commanding()
+    @_sending_command()
     def read(self, limit: int) -> tuple[str, bytes | None] | None:
         """The page's URL and its HTML, which is None if over `limit`; None between pages."""
         seen = self._inspect(_READ % limit)
@@ -124,7 +124,7 @@ class Session:
         body = None if html is None else html.encode()
         return url, body if body is not None and len(body) <= limit else None
 
-    @_commanding()
+    @_sending_command()
     def run(self, script: str) -> Any:
         """Run `script` as the body of an async function, and give what it returns."""
         try:
@@ -139,7 +139,7 @@ class Session:
             problem = str(thrown.get("description", thrown.get("value"))).partition("\n")[0]
         raise BrowserScriptError(f"The request's script failed: {problem:.500}")
 
-    @_commanding()
+    @_sending_command()
     def screenshot(self) -> bytes:
         return self._driver.get_screenshot_as_png()
 

@@ -13,7 +13,7 @@ from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.urls import mask_url, split_url
 
 if TYPE_CHECKING:
-    from crawlkit.browser.cookies import CookieLoan
+    from crawlkit.browser.cookies import CookieSync
     from crawlkit.browser.devtools import Message
     from crawlkit.browser.driver import Driver
     from crawlkit.browser.relay import Relay
@@ -49,7 +49,7 @@ class Traffic:
         driver: Driver,
         tab: str,
         relay: Relay,
-        cookies: CookieLoan,
+        cookies: CookieSync,
         request: Request,
         document: Response,
     ) -> None:
@@ -90,7 +90,7 @@ class Traffic:
 
     def stop(self) -> None:
         self._driver.listen(None)
-        # The last come first, or those that wait for a place would be sent as others gave way.
+        # The last come first, or those that wait for a semaphore would be sent as others gave way.
         for answering in reversed(list(self._pending)):
             answering.cancel()
 
@@ -124,25 +124,25 @@ class Traffic:
     async def _serve_document(self, paused: Message) -> None:
         self.navigations += 1
         self.navigating += 1
-        turn = self.navigations
+        navigation = self.navigations
         try:
-            if turn == 1:  # Its cookies are in the browser already.
+            if navigation == 1:  # Its cookies are in the browser already.
                 await self._show(paused, self.document, b"Set-Cookie")
             elif self._request.meta.get("dont_redirect"):
                 self._driver.refuse(paused)
             else:
-                await self._follow(paused, turn)
+                await self._follow(paused, navigation)
         except Exception as error:
-            if turn == self.navigations:
+            if navigation == self.navigations:
                 self.failure = error
             self._driver.refuse(paused)
         finally:
             self.navigating -= 1
 
-    async def _follow(self, paused: Message, turn: int) -> None:
+    async def _follow(self, paused: Message, navigation: int) -> None:
         asked = paused["request"]
         most = self._crawler.settings.getint("REDIRECT_MAX_TIMES")
-        if turn - 1 > most:
+        if navigation - 1 > most:
             self._crawler.stats.inc_value("redirect/max_reached")
             problem = f"max redirections reached (REDIRECT_MAX_TIMES is {most})"
             extra = {"spider": self._crawler.spider}
@@ -153,7 +153,7 @@ class Traffic:
             await self._fulfil(paused, 307, [("Location", asked["url"])], b"")
             return
         response = await self._relay.navigate(asked)
-        if turn != self.navigations:  # The page has changed its mind.
+        if navigation != self.navigations:  # The page has changed its mind.
             self._driver.refuse(paused)
         elif is_redirect(response):
             await self._fulfil(paused, response.status, _fields(response), b"")

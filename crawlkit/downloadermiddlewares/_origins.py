@@ -22,7 +22,7 @@ def same_origin(url: str, other: str) -> bool:
     return split_url(url).origin == split_url(other).origin
 
 
-def same_party(url: str, target: str) -> bool:
+def same_or_upgraded_origin(url: str, target: str) -> bool:
     """Say whether `target` has the origin of `url`, or is its usual upgrade to https."""
     old, new = split_url(url), split_url(target)
     upgrade = (old.scheme, old.port, new.scheme, new.port) == ("http", 80, "https", 443)
@@ -31,9 +31,9 @@ def same_party(url: str, target: str) -> bool:
 
 def track_origin(request: Request, redirected: Request) -> None:
     """Record whether `redirected` is away from the origin where its chain began."""
-    away = was_led_away(request) or not same_party(request.url, redirected.url)
+    away = was_led_away(request) or not same_or_upgraded_origin(request.url, redirected.url)
     first = (request.meta.get("redirect_urls") or [request.url])[0]
-    if away and not same_party(first, redirected.url):
+    if away and not same_or_upgraded_origin(first, redirected.url):
         redirected.meta[LED_AWAY_TO] = redirected.url
     else:
         redirected.meta.pop(LED_AWAY_TO, None)

@@ -36,7 +36,7 @@ _SLOW_TO_WRITE = 256 * 1024
 _VARIANT = b"X-Crawlkit-Variant"
 
 
-def _asks_again(request: Request) -> bool:
+def _is_refetch(request: Request) -> bool:
     """Say whether `request` is a retry, or a redirect to a URL that has been seen."""
     meta = request.meta
     return (
@@ -129,7 +129,7 @@ class HttpCacheMiddleware:
                 return None
         # What this crawl has just been told is no answer to asking again.
         is_new = request.meta.get("cache_timestamp", 0) >= self._opened_at
-        return None if is_new and _asks_again(request) and not self.ignore_missing else cached
+        return None if is_new and _is_refetch(request) and not self.ignore_missing else cached
 
     def _variant(self, response: Response, request: Request) -> bytes | None:
         return getattr(self.policy, "variant", lambda *_: None)(response, request)

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import logging
+import re
+import string
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote_from_bytes
 
-from crawlkit.downloadermiddlewares._junctions import Junctions
-from crawlkit.downloadermiddlewares._loops import LoopFinder
+from frostwork import navigation
+
 from crawlkit.downloadermiddlewares._origins import (
     carries_credentials,
+    same_or_upgraded_origin,
     same_origin,
-    same_party,
     track_origin,
 )
+from crawlkit.downloadermiddlewares._redirecthistory import LoopFinder, SharedTargets
 from crawlkit.downloadermiddlewares._refetch import end_exemption, exempt_once
-from crawlkit.downloadermiddlewares._targets import (
-    is_followable,
-    keeps_fresh,
-    location,
-    may_refresh,
-)
 from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response
-from crawlkit.http.urls import canonical_url, mask_url
+from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import load_object
 from crawlkit.utils.response import get_meta_refresh
@@ -40,6 +38,13 @@ logger = logging.getLogger(__name__)
 REFERER_MIDDLEWARE = "crawlkit.spidermiddlewares.referer.RefererMiddleware"
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 BODY_HEADERS = (b"Type", b"Length", b"Encoding", b"Language", b"Location")
+#: A meta refresh counts within this many bytes of the top of a page.
+REFRESH_WINDOW = 12 * 1024
+#: A page that stays up this many seconds before it reloads itself is meant to be read.
+READING_TIME = 10
+
+_VISIBLE = re.compile(r"[!-~]+")
+_HOST = re.compile(rb"(?:https?:)?//[\w.\x80-\xff-]+", re.IGNORECASE)
 
 
 class BaseRedirectMiddleware:
@@ -49,7 +54,7 @@ class BaseRedirectMiddleware:
 
     enabled_setting = "REDIRECT_ENABLED"
     crawler: Crawler | None = None
-    _junctions: Junctions | None = None
+    _shared_targets: SharedTargets | None = None
 
     def __init__(self, settings: BaseSettings) -> None:
         if not settings.getbool(self.enabled_setting):
@@ -88,7 +93,7 @@ class BaseRedirectMiddleware:
             if self.crawler:
                 self.crawler.stats.inc_value("redirect/max_reached")
             for url in chain:  # So that no other request is let in to go the same way.
-                self._keeper._loops.forget(canonical_url(url))
+                self._history_owner._loops.forget(canonical_url(url))
             raise IgnoreRequest(problem)
 
         redirected.priority = request.priority + self.priority_adjust
@@ -100,23 +105,23 @@ class BaseRedirectMiddleware:
         )
         end_exemption(request, redirected)
         if not redirected.dont_filter:
-            self._spare_from_filter(chain, redirected)
+            self._exempt_from_filter(chain, redirected)
         logger.debug("Redirecting (%s) to %s from %s", reason, redirected, request, extra=extra)
         return redirected
 
-    def _spare_from_filter(self, chain: list[str], redirected: Request) -> None:
+    def _exempt_from_filter(self, chain: list[str], redirected: Request) -> None:
         """A URL that was seen, but gave no page, is no duplicate."""
-        crawler, keeper = self.crawler, self._keeper
-        if crawler and crawler.crawling and keeper._junctions is None:
-            keeper._junctions = Junctions(crawler, keeper._loops)
-        if keeper._loops.returns(chain, redirected, crawler):
+        crawler, owner = self.crawler, self._history_owner
+        if crawler and crawler.crawling and owner._shared_targets is None:
+            owner._shared_targets = SharedTargets(crawler, owner._loops)
+        if owner._loops.closes_loop(chain, redirected, crawler):
             exempt_once(redirected)
-        elif keeper._junctions:
-            keeper._junctions.admit(redirected)
+        elif owner._shared_targets:
+            owner._shared_targets.admit(redirected)
 
     @property
-    def _keeper(self) -> BaseRedirectMiddleware:
-        """The middleware that remembers the crawl's redirects, since a way may mix both kinds."""
+    def _history_owner(self) -> BaseRedirectMiddleware:
+        """The middleware that remembers the crawl's redirects, since a chain may mix both kinds."""
         if self.crawler and self.crawler.crawling:
             return self.crawler.get_downloader_middleware(BaseRedirectMiddleware) or self
         return self
@@ -142,7 +147,7 @@ class BaseRedirectMiddleware:
     def _leave_origin(self, request: Request, redirected: Request) -> None:
         old, new = request.url_parts, redirected.url_parts
         if redirected.body and not (
-            self._body_may_leave or same_party(request.url, redirected.url)
+            self._body_may_leave or same_or_upgraded_origin(request.url, redirected.url)
         ):
             raise UnsafeRequestError(
                 f"{request} is redirected to {mask_url(redirected.url)}, which would hand its body "
@@ -152,7 +157,7 @@ class BaseRedirectMiddleware:
         private = [name for name in redirected.headers if carries_credentials(name, words)]
         if old.host != new.host or new.scheme not in (old.scheme, "https"):
             private.append(b"Cookie")  # Cookies belong to a host, whatever the port.
-        if not same_party(request.url, redirected.url):
+        if not same_or_upgraded_origin(request.url, redirected.url):
             private.append(b"Host")
         for name in private:
             redirected.headers.pop(name, None)
@@ -204,7 +209,7 @@ class RedirectMiddleware(BaseRedirectMiddleware):
             or status in getattr(spider, "handle_httpstatus_list", ())
         ):
             return response
-        url = location(request, response)
+        url = _location(request, response)
         if url is None:
             return response
         # The Fetch standard, "HTTP-redirect fetch", says when the method changes.
@@ -232,7 +237,7 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
     ) -> Request | Response:
         if (
             not isinstance(response, HtmlResponse)
-            or not may_refresh(response.body)
+            or not _may_refresh(response.body)
             or "browser" in response.flags
             or request.method == "HEAD"
             or request.meta.get("dont_redirect")
@@ -240,8 +245,62 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
         ):
             return response
         delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
-        if not url or delay is None or delay >= self._maxdelay or not is_followable(url, response):
+        if not url or delay is None or delay >= self._maxdelay or not _is_followable(url, response):
             return response
-        if canonical_url(url) == canonical_url(request.url) and keeps_fresh(response, delay):
+        if canonical_url(url) == canonical_url(request.url) and _reloads_for_reading(
+            response, delay
+        ):
             return response
         return self._follow(self._as_get(request, response, url), request, spider, "meta refresh")
+
+
+def _location(request: Request, response: Response) -> str | None:
+    """Where the response leads, if that is a web address."""
+    value = response.headers.get(b"Location")
+    if value is None:
+        return None
+    # Escaping the bytes as they came suits the server, whichever encoding it meant.
+    # A host is left as text, to become its IDNA form.
+    host = _HOST.match(value := value.strip())
+    end = host.end() if host else 0
+    reference = value[:end].decode(errors="replace")
+    reference += quote_from_bytes(value[end:], safe=string.punctuation)
+    if reference.startswith("///"):
+        reference = "//" + reference.lstrip("/")
+    try:
+        url = join_url(request.url, reference)
+    except ValueError:
+        url = reference
+    if not _is_followable(url, response):
+        return None
+    _, mark, fragment = request.url.partition("#")
+    return url if "#" in reference else url.partition("#")[0] + mark + fragment
+
+
+def _is_followable(url: str, response: Response) -> bool:
+    try:
+        parts = split_url(safe_url(url, "utf-8"))
+        if parts.scheme in ("http", "https") and _VISIBLE.fullmatch(parts.netloc) and parts.host:
+            return True
+    except ValueError:
+        pass
+    logger.info("Not following %s to %.200r: that is no http or https URL", response, mask_url(url))
+    return False
+
+
+def _reloads_for_reading(response: HtmlResponse, delay: float) -> bool:
+    """Say whether a page that refreshes to itself is for reading, rather than a waiting room."""
+    if delay >= READING_TIME:
+        return True
+    if delay <= 1 and b"Set-Cookie" in response.headers:
+        return False
+    contents = response.css("meta[http-equiv]").xpath(
+        "self::*[re:test(@http-equiv, 'refresh', 'i')]/@content"
+    )
+    return not contents.get("").strip("0123456789.;, ")  # It names no URL.
+
+
+def _may_refresh(body: bytes) -> bool:
+    """Look for a refresh cheaply: the page's encoding and URL matter only to where it leads."""
+    found = navigation(body[:REFRESH_WINDOW], "http://a/", "utf-8", base_url=False, scripting=False)
+    return found.meta_refresh is not None

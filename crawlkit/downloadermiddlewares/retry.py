@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.downloadermiddlewares._errornames import error_name
 from crawlkit.downloadermiddlewares._refetch import exempt_once
+from crawlkit.downloadermiddlewares.stats import error_name
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS

@@ -12,7 +12,7 @@ from twisted.internet.defer import CancelledError, Deferred, maybeDeferred, succ
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.downloadermiddlewares._errornames import error_name
+from crawlkit.downloadermiddlewares.stats import error_name
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.http import Request, Response
 from crawlkit.http.meta import AUTH_PROXY, ROTATED_PROXY, SCHEME_PROXY

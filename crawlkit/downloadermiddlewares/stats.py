@@ -6,8 +6,10 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.downloadermiddlewares._errornames import error_name
+from crawlkit import exceptions
 from crawlkit.exceptions import NotConfigured
+from crawlkit.net.errors import TunnelError
+from crawlkit.utils.python import global_object_name
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 REQUEST_FRAME = len("  HTTP/1.1\r\nHost: \r\n\r\n\r\n")
 RESPONSE_FRAME = len("\r\n\r\n\r\n")
+_NOT_IN_SCRAPY = (exceptions.SetupError, exceptions.InvalidOutput, exceptions.UnsafeRequestError)
 
 
 def get_header_size(headers: dict[Any, Any]) -> int:
@@ -72,3 +75,14 @@ class DownloaderStats:
         name = error_name(type(exception))
         self.stats.inc_value("downloader/exception_count")
         self.stats.inc_value(f"downloader/exception_type_count/{name}")
+
+
+def error_name(kind: type) -> str:
+    """The path of Scrapy's class for `kind`, which monitors look for in stats, or else its own."""
+    if kind is TunnelError:
+        return "scrapy.core.downloader.handlers.http11.TunnelError"
+    if kind.__module__.startswith("crawlkit.") and not issubclass(kind, _NOT_IN_SCRAPY):
+        for base in kind.__mro__:
+            if base.__module__ in (exceptions.__name__, "crawlkit.spidermiddlewares.httperror"):
+                return "scrapy" + global_object_name(base).removeprefix("crawlkit")
+    return global_object_name(kind)

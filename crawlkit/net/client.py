@@ -11,13 +11,12 @@ from twisted.python.failure import Failure
 from crawlkit.http.hosts import AddressFilter
 from crawlkit.net import errors
 from crawlkit.net.connection import Connection
-from crawlkit.net.deadlines import Deadlines
-from crawlkit.net.opener import Opener, TLSPolicy
+from crawlkit.net.connector import Connector, TLSPolicy
 from crawlkit.net.pool import Pool, socket_allowance
-from crawlkit.net.ration import Ration
 from crawlkit.net.reader import ReplyReader, Sink
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route
+from crawlkit.net.timers import Deadlines, TimeBudget
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -25,7 +24,7 @@ T_co = TypeVar("T_co", covariant=True)
 # RFC 9110, section 9.2.2: sending one of these twice does no more than sending it once.
 _IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
 #: With more exchanges than this under way, replies wait their turn to be read.
-CROWD = 100
+BUSY_EXCHANGES = 100
 
 
 class Receiver(Sink, Protocol[T_co]):
@@ -56,11 +55,11 @@ class Client:
         self.max_head = max_head
         self.pool = Pool(reactor, max_sockets or socket_allowance())
         #: For handshakes and replies, since hundreds of servers may answer in one turn.
-        self.arrivals = Ration(reactor)
-        self.opener = Opener(reactor, self.pool, resolver, tls, max_head, self.arrivals)
+        self.read_budget = TimeBudget(reactor)
+        self.connector = Connector(reactor, self.pool, resolver, tls, max_head, self.read_budget)
         self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
         # A turn's requests leave together. Spread among callbacks, the system calls cost more.
-        self._departures = Ration(reactor)
+        self._send_budget = TimeBudget(reactor)
         self._closed = False
 
     def send(
@@ -77,17 +76,17 @@ class Client:
         exchange = _Exchange(self, route, method, message, receiver, address_filter)
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
-        self._departures.add(exchange.start)
+        self._send_budget.add(exchange.start)
         return result
 
     def close(self) -> Deferred[None]:
         """Cancel what is under way, and wait until no socket is left."""
         self._closed = True
-        self._departures.clear()
+        self._send_budget.clear()
         # Newest first, so that no socket is handed to an exchange that is about to be cancelled.
         for exchange in reversed(self.deadlines.clear()):
             exchange.cancel()
-        return self.pool.close().addCallback(lambda _: self.arrivals.clear())
+        return self.pool.close().addCallback(lambda _: self.read_budget.clear())
 
 
 class _Exchange(Generic[T]):
@@ -139,7 +138,7 @@ class _Exchange(Generic[T]):
         if connection is None:
             self._open()
         elif (self._address_filter and not self._passes(self._address_filter, connection)) or not (
-            idempotent or connection.wire.is_quiet()
+            idempotent or connection.tcp.has_no_input()
         ):
             connection.close()
             self._open()
@@ -153,7 +152,7 @@ class _Exchange(Generic[T]):
             return False
 
     def _open(self) -> None:
-        self._opening = self._client.opener.open(self._route, self._address_filter)
+        self._opening = self._client.connector.open(self._route, self._address_filter)
         self._opening.addCallback(self._begin).addErrback(self._cannot_open)
 
     def _begin(self, connection: Connection, may_resend: bool = False) -> None:
@@ -161,9 +160,9 @@ class _Exchange(Generic[T]):
         self._may_resend = may_resend
         self._reader = ReplyReader(self._receiver, self._method, self._client.max_head)
         self._connection = connection
-        connection.user = self
-        if len(self._client.deadlines) > CROWD:
-            connection.wire.ration = self._client.arrivals
+        connection.consumer = self
+        if len(self._client.deadlines) > BUSY_EXCHANGES:
+            connection.tcp.budget = self._client.read_budget
         connection.transport.write(self._message)
 
     def data_received(self, data: bytes) -> None:
@@ -171,7 +170,7 @@ class _Exchange(Generic[T]):
         try:
             reader.feed(data)
         except Exception as error:
-            self._break(error)
+            self._resend_or_fail(error)
         else:
             if reader.done:
                 self._finish(None)
@@ -180,7 +179,7 @@ class _Exchange(Generic[T]):
         try:
             self._reader.end(reason)
         except Exception as error:
-            self._break(error)
+            self._resend_or_fail(error)
         else:
             self._finish(None)
 
@@ -193,7 +192,7 @@ class _Exchange(Generic[T]):
     def _cannot_open(self, failure: Failure) -> None:
         self._finish(failure.value)
 
-    def _break(self, error: Exception) -> None:
+    def _resend_or_fail(self, error: Exception) -> None:
         if self._may_resend and self._connection and not self._reader.started:
             # The server had given up this idle connection, or was still adding to its last reply.
             self._connection.close()
@@ -214,8 +213,8 @@ class _Exchange(Generic[T]):
         address = certificate = None
         if connection is not None:
             address, certificate = connection.ip_address, connection.certificate
-            if error is None and self._reader.reusable and not connection.wire.backlogged:
-                connection.user = connection.wire.ration = None
+            if error is None and self._reader.reusable and not connection.tcp.backlogged:
+                connection.consumer = connection.tcp.budget = None
                 client.pool.put(connection)
             else:
                 connection.close()

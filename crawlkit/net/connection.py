@@ -14,10 +14,10 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from crawlkit.net.route import Route
-from crawlkit.net.wire import Wire
+from crawlkit.net.transport import SocketTransport
 
 
-class User(typing.Protocol):
+class Consumer(typing.Protocol):
     """Whatever is using a connection now."""
 
     def data_received(self, data: bytes) -> None: ...
@@ -27,10 +27,10 @@ class User(typing.Protocol):
 
 @implementer(IHandshakeListener)
 class Connection(Protocol):
-    """Pass what arrives to `user`. `on_end` is told as soon as the connection is of no more use."""
+    """Pass what arrives to `consumer`. `on_end` is called once the connection is of no more use."""
 
-    transport: Any  # The wire, or the topmost TLS layer over it.
-    wire: Wire
+    transport: Any  # `tcp`, or the topmost TLS layer over it.
+    tcp: SocketTransport
 
     def __init__(self, route: Route, address: str, on_end: Callable[[Connection], object]) -> None:
         self.route = route
@@ -38,14 +38,14 @@ class Connection(Protocol):
         self.ip_address = ip_address(address)
         #: The site's `twisted.internet.ssl.Certificate`, over TLS.
         self.certificate: Any = None
-        self.user: User | None = None
+        self.consumer: Consumer | None = None
         self.on_handshake: Callable[[], object] | None = None
         self.is_open = True
         self._on_end = on_end
 
     def connectionMade(self) -> None:
-        if isinstance(self.transport, Wire):
-            self.wire = self.transport
+        if isinstance(self.transport, SocketTransport):
+            self.tcp = self.transport
 
     def handshakeCompleted(self) -> None:
         notify, self.on_handshake = self.on_handshake, None
@@ -53,28 +53,28 @@ class Connection(Protocol):
             notify()
 
     def dataReceived(self, data: bytes) -> None:
-        if self.user is None:
+        if self.consumer is None:
             self.close()  # These bytes answer no request, and would spoil the next reply.
         else:
-            self.user.data_received(data)
+            self.consumer.data_received(data)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
-        user = self._end()
-        if user is not None:
-            # Many servers hang up with no TLS farewell. Browsers go by how TCP ended.
-            cause = self.wire.end if isinstance(reason.value, ConnectionLost) else reason.value
-            user.connection_lost(cause or ConnectionLost())
+        consumer = self._end()
+        if consumer is not None:
+            # Many servers hang up with no TLS close_notify. Browsers go by how TCP ended.
+            cause = self.tcp.end if isinstance(reason.value, ConnectionLost) else reason.value
+            consumer.connection_lost(cause or ConnectionLost())
 
     def close(self) -> None:
-        """Hang up, without waiting for the peer. The user hears no more."""
+        """Hang up, without waiting for the peer. The consumer hears no more."""
         if self.is_open:
             self._end()
-            if self.transport is not self.wire:
+            if self.transport is not self.tcp:
                 self.transport.loseConnection()
-            self.wire.loseConnection()
+            self.tcp.loseConnection()
 
-    def _end(self) -> User | None:
-        user, self.user, self.on_handshake = self.user, None, None
+    def _end(self) -> Consumer | None:
+        consumer, self.consumer, self.on_handshake = self.consumer, None, None
         self.is_open = False
         self._on_end(self)
-        return user
+        return consumer

@@ -11,7 +11,7 @@ from twisted.internet import defer, error
 from crawlkit import exceptions
 
 
-class Explained(Exception):
+class _PlainMessage(Exception):
     """Shows its message alone; Twisted's classes would put their docstring in front of it."""
 
     #: The operating system's error number, if it gave one.
@@ -28,11 +28,13 @@ class InvalidRequestError(ValueError):
     """The request cannot be sent as it is written."""
 
 
-class CannotResolveHostError(Explained, exceptions.CannotResolveHostError, error.DNSLookupError):
+class CannotResolveHostError(
+    _PlainMessage, exceptions.CannotResolveHostError, error.DNSLookupError
+):
     """The host name has no address."""
 
 
-class CannotConnectError(Explained, exceptions.DownloadFailedError, error.ConnectError):
+class CannotConnectError(_PlainMessage, exceptions.DownloadFailedError, error.ConnectError):
     """No connection could be made, for a reason other than a refusal."""
 
 
@@ -41,12 +43,12 @@ class NoRouteError(CannotConnectError, error.NoRouteError):
 
 
 class DownloadConnectionRefusedError(
-    Explained, exceptions.DownloadConnectionRefusedError, error.ConnectionRefusedError
+    _PlainMessage, exceptions.DownloadConnectionRefusedError, error.ConnectionRefusedError
 ):
     """Nothing listens at any of the host's addresses."""
 
 
-class DownloadTimeoutError(Explained, exceptions.DownloadTimeoutError, error.TimeoutError):
+class DownloadTimeoutError(_PlainMessage, exceptions.DownloadTimeoutError, error.TimeoutError):
     """The deadline for the whole download passed."""
 
 
@@ -54,7 +56,9 @@ class ConnectTimeoutError(DownloadTimeoutError, error.TCPTimedOutError):
     """The operating system gave up connecting."""
 
 
-class DownloadCancelledError(Explained, exceptions.DownloadCancelledError, defer.CancelledError):
+class DownloadCancelledError(
+    _PlainMessage, exceptions.DownloadCancelledError, defer.CancelledError
+):
     """The download was abandoned on purpose."""
 
 
@@ -71,7 +75,7 @@ class TunnelError(Exception):
 
 
 # Twisted's errors for a connection that was never made, the most specific first.
-_TWINS: dict[type[Exception], type[Explained]] = {
+_EQUIVALENTS: dict[type[Exception], type[_PlainMessage]] = {
     error.DNSLookupError: CannotResolveHostError,
     error.ConnectionRefusedError: DownloadConnectionRefusedError,
     error.TimeoutError: DownloadTimeoutError,
@@ -82,10 +86,10 @@ _TWINS: dict[type[Exception], type[Explained]] = {
 
 def cannot_connect(message: str, cause: BaseException | None) -> Exception:
     """The error that stands for Twisted's `cause` in both eras."""
-    twins = (ours for theirs, ours in _TWINS.items() if isinstance(cause, theirs))
-    twin = next(twins, CannotConnectError)(message)
-    twin.osError = getattr(cause, "osError", None)
-    return twin
+    matches = (ours for theirs, ours in _EQUIVALENTS.items() if isinstance(cause, theirs))
+    ours = next(matches, CannotConnectError)(message)
+    ours.osError = getattr(cause, "osError", None)
+    return ours
 
 
 # The rest derive from classes in twisted.web, which a crawl with no failures need not import.

@@ -49,7 +49,7 @@ class Pool:
         self._by_route: dict[Route, list[Connection]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._closed: Event | None = None
-        self._winding: Any = None
+        self._close_timer: Any = None
 
     def take(self, route: Route) -> Connection | None:
         """The most recently used idle connection on `route`, if there is one."""
@@ -73,7 +73,7 @@ class Pool:
         self._by_route.setdefault(connection.route, []).append(connection)
         self._idle_since[connection] = self._clock.seconds()
         if len(self._idle_since) > MAX_IDLE:
-            self.shed(1)
+            self.evict(1)
 
     def discard(self, connection: Connection) -> None:
         if self._idle_since.pop(connection, None) is not None:
@@ -86,32 +86,32 @@ class Pool:
         """Wait for the right to open a socket, which `free_socket` gives back."""
         claim = self._sockets.acquire()
         if not claim.called:
-            self.shed(1)
+            self.evict(1)
         return claim
 
-    def shed(self, count: int = MAX_IDLE) -> None:
+    def evict(self, count: int = MAX_IDLE) -> None:
         """Close up to `count` idle connections, the longest idle first."""
         for _ in range(min(count, len(self._idle_since))):
             next(iter(self._idle_since)).close()
 
     def free_socket(self) -> None:
         self._sockets.release()
-        self._notice_empty()
+        self._check_closed()
 
     def close(self) -> Deferred[None]:
         """Close the idle connections, and wait until every socket is gone."""
         self._closed = self._closed or Event()
-        self._wind_down()
+        self._close_idle()
         return self._closed.wait()
 
-    def _wind_down(self) -> None:
-        self.shed(CLOSED_AT_ONCE)
+    def _close_idle(self) -> None:
+        self.evict(CLOSED_AT_ONCE)
         if self._idle_since:
-            self._winding = self._clock.callLater(0, self._wind_down)
-        self._notice_empty()
+            self._close_timer = self._clock.callLater(0, self._close_idle)
+        self._check_closed()
 
-    def _notice_empty(self) -> None:
+    def _check_closed(self) -> None:
         if self._closed and self._sockets.tokens == self._sockets.limit:
-            if self._winding is not None and self._winding.active():
-                self._winding.cancel()
+            if self._close_timer is not None and self._close_timer.active():
+                self._close_timer.cancel()
             self._closed.fire()

@@ -95,12 +95,14 @@ class ClientOptions:
         if self._address is None:  # RFC 6066, section 3: an address is never sent as the name.
             connection.set_tlsext_host_name(self._name.encode("ascii"))
         if self.verify:
-            connection.set_verify(SSL.VERIFY_PEER, self._judge)
+            connection.set_verify(SSL.VERIFY_PEER, self._verify_certificate)
         else:
             connection.set_verify(SSL.VERIFY_NONE)
         return connection
 
-    def _judge(self, _: object, certificate: crypto.X509, code: int, depth: int, ok: int) -> bool:
+    def _verify_certificate(
+        self, _: object, certificate: crypto.X509, code: int, depth: int, ok: int
+    ) -> bool:
         if not ok:
             self.problem = _PROBLEMS.get(code, f"OpenSSL's verification error {code}")
         elif depth == 0 and not is_issued_for(certificate, self._address or self._name):
@@ -116,7 +118,7 @@ class Handshake:
         self._server = server
         self._options = options
         self.done: Deferred[Certificate | None] = Deferred()
-        connection.user = self
+        connection.consumer = self
         connection.on_handshake = self._succeed
 
     def begin(self, reactor: Any) -> None:
@@ -136,7 +138,7 @@ class Handshake:
         lower.wrappedProtocol = layer
 
     def _succeed(self) -> None:
-        self._connection.user = self._connection.wire.ration = None
+        self._connection.consumer = self._connection.tcp.budget = None
         session = self._connection.transport.getHandle()
         certificate = session.get_peer_certificate()
         if certificate is None and getattr(self._options, "verify", False):  # An anonymous cipher.

@@ -24,7 +24,7 @@ from tests.support import child_environment, require_program
 from tests.support.servers import reply, serve_raw
 
 PARTS = {
-    "driver": lambda command: "chromedriver" in command and "keeper" not in command,
+    "driver": lambda command: "chromedriver" in command and "watchdog" not in command,
     "browser": lambda command: "--headless" in command and "--type=" not in command,
     "renderer": lambda command: "--type=renderer" in command,
 }

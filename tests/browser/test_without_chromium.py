@@ -10,7 +10,7 @@ from twisted.internet.testing import MemoryReactorClock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
-from crawlkit.browser.options import read_options
+from crawlkit.browser.page import read_options
 from crawlkit.browser.pool import Pool
 from crawlkit.browser.programs import find_programs
 from crawlkit.browser.relay import FILES_PER_HOST, Relay

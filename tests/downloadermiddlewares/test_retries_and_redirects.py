@@ -9,7 +9,7 @@ from itertools import product
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
-from crawlkit.downloadermiddlewares import _junctions
+from crawlkit.downloadermiddlewares import _redirecthistory
 from crawlkit.exceptions import IgnoreRequest
 from crawlkit.testing import Page, Refused, Reset, Timeout
 from crawlkit.utils.request import fingerprint
@@ -112,7 +112,7 @@ class MixTests(SynchronousTestCase):
         self.assertEqual([page.text for page in result.spider.pages], ["home", "end"])
 
     def test_a_shared_hop_is_remembered_while_it_is_used(self):
-        self.patch(_junctions, "REMEMBERED_JUNCTIONS", 4)
+        self.patch(_redirecthistory, "REMEMBERED_TARGETS", 4)
         hop, starts = "http://a.test/hop", [f"{A}/{number}" for number in range(20)]
         site = dict.fromkeys(starts, redirect_to(hop)) | {f"{url}/end": "end" for url in starts}
         site[hop] = [redirect_to(f"{url}/end") for url in starts]

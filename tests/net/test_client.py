@@ -8,7 +8,7 @@ from crawlkit import exceptions
 from crawlkit.http.reach import public_addresses
 from crawlkit.net import client, pool
 from crawlkit.net.client import Client
-from crawlkit.net.dialing import HEAD_START
+from crawlkit.net.connector import ATTEMPT_DELAY
 from crawlkit.net.errors import TunnelError
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route, Server
@@ -85,7 +85,7 @@ class DepartureTests(ClientTestCase):
         self.assertEqual(len(self.peers), 20)
 
     def test_in_a_crowd_replies_wait_their_turn_and_none_is_lost(self):
-        self.patch(client, "CROWD", 0)
+        self.patch(client, "BUSY_EXCHANGES", 0)
         results = [self.send(host) for host in "abc"]
         whole, in_two, last_words = (peer.accept() for peer in self.peers)
         whole.send(reply())
@@ -202,7 +202,7 @@ class DialingTests(ClientTestCase):
     def test_a_silent_address_is_raced_by_the_next(self):
         for winner in (-1, -2):
             result = self.send("two")
-            self.network.advance(HEAD_START)
+            self.network.advance(ATTEMPT_DELAY)
             self.assertEqual(self.network.open_sockets(), [PUBLIC, OTHER_PUBLIC])
             self.peers[winner].accept().send(reply(b"ok", b"Connection: close"))
             self.assertEqual(self.successResultOf(result), b"ok")

@@ -15,10 +15,10 @@ import tempfile
 
 PR_SET_CHILD_SUBREAPER = 36
 #: Seconds to wait for the killed to be gone.
-PATIENCE = 5
+EXIT_TIMEOUT = 5
 
 
-def keep(command: list[str]) -> None:
+def watch(command: list[str]) -> None:
     crawler = os.getppid()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
         signal.signal(number, lambda *_: sys.exit(1))
@@ -43,7 +43,7 @@ def keep(command: list[str]) -> None:
 def _end_group(group: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
-    signal.alarm(PATIENCE)
+    signal.alarm(EXIT_TIMEOUT)
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
@@ -51,4 +51,4 @@ def _end_group(group: int) -> None:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1:])
+    watch(sys.argv[1:])

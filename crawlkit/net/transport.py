@@ -10,12 +10,12 @@ from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ClientFactory, Protocol, connectionDone
 from twisted.python.failure import Failure
 
-from crawlkit.net.ration import Ration
+from crawlkit.net.timers import TimeBudget
 
 P = TypeVar("P", bound=Protocol)
 
 
-class Wire(Protocol):
+class SocketTransport(Protocol):
     """A transport for `wrappedProtocol`, which may be swapped for a TLS layer at any time.
 
     It writes straight to the socket while it can. Twisted would first wait for the socket to
@@ -33,7 +33,7 @@ class Wire(Protocol):
         #: Why the socket closed, as TCP saw it.
         self.end: BaseException | None = None
         #: While this is set, what arrives waits its turn there.
-        self.ration: Ration | None = None
+        self.budget: TimeBudget | None = None
         self._held = b""
 
     def connectionMade(self) -> None:
@@ -45,14 +45,14 @@ class Wire(Protocol):
         self._on_open()
 
     def dataReceived(self, data: bytes) -> None:
-        if self.ration is None:
+        if self.budget is None:
             self.wrappedProtocol.dataReceived(data)
         elif self._held:  # Holding more would let a fast sender fill the memory.
             self._held += data
             self._deliver()
         else:
             self._held = data
-            self.ration.add(self._deliver)
+            self.budget.add(self._deliver)
 
     def _deliver(self) -> None:
         data, self._held = self._held, b""
@@ -79,7 +79,7 @@ class Wire(Protocol):
             self.backlogged = True
         self.transport.write(data)
 
-    def is_quiet(self) -> bool:
+    def has_no_input(self) -> bool:
         """Whether nothing, not even the peer's hang-up, is waiting to be read."""
         if self._socket is None:
             return True
@@ -105,7 +105,7 @@ class Wire(Protocol):
         return self.transport.getHost()
 
 
-class _Attempt(ClientFactory[Wire]):
+class _Attempt(ClientFactory[SocketTransport]):
     noisy = False
 
     def __init__(self, protocol: Protocol, on_close: Callable[[], object]) -> None:
@@ -114,8 +114,8 @@ class _Attempt(ClientFactory[Wire]):
         self.connector: Any = None
         self.connected: Deferred[Any] = Deferred(self._cancel)
 
-    def buildProtocol(self, addr: Any) -> Wire:
-        return Wire(self._protocol, lambda: self.connected.callback(self._protocol))
+    def buildProtocol(self, addr: Any) -> SocketTransport:
+        return SocketTransport(self._protocol, lambda: self.connected.callback(self._protocol))
 
     def clientConnectionFailed(self, connector: Any, reason: Failure) -> None:
         self._closed()
@@ -141,7 +141,7 @@ def connect(
     bind: tuple[str, int] | None,
     on_close: Callable[[], object],
 ) -> Deferred[P]:
-    """Connect `protocol` through a Wire. `on_close` is called once the socket is gone."""
+    """Connect `protocol` through a SocketTransport, and call `on_close` when it has closed."""
     attempt = _Attempt(protocol, on_close)
     try:
         attempt.connector = reactor.connectTCP(*destination, attempt, None, bind)

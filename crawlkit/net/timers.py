@@ -1,14 +1,17 @@
-"""Any number of deadlines on one timer."""
+"""The client's timers: many deadlines on one, and a time budget for each turn of the reactor."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from math import inf
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 T = TypeVar("T")
+#: The time that one budget's jobs may take in one turn.
+BUDGET_SECONDS = 0.002
 
 
 class Deadlines(Generic[T]):
@@ -50,12 +53,45 @@ class Deadlines(Generic[T]):
         self._timer = None
         self._timer_due = due
         if due < inf:
-            self._timer = self._clock.callLater(max(0, due - self._clock.seconds()), self._ring)
+            self._timer = self._clock.callLater(
+                max(0, due - self._clock.seconds()), self._expire_due
+            )
 
-    def _ring(self) -> None:
+    def _expire_due(self) -> None:
         now = max(self._clock.seconds(), self._timer_due)
         late = [job for job, due in self._due.items() if due <= now]
         self._set_timer(min((due for due in self._due.values() if due > now), default=inf))
         for job in late:
             if self._due.pop(job, None) is not None:  # An earlier expiry may have removed it.
                 self._expire(job)
+
+
+class TimeBudget:
+    """Runs small jobs in order, from the next turn on, and only so many in each turn."""
+
+    def __init__(self, clock: Any) -> None:
+        self._clock = clock
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._timer: Any = None
+
+    def add(self, job: Callable[[], object]) -> None:
+        self._jobs.append(job)
+        if self._timer is None:
+            self._timer = self._clock.callLater(0, self._run)
+
+    def clear(self) -> None:
+        self._jobs.clear()
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _run(self) -> None:
+        self._timer = None
+        now, jobs = self._clock.seconds, self._jobs
+        deadline = now() + BUDGET_SECONDS
+        try:
+            while jobs and now() <= deadline:
+                jobs.popleft()()
+        finally:
+            if jobs and self._timer is None:
+                self._timer = self._clock.callLater(0, self._run)

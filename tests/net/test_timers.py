@@ -4,7 +4,7 @@ from math import inf
 from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.net.deadlines import Deadlines
+from crawlkit.net.timers import Deadlines
 
 
 class DeadlinesTests(SynchronousTestCase):
