@@ -55,9 +55,11 @@ class ScrapyCommand:
         return self.short_desc()
 
     def help(self) -> str:
+        """The command's long help."""
         return self.long_desc()
 
     def add_options(self, parser: ArgumentParser) -> None:
+        """Add the global options. An override calls this, and then adds its own."""
         add = parser.add_argument_group("global options").add_argument
         add("--logfile", metavar="FILE", help="log to FILE instead of standard error")
         add("-L", "--loglevel", metavar="LEVEL", help="DEBUG, INFO, WARNING, ERROR or CRITICAL")
@@ -85,6 +87,7 @@ class ScrapyCommand:
         return parser.parse_known_args(joined)
 
     def process_options(self, args: list[str], opts: Namespace) -> None:
+        """Apply the global options to `settings`."""
         # A subclass may have left the global options out.
         given = vars(opts).get
         changes: dict[str, Any] = parse_pairs("-s", given("set") or [])

@@ -36,9 +36,11 @@ class Contract:
         self.testcase_post = _Check(method, f"@{self.name} post-hook")
 
     def adjust_request_args(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Return the keyword arguments of the sample request, changed as this line asks."""
         return args
 
     def add_pre_hook(self, request: Request, results: TestResult) -> Request:
+        """Have the request's callback run `pre_process` first."""
         check = getattr(self, "pre_process", None)
         if check is None:
             return request
@@ -53,6 +55,7 @@ class Contract:
         return request
 
     def add_post_hook(self, request: Request, results: TestResult) -> Request:
+        """Have the request's callback run `post_process` on its output."""
         check = getattr(self, "post_process", None)
         if check is None:
             return request

@@ -22,10 +22,15 @@ SpiderT = TypeVar("SpiderT", bound="Spider")
 class Spider(object_ref):
     """Says where a crawl starts and what to make of each response."""
 
+    #: The name that `crawlkit crawl` takes.
     name: str = None  # type: ignore[assignment]
+    #: Settings that beat the project's, for this spider.
     custom_settings: dict[str, Any] | None = None
+    #: Where the crawl begins, unless `start` or `start_requests` is overridden.
     start_urls: list[str]
+    #: The running crawl, with its `stats`, `signals` and `engine`.
     crawler: Crawler
+    #: The crawl's settings.
     settings: BaseSettings
 
     def __init__(self, name: str | None = None, **kwargs: Any) -> None:
@@ -104,6 +109,7 @@ class Spider(object_ref):
     else:
 
         def parse(self, response: Response, **kwargs: Any) -> Any:
+            """Override to yield the items and requests for a response with no other callback."""
             raise NotImplementedError(f"{type(self).__name__}.parse callback is not defined")
 
     @staticmethod

@@ -96,6 +96,7 @@ class FilesPipeline(MediaPipeline):
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Self:
+        """Build the pipeline on the store that the settings name."""
         pipeline: Self = call_offering(cls, settings[f"{cls._PREFIX}_STORE"], settings=settings)
         return pipeline
 

@@ -87,11 +87,13 @@ class MediaPipeline:
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
+        """Build the pipeline from the crawl's settings."""
         pipeline: Self = call_offering(cls, settings=crawler.settings, crawler=crawler)
         pipeline.crawler = crawler
         return pipeline
 
     def open_spider(self, spider: Spider | None = None) -> None:
+        """Make this crawl's `spiderinfo`."""
         self._start(spider)
 
     def _start(self, spider: Spider | None) -> None:

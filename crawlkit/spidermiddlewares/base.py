@@ -26,6 +26,7 @@ class BaseSpiderMiddleware:
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
+        """Build the middleware, with the crawl as its `crawler`."""
         return cls(crawler)
 
     def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
@@ -39,20 +40,24 @@ class BaseSpiderMiddleware:
     def process_start_requests(
         self, start_requests: Iterable[Any], spider: Spider | None = None
     ) -> Iterable[Any]:
+        """Pass a plain start through the two `get_processed` methods."""
         return self._sift(start_requests, None)
 
     async def process_start(self, start: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        """Pass an asynchronous start through the two `get_processed` methods."""
         async for value in self._sift_async(start, None):
             yield value
 
     def process_spider_output(
         self, response: Response, result: Iterable[Any], spider: Spider | None = None
     ) -> Iterable[Any]:
+        """Pass plain output through the two `get_processed` methods."""
         return self._sift(result, response)
 
     async def process_spider_output_async(
         self, response: Response, result: AsyncIterable[Any], spider: Spider | None = None
     ) -> AsyncIterator[Any]:
+        """Pass asynchronous output through the two `get_processed` methods."""
         async for value in self._sift_async(result, response):
             yield value
 
