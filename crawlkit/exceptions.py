@@ -18,7 +18,19 @@ class InvalidOutput(TypeError):
 
 
 class IgnoreRequest(Exception):
-    """Give up on a request. Its errback is called, and no error is logged."""
+    """Leave a request out on purpose. Its errback is called, and no error is logged."""
+
+    #: What the crawl's account counts it under, in place of the class's name.
+    reason: str | None = None
+
+    def __init__(self, *args: object, reason: str | None = None) -> None:
+        super().__init__(*args)
+        if reason is not None:
+            self.reason = reason
+
+
+class RequestLost(IgnoreRequest):
+    """Give up on a request that was wanted, as at a limit. It counts as a loss."""
 
 
 class UnsafeRequestError(Exception):

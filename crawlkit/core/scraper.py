@@ -1,4 +1,4 @@
-"""Give responses and failures to the spider, and take what it makes of them."""
+"""Give responses and failures to the spider, and its items to the pipelines."""
 
 from __future__ import annotations
 
@@ -7,24 +7,24 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from twisted.internet.defer import Deferred, fail, succeed
+from twisted.internet.defer import Deferred, fail, maybeDeferred, succeed
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.core.drain import Drain
-from crawlkit.core.items import ItemFlow
-from crawlkit.core.output import as_stream
-from crawlkit.core.passage import Passage
-from crawlkit.core.spidermw import SpiderMiddlewareManager
-from crawlkit.exceptions import CloseSpider, IgnoreRequest
-from crawlkit.frontier.base import Lease
+from crawlkit.core.outcomes import ITEM, REQUEST, Loss
+from crawlkit.core.output import OutputReader, page_url
+from crawlkit.core.spidermw import SpiderChain, SpiderMiddlewareManager
+from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook, HookWrapper
 from crawlkit.utils.defer import as_deferred, maybe_deferred_to_future
-from crawlkit.utils.log import log_event
+from crawlkit.utils.eras import more_derived, spider_optional
+from crawlkit.utils.log import is_heard, log_event
+from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
+    from crawlkit.frontier.base import Lease
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ MIN_RESPONSE_SIZE = 1024
 
 
 class Scraper:
-    """Keeps the work in hand. The engine's pump runs it, a step at a time."""
+    """Keeps the work in hand. The engine's loop runs it, a step at a time."""
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Scraper:
         self.crawler = crawler
         self.spider: Any = crawler.spider
         self.stats = crawler.stats
+        self.outcomes = crawler.outcomes
         self.reactor = crawler.reactor
         self.now = crawler.reactor.seconds
         self.schedule = schedule
@@ -51,25 +52,29 @@ class Scraper:
         self.concurrent_items = max(1, crawler.settings.getint("CONCURRENT_ITEMS"))
         self.max_active_size = crawler.settings.getint("SCRAPER_SLOT_MAX_ACTIVE_SIZE")
         self.spidermw = SpiderMiddlewareManager.from_crawler(crawler)
-        self.items = ItemFlow(crawler)
-        self.itemproc = self.items.processor
-        self.queue: deque[Drain] = deque()
+        processor = load_setting(crawler.settings["ITEM_PROCESSOR"], "ITEM_PROCESSOR")
+        self.itemproc = build_from_crawler(processor, crawler)
+        #: How many items are waiting on a pipeline or a signal.
+        self.itemproc_size = 0
+        #: The outputs that can be read now.
+        self.queue: deque[OutputReader] = deque()
         self.active: set[Scrape] = set()
         self.active_size = 0
         self.callback = Hook(self, "callback", _call_callback)
         self.errback = Hook(self, "errback", _call_errback)
+        overridden = more_derived(self.itemproc, "process_item", "process_item_async")
+        direct = None if overridden else getattr(self.itemproc, "pass_item", None)
+        self._pipelines = direct or self._itemproc_method("process_item", 1)
+        self._scraped = crawler.signals.channel(signals.item_scraped)
+        self._verbose = True
 
     @property
     def slot(self) -> Scraper:
         """Scrapy code finds `active`, `queue`, `active_size` and `itemproc_size` here."""
         return self
 
-    @property
-    def itemproc_size(self) -> int:
-        return self.items.pending
-
     def is_idle(self) -> bool:
-        return not (self.active or self.items.pending)
+        return not (self.active or self.itemproc_size)
 
     def needs_backout(self) -> bool:
         return self.active_size > self.max_active_size
@@ -81,14 +86,19 @@ class Scraper:
         for hook in (self.callback, self.errback):
             hook.call = wrap(hook)
 
+    def check_log_level(self) -> None:
+        self._verbose = self.crawler.has_own_logformatter() or is_heard(logger, logging.DEBUG)
+
+    # Responses, to the spider
+
     def enqueue(self, result: Response | Failure, request: Request, lease: Lease | None) -> None:
         scrape = Scrape(self, result, request, lease)
         self.active.add(scrape)
         self.active_size += scrape.size
         self.make_ready(scrape)
 
-    def make_ready(self, drain: Drain) -> None:
-        self.queue.append(drain)
+    def make_ready(self, output: OutputReader) -> None:
+        self.queue.append(output)
         self.wake()
 
     def cut_short(self, patience: float) -> None:
@@ -107,23 +117,6 @@ class Scraper:
         if isinstance(outcome, Failure):
             return fail(outcome)
         return outcome
-
-    def start_itemproc(self, item: Any, *, response: Any = None) -> Deferred[Any]:
-        """Send an item through the pipelines from outside any callback."""
-        pending = self.items.process(item, response)
-        return succeed(None) if pending is None else pending.addBoth(lambda _: self.wake())
-
-    async def start_itemproc_async(self, item: Any, *, response: Any = None) -> None:
-        await maybe_deferred_to_future(self.start_itemproc(item, response=response))
-
-    def _process_spidermw_output(
-        self, output: Any, request: Any, response: Any, spider: Any = None
-    ) -> Deferred[Any]:
-        """How older code hands in a request or an item from outside any callback."""
-        if not isinstance(output, Request):
-            return self.start_itemproc(output, response=response)
-        self.crawler.engine.crawl(output)
-        return succeed(None)
 
     def handle_spider_error(
         self, _failure: Failure, request: Any, response: Any, spider: Any = None
@@ -162,6 +155,102 @@ class Scraper:
         why = str(reason) or "a middleware raised IgnoreRequest"
         logger.debug("Ignored %s: %s", request, why, extra={"spider": self.spider})
 
+    # Items, to the pipelines
+
+    def open_pipelines(self) -> Deferred[Any]:
+        return maybeDeferred(self._itemproc_method("open_spider", 0), self.spider)
+
+    def close_pipelines(self) -> Deferred[Any]:
+        return maybeDeferred(self._itemproc_method("close_spider", 0), self.spider)
+
+    def _itemproc_method(self, name: str, count: int) -> Callable[..., Any]:
+        """A method of the ITEM_PROCESSOR, which may be written in either era's style."""
+        name = more_derived(self.itemproc, name, f"{name}_async") or name
+        method = spider_optional(getattr(self.itemproc, name), count)
+        return lambda *arguments: as_deferred(method(*arguments), self.reactor)
+
+    def process_item(
+        self, item: Any, source: Any, output: OutputReader | None = None
+    ) -> Deferred[Any] | None:
+        """None if `item` has been dealt with, or else a Deferred of that."""
+        try:
+            result = self._pipelines(item, self.spider)
+        except BaseException:
+            outcome = self._item_failed(Failure(), item, source, output)
+        else:
+            if isinstance(result, Deferred):
+                outcome = result.addCallbacks(
+                    self._item_passed,
+                    self._item_failed,
+                    callbackArgs=(source, output),
+                    errbackArgs=(item, source, output),
+                )
+            else:
+                outcome = self._item_passed(result, source, output)
+        if not isinstance(outcome, Deferred):
+            return None
+        self.itemproc_size += 1
+        return outcome.addBoth(self._item_settled)
+
+    def _item_passed(self, item: Any, source: Any, output: OutputReader | None) -> Any:
+        if output is not None and output.lease is not None:
+            output.keep(item)
+        if self._verbose:
+            self._log_item("scraped", None, item, source)
+        results = self._scraped.send_and_wait(item=item, response=source, spider=self.spider)
+        if isinstance(results, Deferred):
+            return results.addCallback(self._item_delivered, source, output)
+        return self._item_delivered(results, source, output)
+
+    def _item_delivered(self, results: Any, source: Any, output: OutputReader | None) -> None:
+        """Receivers of `item_scraped` are how items leave a crawl, so none of them may fail."""
+        for _, result in results:
+            if result is not None and isinstance(result, Failure):
+                (output or self.outcomes).lose(Loss.of(ITEM, page_url(source), result.value))
+                return
+        self.outcomes.done(ITEM)
+
+    def _item_failed(
+        self, failure: Failure, item: Any, source: Any, output: OutputReader | None
+    ) -> Any:
+        error: Any = failure.value
+        channel = self.crawler.signals.channel
+        about = {"item": item, "response": source, "spider": self.spider}
+        if isinstance(error, DropItem):
+            self.outcomes.filter(ITEM, type(error).__name__)
+            self._log_item("dropped", None, item, error, source)
+            return channel(signals.item_dropped).send_and_wait(exception=error, **about)
+        (output or self.outcomes).lose(Loss.of(ITEM, page_url(source), error))
+        self._log_item("item_error", failure, item, error, source)
+        self.stats.inc_value("item_error_count")
+        if isinstance(error, CloseSpider):
+            self.crawler.engine.close_spider(self.spider, error.reason)
+        return channel(signals.item_error).send_and_wait(failure=failure, **about)
+
+    def _item_settled(self, result: Any) -> Any:
+        self.itemproc_size -= 1
+        return result if isinstance(result, Failure) else None
+
+    def _log_item(self, event: str, failure: Failure | None, item: Any, *details: Any) -> None:
+        log_event(logger, self.crawler, event, (item, *details, self.spider), failure, item=item)
+
+    def start_itemproc(self, item: Any, *, response: Any = None) -> Deferred[Any]:
+        """Send an item through the pipelines from outside any callback."""
+        pending = self.process_item(item, response)
+        return succeed(None) if pending is None else pending.addBoth(lambda _: self.wake())
+
+    async def start_itemproc_async(self, item: Any, *, response: Any = None) -> None:
+        await maybe_deferred_to_future(self.start_itemproc(item, response=response))
+
+    def _process_spidermw_output(
+        self, output: Any, request: Any, response: Any, spider: Any = None
+    ) -> Deferred[Any]:
+        """How older code hands in a request or an item from outside any callback."""
+        if not isinstance(output, Request):
+            return self.start_itemproc(output, response=response)
+        self.crawler.engine.crawl(output)
+        return succeed(None)
+
 
 def is_about_the_web(error: BaseException | None) -> bool:
     """Whether a download's error tells of the web and not of a bug, which needs a traceback."""
@@ -179,11 +268,13 @@ def _call_errback(request: Any, failure: Failure, spider: Any) -> Any:
     return request.errback(failure)
 
 
-class Scrape(Drain):
+class Scrape(OutputReader):
     """One response or download failure, from its callback until its last item."""
 
-    _passage: Passage | None = None
-    _begun = False
+    _chain: SpiderChain | None = None
+    #: An exception of the spider's or a hook's that nothing dealt with.
+    _raised: Failure | None = None
+    _logged = _interrupted = False
 
     def __init__(
         self, scraper: Scraper, result: Response | Failure, request: Request, lease: Lease | None
@@ -198,48 +289,66 @@ class Scrape(Drain):
             self.led_from = scraper.crawler.reach.page_read(result)
 
     def advance(self, deadline: float) -> bool:
-        if not self._begun:
-            self._begun = True
-            if isinstance(self.source, Failure):
-                self._begin_errback()
-            else:
-                self._passage = Passage(self.scraper.spidermw, self.source, self.scraper.spider)
-                self.streams = self._passage.streams
-                self._passage.begin(self.scraper.call_spider, self.request)
+        if self._chain is None:
+            scraper = self.scraper
+            self._chain = SpiderChain(
+                scraper.spidermw, scraper.call_spider, self.request, self.source, scraper.spider
+            )
+            self.streams = self._chain.streams
+            self._chain.run()
         return super().advance(deadline)
 
-    def _begin_errback(self) -> None:
-        """There is no response for the spider chain to see, so the output goes straight on."""
-        scraper = self.scraper
-        if not isinstance(self.source.value, IgnoreRequest):
-            self.failure = self.source
-        called = succeed(self.request).addCallback(
-            lambda request: as_deferred(
-                scraper.call_spider(request, self.source, scraper.spider), scraper.reactor
-            )
-        )
-        self.streams.append(called.addCallback(as_stream))
+    def refused(self, request: Request) -> None:
+        """An errback that only asks again for what was seen before has made up for nothing."""
+        if self._chain is not None and self._chain.recoveries and request.url == self.request.url:
+            self._chain.recoveries -= 1
 
     def report(self, failure: Failure) -> None:
-        if not isinstance(failure.value, CloseSpider):
+        error, chain = failure.value, self._chain
+        assert chain is not None
+        if isinstance(error, CloseSpider):
+            self._interrupted, chain.failure = error.reason != "finished", chain.refusal
+        else:
+            self._logged, chain.recoveries = True, 0
             if isinstance(self.source, Failure):
                 self.scraper.report_download_error(self.source, self.request)
-                if failure.value is self.source.value:
+                if error is self.source.value:
                     return
-            self.failure = failure
+            if chain.refusal is None or error is not chain.refusal.value:
+                self._raised = self._raised or failure
         self.scraper.handle_spider_error(failure, self.request, self.source)
 
     def done(self) -> None:
+        scraper = self.scraper
         if self.stopped:
-            self.scraper.stats.inc_value("spider_output_cut_count")
+            scraper.stats.inc_value("spider_output_cut_count")
             logger.warning(
                 "Stopped reading the output for %s, which went on past SHUTDOWN_TIMEOUT",
                 self.request,
-                extra={"spider": self.scraper.spider},
+                extra={"spider": scraper.spider},
             )
-        if self._passage is not None and self.request.errback is None:
-            self.failure = self.failure or self._passage.refusal
+        self._record_outcome()
         self.finish_lease()
-        self.scraper.active.remove(self)
-        self.scraper.active_size -= self.size
-        self.scraper.wake()
+        scraper.active.remove(self)
+        scraper.active_size -= self.size
+        scraper.wake()
+
+    def _record_outcome(self) -> None:
+        outcomes, chain = self.scraper.outcomes, self._chain
+        assert chain is not None
+        if self.stopped or self.unfinished or self._interrupted:
+            outcomes.leave(REQUEST)
+        elif self._raised is not None:
+            self.lose(Loss.of(REQUEST, self.request.url, self._raised.value))
+        elif chain.failure is None or chain.recoveries or _is_handled(chain.failure):
+            outcomes.done(REQUEST)
+        elif loss := outcomes.fail(REQUEST, self.request.url, chain.failure.value):
+            self.loss = loss
+            if not self._logged:
+                spider = self.scraper.spider
+                logger.warning("Lost %s: %s", self.request, loss, extra={"spider": spider})
+
+
+def _is_handled(failure: Failure) -> bool:
+    """Whether an errback or exception hook has set `handled` on what it was given."""
+    return any(getattr(given, "handled", None) is True for given in (failure, failure.value))

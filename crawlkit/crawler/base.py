@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 
+from crawlkit import signals
 from crawlkit.addons import AddonManager
 from crawlkit.core.engine import ExecutionEngine
+from crawlkit.core.outcomes import Loss, Outcomes
 from crawlkit.core.spider import Spider
 from crawlkit.crawler.reactors import rules_out_asyncio
 from crawlkit.exceptions import SetupError
@@ -67,6 +69,8 @@ class Crawler:
         self.signals = SignalManager(self)
         self.addons = AddonManager(self)
         self.reach = Reach()
+        #: How each request, item and file has ended.
+        self.outcomes = Outcomes(self._announce_loss)
         # None until the crawl has got that far.
         self.spider: Spider = None  # type: ignore[assignment]
         self.engine: ExecutionEngine = None  # type: ignore[assignment]
@@ -212,6 +216,9 @@ class Crawler:
 
     async def stop_async(self) -> None:
         await maybe_deferred_to_future(self.stop())
+
+    def _announce_loss(self, loss: Loss) -> None:
+        self.signals.send_catch_log(signals.loss_recorded, loss=loss, spider=self.spider)
 
     def report_failure(self, message: str, failure: Failure | None = None) -> None:
         """Log an error that makes the process exit with an error when it ends."""

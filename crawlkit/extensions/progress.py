@@ -72,7 +72,7 @@ class LiveLine:
             footer.hide()
 
     def _update(self) -> None:
-        totals = [Totals.of(crawler.stats.get_stats()) for crawler in self._crawlers]
+        totals = [Totals.of(each.stats.get_stats(), each.outcomes) for each in self._crawlers]
         pages, items, errors = map(sum, zip(*totals, strict=True))
         now = self._crawlers[0].reactor.seconds()
         self._samples.append((now, pages))

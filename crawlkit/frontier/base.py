@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
-    from twisted.python.failure import Failure
 
+    from crawlkit.core.outcomes import Loss
     from crawlkit.http import Request
 
 # Added to a start request's turn, so that it follows the other requests of its priority.
@@ -96,10 +96,10 @@ class Lease(Protocol):
     def wait_for_room(self) -> Deferred[None] | None:
         """None if more output may come now, or else a Deferred of that, which may be cancelled."""
 
-    def finish(self, failure: Failure | None) -> None:
+    def finish(self, loss: Loss | None) -> None:
         """The callback or errback has drained and its items have left the pipelines.
 
-        `failure` is the download error or unhandled callback error, if there was one.
+        `loss` is the first thing that was lost, of the request and its items.
         """
 
 

@@ -3,7 +3,7 @@ from itertools import count
 from twisted.internet.task import deferLater
 
 from crawlkit import Request, signals
-from crawlkit.core.intake import ONE_HOST_LOOKAHEAD
+from crawlkit.core.start import ONE_HOST_LOOKAHEAD
 from crawlkit.testing import CrawlTestCase, Page
 from tests.support.crawls import URL, any_page, spider_with
 

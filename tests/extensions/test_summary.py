@@ -52,7 +52,7 @@ class SummaryTests(SynchronousTestCase):
 
     def test_a_crawl_with_items_gets_one_line(self):
         spider = spider_with(start_urls=[URL, f"{URL}gone"], parse=one_item)
-        site = {URL: Page("ok", delay=75), f"{URL}gone": 404, f"{URL}robots.txt": ""}
+        site = {URL: Page("ok", delay=75), f"{URL}gone": 503, f"{URL}robots.txt": ""}
         self.assertEqual(
             self.summary(spider, site, "INFO", ROBOTSTXT_OBEY=True),
             "sample finished in 1 min 15 s: 2 pages, 1 item, 1 error",
@@ -109,7 +109,7 @@ class SummaryTests(SynchronousTestCase):
 
         site = {URL: "<a href=a>a</a><a href=b>b</a>", f"{URL}a": "<p>", f"{URL}b": 404}
         headline, _, broken, barren = self.summary(Rules, site).splitlines()
-        self.assertIn("3 pages, 0 items, 1 error", headline)
+        self.assertIn("3 pages, 0 items, 0 errors", headline)
         self.assertIn("1 of 3 responses had HTTP 404", broken)
         self.assertIn("read 2 pages and yielded no item", barren)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.core.outcomes import Outcomes
 from crawlkit.exceptions import IgnoreRequest, NotConfigured
 from crawlkit.extensions.footer import on_terminal
 from crawlkit.extensions.summary.totals import Stats, Totals, are_at_hand
@@ -73,11 +74,13 @@ def report(
     # With no start time, CoreStats is off, and no pages or items were counted.
     if "start_time" not in stats or not settings.getbool("SUMMARY_ENABLED"):
         return
-    text, level = _headline(name, stats), logging.INFO
-    if not Totals.of(stats).items:
+    outcomes = crawler.outcomes if crawler else Outcomes.from_stats(stats)
+    totals = Totals.of(stats, outcomes)
+    text, level = _headline(name, stats, totals), logging.INFO
+    if not totals.items:
         from crawlkit.extensions.summary.reasons import explain
 
-        explanation, is_trouble = explain(stats, settings, crawler, examples or {})
+        explanation, is_trouble = explain(stats, totals.pages, settings, crawler, examples or {})
         text, level = f"{text}\n{explanation}", logging.WARNING if is_trouble else level
     printed = settings.getbool("LOG_ENABLED") and on_terminal()
     if settings["LOG_FILE"] or not printed:
@@ -86,8 +89,8 @@ def report(
         print(f"\n{text}", file=sys.stderr)
 
 
-def _headline(name: str, stats: Stats) -> str:
-    pages, items, errors = Totals.of(stats)
+def _headline(name: str, stats: Stats, totals: Totals) -> str:
+    pages, items, errors = totals
     figures = [counted(pages, "page"), counted(items, "item"), counted(errors, "error")]
     if dropped := stats.get("item_dropped_count"):
         figures[1] += f" ({dropped:,} dropped)"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from crawlkit import signals
 from crawlkit.extensions.errortext import error_place, error_text
 from crawlkit.extensions.masking import Secrets, printable
-from crawlkit.extensions.summary.totals import Stats, Totals, family
+from crawlkit.extensions.summary.totals import Stats, family
 from crawlkit.extensions.wording import WIDTH, counted
 from crawlkit.settings import BaseSettings
 
@@ -38,6 +38,7 @@ _FILTERS = {
 
 def explain(
     stats: Stats,
+    pages: int,
     settings: BaseSettings,
     crawler: Crawler | None,
     examples: Mapping[Any, BaseException],
@@ -53,7 +54,7 @@ def explain(
         *_failed_downloads(stats, quoted),
         *_filtered(stats, crawler),
     ]
-    reasons = [*troubles, *_barren_pages(stats)]
+    reasons = [*troubles, *_barren_pages(stats, pages)]
     if stats.get("finish_reason") != "finished":
         reasons.append("The crawl was stopped before its end.")
     lines = ["Why there are no items:"]
@@ -61,7 +62,7 @@ def explain(
         lines += textwrap.wrap(
             printable(reason), WIDTH, initial_indent="- ", subsequent_indent="  "
         )
-    return "\n".join(lines), bool(troubles) or not Totals.of(stats).pages
+    return "\n".join(lines), bool(troubles) or not pages
 
 
 def _example(error: BaseException, secrets: Secrets) -> str:
@@ -146,11 +147,11 @@ def _offsite_hosts(crawler: Crawler) -> list[str]:
     return sorted({host for each in middlewares for host in getattr(each, "domains_seen", ())})
 
 
-def _barren_pages(stats: Stats) -> Iterator[str]:
+def _barren_pages(stats: Stats, pages: int) -> Iterator[str]:
     """One broken or offsite link must not take the blame for selectors that match nothing."""
     if stats.get("item_dropped_count") or stats.get("item_error_count"):
         return
-    counts, pages = _statuses(stats), Totals.of(stats).pages
+    counts = _statuses(stats)
     if counts:
         pages = min(pages, sum(count for status, count in counts.items() if status < 300))
     if (barren := pages - stats.get("spider_exceptions/count", 0)) > 0:

@@ -1,35 +1,26 @@
-"""A crawl's main figures, from its stats."""
+"""A crawl's main figures, from its stats and its account."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from crawlkit.core.outcomes import DONE, ITEM, LOST, Outcomes
 from crawlkit.statscollectors import DummyStatsCollector, StatsCollector
 
 Stats = Mapping[str, Any]
-
-_ERRORS = (
-    "download_error_count",
-    "httperror/response_ignored_count",
-    "spider_exceptions/count",
-    "spider_output_invalid_count",
-    "item_error_count",
-)
 
 
 class Totals(NamedTuple):
     pages: int
     items: int
-    #: Failed downloads, refused statuses and exceptions that the spider did not deal with.
+    #: Lost requests, items and files.
     errors: int
 
     @classmethod
-    def of(cls, stats: Stats) -> Totals:
+    def of(cls, stats: Stats, outcomes: Outcomes) -> Totals:
         pages = stats.get("response_received_count", 0) - stats.get("robotstxt/response_count", 0)
-        errors = sum(stats.get(name, 0) for name in _ERRORS)
-        errors += sum(family(stats, "crawlspider/failure_count").values())
-        return cls(max(pages, 0), stats.get("item_scraped_count", 0), errors)
+        return cls(max(pages, 0), outcomes.total(DONE, ITEM), outcomes.total(LOST))
 
 
 def are_at_hand(stats: StatsCollector) -> bool:

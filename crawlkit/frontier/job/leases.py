@@ -12,8 +12,8 @@ from crawlkit.frontier.stores.base import KEY_SIZE, Batch, Entry, StoredRequest
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
-    from twisted.python.failure import Failure
 
+    from crawlkit.core.outcomes import Loss
     from crawlkit.frontier.job.frontier import JobFrontier
     from crawlkit.http import Request
 
@@ -110,18 +110,18 @@ class JobLease:
         else:
             self.items.append(data)
 
-    def finish(self, failure: Failure | None) -> None:
+    def finish(self, loss: Loss | None) -> None:
         if not self.running:
             return
         self.running = False
         self._leases.running.discard(self)
-        if failure is not None:
-            self.failure = f"{type(failure.value).__name__}: {failure.getErrorMessage()}"
+        if loss is not None:
+            self.failure = str(loss)
         if self.replayed or self.failure or self.refcount > 1:
             for data in self.items:
                 # After a failure the items may be an errback's, and must not take the positions
                 # of those that a later success will bring.
-                keys = (self.replay_keys.item_key(data),) if failure else ()
+                keys = (self.replay_keys.item_key(data),) if loss else ()
                 self._leases.add(Output(self, data, keys))
             self.items = []
         self.release()

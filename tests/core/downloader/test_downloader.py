@@ -1,9 +1,14 @@
-"""A middleware's own lane in the downloader."""
+"""The downloader's seams: a middleware's own lane, and a DOWNLOADER of the user's."""
 
+import warnings
+
+from twisted.internet.defer import maybeDeferred
 from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
+from crawlkit.core.downloader.handlers import DownloadHandlers
+from crawlkit.core.downloader.middleware import DownloaderMiddlewareManager
 from crawlkit.testing import Page, run_crawl
 
 
@@ -69,3 +74,56 @@ class LaneTests(SynchronousTestCase):
     def test_a_lane_that_no_request_asks_for_is_never_opened(self):
         seen, opened = self.crawl({}, {"scan": False})
         self.assertEqual((len(seen), opened), (2, 0))
+
+
+class PlainDownloader:
+    """Scrapy's interface and no more, over the built-in chain and handlers."""
+
+    def __init__(self, crawler):
+        self.active, self.slots = set(), {}
+        self.handlers = DownloadHandlers(crawler)
+        self.middleware = DownloaderMiddlewareManager.from_crawler(crawler)
+
+    def fetch(self, request, spider=None):
+        def done(result):
+            self.active.discard(request)
+            return result
+
+        self.active.add(request)
+        download = self.handlers.download_request
+        return maybeDeferred(self.middleware.download, download, request, spider).addBoth(done)
+
+    def get_slot_key(self, request):
+        return request.url_parts.host
+
+    def needs_backout(self):
+        return len(self.active) >= 4
+
+    def close(self):
+        return self.handlers.close()
+
+
+class PlainDownloaderTests(SynchronousTestCase):
+    def crawl(self, site, spider=Listed, **settings):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            spider = run_crawl(spider, site, {"DOWNLOADER": PlainDownloader, **settings}).spider
+        self.assertEqual(len(spider.seen), 1)
+        return " ".join(str(each.message) for each in caught)
+
+    def test_a_retry_goes_on_without_its_pause(self):
+        pages = iter([Page("busy", status=429, headers={"Retry-After": "5"}), Page("page")])
+        self.assertIn("do not wait for Retry-After", self.crawl(lambda request: next(pages)))
+
+    def test_a_crawl_delay_is_warned_of(self):
+        rules = Page("User-agent: *\nCrawl-delay: 5")
+        warned = self.crawl(lambda request: rules, ROBOTSTXT_OBEY=True)
+        self.assertIn("Crawl-delay is not obeyed", warned)
+
+    def test_a_browser_request(self):
+        spider = type("Rendered", (Listed,), {"metas": [{"browser": True}]})
+        self.crawl(lambda request: Page("<p>page"), spider)
+
+    def test_the_queue_that_asks_for_the_load(self):
+        queue = "crawlkit.pqueues.DownloaderAwarePriorityQueue"
+        self.crawl(lambda request: Page("page"), SCHEDULER_PRIORITY_QUEUE=queue)

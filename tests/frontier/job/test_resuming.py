@@ -204,6 +204,7 @@ class ResumingContract:
 
             def failed(self, failure):
                 yield {"page": "errback"}
+                failure.raiseException()
 
         site = {URL + "bug": "ok", URL + "child": "ok", URL + "down": Refused}
         self.crawl(Flaky, site, {"RETRY_TIMES": 0}, allow_errors=True, divisor=0)

@@ -1,0 +1,242 @@
+from twisted.internet.defer import succeed
+
+from crawlkit import Request, signals
+from crawlkit.core.outcomes import MAX_REASONS, Loss, Outcomes
+from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest, RequestLost, StopDownload
+from crawlkit.linkextractors import LinkExtractor
+from crawlkit.spiders import CrawlSpider, Rule
+from crawlkit.testing import CrawlTestCase, Page, Refused
+from tests.core.test_engine import listening
+from tests.support.crawls import URL, any_page, capture_log, spider_with
+
+
+def with_errback(errback, **members):
+    def start_requests(self):
+        yield Request(URL, errback=self.failed)
+
+    return spider_with(start_requests=start_requests, failed=errback, **members)
+
+
+def raising(error):
+    def hook(*arguments):
+        raise error
+
+    return hook
+
+
+def component(**hooks):
+    return {type("Component", (), hooks): 1}
+
+
+class AccountCase(CrawlTestCase):
+    def account(self, spider, site=any_page, **settings):
+        """The counts, by their stats' names. Each loss must have been announced, too."""
+        self.losses = []
+        listener = listening(loss_recorded=lambda loss: self.losses.append(loss))
+        settings = {"RETRY_ENABLED": False, **listener, **settings}
+        result = self.crawl(spider, site, settings, allow_errors=True)
+        self.outcomes = result.crawler.outcomes
+        counts = {k[9:]: n for k, n in result.stats.items() if k.startswith("outcomes/")}
+        self.assertEqual(len(self.losses), sum(n for k, n in counts.items() if "/lost/" in k))
+        return counts
+
+
+class DownloadTests(AccountCase):
+    def test_a_status_is_an_answer_or_a_loss(self):
+        statuses = {304: 0, 403: 0, 404: 0, 429: 1, 500: 1, 503: 1, 999: 1}
+        for status, is_lost in statuses.items():
+            outcome = "lost" if is_lost else "filtered"
+            self.assertEqual(
+                self.account(spider_with(), {URL: status}), {f"request/{outcome}/HTTP {status}": 1}
+            )
+        self.assertEqual(self.losses, [Loss("request", URL, "HTTP 999", "", 999)])
+
+    def test_a_status_that_the_spider_asked_for_is_done(self):
+        spider = spider_with(handle_httpstatus_list=[503])
+        self.assertEqual(self.account(spider, {URL: 503}), {"request/done": 1})
+
+    def test_retries_and_redirects_are_one_request(self):
+        replies = iter([500, Page(status=302, headers={"Location": "/b"}), "ok"])
+        counts = self.account(spider_with(), lambda _: next(replies), RETRY_ENABLED=True)
+        self.assertEqual(counts, {"request/done": 1})
+
+    def test_a_rule_does_not_hide_a_loss(self):
+        class Rules(CrawlSpider):
+            name, start_urls, rules = "rules", [URL], [Rule(LinkExtractor())]
+
+        site = {URL: "<a href=a>a</a><a href=b>b</a>", f"{URL}a": 502, f"{URL}b": Refused}
+        self.account(Rules, site)
+        causes = {loss.url: loss.cause for loss in self.losses}
+        self.assertEqual(
+            causes, {f"{URL}a": "HTTP 502", f"{URL}b": "DownloadConnectionRefusedError"}
+        )
+
+    def test_what_a_downloader_middleware_raises(self):
+        for error, outcome in (
+            (IgnoreRequest("no"), "filtered/IgnoreRequest"),
+            (IgnoreRequest("no", reason="paywall"), "filtered/paywall"),
+            (StopDownload(), "filtered/StopDownload"),
+            (RequestLost("no", reason="captcha"), "lost/captcha"),
+            (KeyError("no"), "lost/KeyError"),
+        ):
+            middlewares = component(process_request=raising(error))
+            counts = self.account(spider_with(), DOWNLOADER_MIDDLEWARES=middlewares)
+            self.assertEqual(counts, {f"request/{outcome}": 1})
+
+    def test_a_duplicate_is_filtered_but_a_filtered_retry_is_lost(self):
+        spider = spider_with(start_requests=lambda self: [Request(URL), Request(URL)])
+        again = component(process_response=lambda self, request, response: request.copy())
+        self.assertEqual(
+            self.account(spider, DOWNLOADER_MIDDLEWARES=again),
+            {"request/filtered/duplicate": 1, "request/lost/retry filtered as a duplicate": 1},
+        )
+
+    def test_a_password_is_not_kept(self):
+        self.account(spider_with(start_urls=["http://ann:hunter2@site.test/"]), lambda _: 500)
+        self.assertNotIn("hunter2", self.losses[0].url)
+
+
+class ErrbackTests(AccountCase):
+    def both(self, errback):
+        """The outcomes after a 503 and after a network error, with the cause taken off."""
+        found = []
+        for reply in (503, Refused):
+            site = {URL: reply, f"{URL}other": "ok"}
+            counts = self.account(with_errback(errback), site)
+            found.append({"/".join(name.split("/")[:2]): n for name, n in counts.items()})
+        self.assertEqual(*found)
+        return found[0]
+
+    def test_one_that_only_logs_leaves_the_loss_and_that_is_logged(self):
+        lines = capture_log(self)
+        self.assertEqual(self.both(lambda self, failure: None), {"request/lost": 1})
+        self.assertIn(f"Lost <GET {URL}>: HTTP 503", lines)
+
+    def test_one_that_yields_something_undoes_it(self):
+        async def coroutine(self, failure):
+            return {"gap": 1}
+
+        async def generator(self, failure):
+            yield {"gap": 1}
+
+        for errback in (coroutine, generator, lambda *_: succeed([{"gap": 1}])):
+            self.assertEqual(self.both(errback), {"request/done": 1, "item/done": 1})
+        self.assertEqual(self.both(lambda *_: Request(f"{URL}other")), {"request/done": 2})
+
+    def test_one_that_says_handled_undoes_it(self):
+        handle = lambda self, failure: setattr(failure, "handled", True)  # noqa: E731
+        self.assertEqual(self.both(handle), {"request/done": 1})
+
+    def test_asking_again_in_vain_undoes_nothing(self):
+        self.assertEqual(
+            self.both(lambda self, failure: [None, failure.request.copy()]),
+            {"request/lost": 1, "request/filtered": 1},
+        )
+
+    def test_one_that_raises_after_yielding_undoes_nothing(self):
+        def errback(self, failure):
+            yield {"gap": 1}
+            failure.raiseException()
+
+        self.assertEqual(self.both(errback), {"request/lost": 1, "item/done": 1})
+
+    def test_one_that_raises_over_a_404_is_a_loss(self):
+        counts = self.account(with_errback(raising(KeyError("sku"))), {URL: 404})
+        self.assertEqual(counts, {"request/lost/KeyError": 1})
+
+
+class CallbackTests(AccountCase):
+    def half_way(self, **settings):
+        def parse(self, response):
+            yield {"n": 1}
+            raise ValueError("no price")
+
+        return self.account(spider_with(parse=parse), **settings)
+
+    def test_an_exception_is_a_loss(self):
+        self.assertEqual(self.half_way(), {"item/done": 1, "request/lost/ValueError": 1})
+        self.assertEqual(str(self.losses[0]), "ValueError: no price")
+        self.assertIsInstance(self.losses[0].exception, ValueError)
+
+    def test_an_exception_hook_is_judged_as_an_errback_is(self):
+        def handle(self, response, exception):
+            exception.handled = True
+            return []
+
+        def collect(self, response, result):
+            return list(result)
+
+        for hook, expected in (
+            (lambda *_: [], {"item/done": 1, "request/lost/ValueError": 1}),
+            (lambda *_: [{"n": 2}], {"item/done": 2, "request/done": 1}),
+            (handle, {"item/done": 1, "request/done": 1}),
+        ):
+            middlewares = component(process_spider_exception=hook, process_spider_output=collect)
+            self.assertEqual(self.half_way(SPIDER_MIDDLEWARES=middlewares), expected)
+
+    def test_an_input_hook_may_filter(self):
+        middlewares = component(process_spider_input=raising(IgnoreRequest()))
+        counts = self.account(spider_with(), SPIDER_MIDDLEWARES=middlewares)
+        self.assertEqual(counts, {"request/filtered/IgnoreRequest": 1})
+
+    def test_a_value_that_is_no_item_is_a_loss(self):
+        counts = self.account(spider_with(parse=lambda *_: [[{"n": 1}]]))
+        self.assertEqual(counts, {"request/done": 1, "item/lost/invalid output": 1})
+
+    def test_close_spider_leaves_its_page_unless_the_reason_is_finished(self):
+        for reason, outcome in (("banned", "left"), ("finished", "done")):
+            counts = self.account(spider_with(parse=raising(CloseSpider(reason))))
+            self.assertEqual(counts, {f"request/{outcome}": 1})
+            self.assertEqual(self.outcomes.is_complete(reason), outcome == "done")
+
+    def test_what_a_limit_leaves_is_no_loss(self):
+        spider = spider_with(parse=lambda *_: [Request(f"{URL}{n}") for n in range(5)])
+        counts = self.account(spider, CLOSESPIDER_PAGECOUNT=1)
+        self.assertEqual(counts, {"request/done": 1, "request/left": 5})
+        self.assertTrue(self.outcomes.is_complete("closespider_pagecount"))
+
+
+class ItemTests(AccountCase):
+    spider = spider_with(parse=lambda *_: {"n": 1})
+
+    def test_pipelines(self):
+        for error, outcome in ((DropItem(), "filtered/DropItem"), (OSError(), "lost/OSError")):
+            counts = self.account(
+                self.spider, ITEM_PIPELINES=component(process_item=raising(error))
+            )
+            self.assertEqual(counts, {"request/done": 1, f"item/{outcome}": 1})
+        self.assertEqual(self.losses[0].url, URL)
+
+    def test_a_receiver_that_fails_loses_the_item(self):
+        async def later():
+            raise OSError
+
+        for receiver in (raising(OSError()), later):
+
+            def from_crawler(cls, crawler, receiver=receiver):
+                crawler.signals.connect(receiver, signals.item_scraped)
+                return cls()
+
+            pipelines = component(from_crawler=classmethod(from_crawler))
+            counts = self.account(self.spider, ITEM_PIPELINES=pipelines)
+            self.assertEqual(counts, {"request/done": 1, "item/lost/OSError": 1})
+
+
+class OutcomesTests(CrawlTestCase):
+    def test_tolerance_holds_for_each_kind_and_for_the_job(self):
+        outcomes = Outcomes()
+        for _ in range(10):
+            outcomes.done("request")
+            outcomes.done("item")
+        outcomes.lose(Loss("item", URL, "OSError"), was_done=True)
+        self.assertEqual([outcomes.is_complete("finished", t) for t in (0.09, 0.1)], [False, True])
+        outcomes.job_failed = outcomes.job_done = 5
+        self.assertFalse(outcomes.is_complete("finished", 0.4))
+
+    def test_causes_are_bounded_and_survive_the_stats(self):
+        outcomes = Outcomes()
+        for number in range(2 * MAX_REASONS):
+            outcomes.lose(Loss("request", URL, f"a/{number}"))
+        self.assertEqual(len(outcomes.examples), MAX_REASONS + 1)
+        self.assertEqual(outcomes.total("lost"), 2 * MAX_REASONS)
+        self.assertEqual(Outcomes.from_stats(outcomes.as_stats()).counts, outcomes.counts)
