@@ -58,6 +58,8 @@ def _flush_output() -> None:
                 stream.flush()
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # type: ignore[union-attr]
+        except OSError:  # Such as a full disk, which that second flush reports.
+            pass
 
 
 def _import_framework() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from crawlkit.compat import alias, loggers
+from crawlkit.compat import alias
 
 __all__ = ["install", "installed"]
 
@@ -25,4 +25,4 @@ def install() -> None:
             "with `crawlkit run`."
         )
     alias.install()
-    loggers.install()
+    alias.share_loggers()
