@@ -128,8 +128,10 @@ class KeyReferenceTests(SynchronousTestCase):
         self.assertEqual({key for key in stats_keys(sources()) if not is_listed(key, rows)}, set())
 
     def test_every_stats_row_is_in_the_source(self):
-        found = {text for tree in sources() for n in ast.walk(tree) for text in strings(n, {})}
-        keys = stats_keys(sources()) | {text for text in found if "*" not in text}
+        keys = stats_keys(sources())
+        # A family of keys may be built elsewhere, from a constant that holds its prefix.
+        texts = set().union(*constants(sources()).values())
+        keys |= {f"{text}*" for text in texts if re.fullmatch("[a-z]+/", text)}
         stale = {r for r in documented("stats.md") if not any(is_listed(k, [r]) for k in keys)}
         self.assertEqual(stale, set())
 
