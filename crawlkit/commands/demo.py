@@ -63,7 +63,7 @@ class Command(BaseRunSpiderCommand):
         install_reactor(self.settings["TWISTED_REACTOR"])
         url = _serve(opts.port or 0)
         feeds = list(self.settings.getdict("FEEDS"))
-        out = sys.stderr if "stdout:" in feeds else sys.stdout
+        out = sys.stderr if feeds else sys.stdout  # A feed may be on standard output.
         items: list[dict[str, Any]] = []
 
         def keep(item: dict[str, Any]) -> None:

@@ -22,13 +22,12 @@ from crawlkit.commands import (
 from crawlkit.commands._spiders import leave_project_data_alone, spider_for, starting_with
 from crawlkit.crawler import Crawler
 from crawlkit.exceptions import IgnoreRequest, SetupError
-from crawlkit.extensions.errortext import from_users_code
 from crawlkit.extensions.masking import Secrets, printable
 from crawlkit.extensions.trace import Trace
 from crawlkit.extensions.trace.records import FORMAT_VERSION, Leg, scrubbed
 from crawlkit.extensions.trace.text import render
 from crawlkit.extensions.trace.tracer import Tracer
-from crawlkit.extensions.wording import counted
+from crawlkit.extensions.wording import counted, from_users_code
 from crawlkit.http import Request, Response
 from crawlkit.link import Link
 from crawlkit.settings import default_settings

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import logging
+import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred, succeed
@@ -16,7 +20,6 @@ from crawlkit.addons import AddonManager
 from crawlkit.core.engine import ExecutionEngine
 from crawlkit.core.outcomes import Loss, Outcomes
 from crawlkit.core.spider import Spider
-from crawlkit.crawler.reactors import rules_out_asyncio
 from crawlkit.exceptions import SetupError
 from crawlkit.extension import ExtensionManager
 from crawlkit.http.reach import Reach
@@ -25,12 +28,13 @@ from crawlkit.middleware.hooks import warn_of_near_misses
 from crawlkit.settings import BaseSettings, Settings
 from crawlkit.signalmanager import SignalManager
 from crawlkit.statscollectors import StatsCollector
-from crawlkit.utils.defer import Event, maybe_deferred_to_future
+from crawlkit.utils.defer import Event, maybe_deferred_to_future, running_loop
 from crawlkit.utils.log import (
     failure_to_exc_info,
     get_scrapy_root_handler,
     install_scrapy_root_handler,
     log_level,
+    log_to_twisted,
 )
 from crawlkit.utils.misc import build_from_crawler, load_setting
 from crawlkit.utils.overrides import warn_of_dead_overrides
@@ -42,6 +46,7 @@ T = TypeVar("T")
 
 MAX_FAILURES_KEPT = 100
 SPIDER_MEMBERS = ("start_requests", "allowed_domains", "custom_settings")
+_COMPONENTS = ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "ITEM_PIPELINES", "EXTENSIONS")
 
 
 def as_settings(settings: Any) -> Settings:
@@ -89,7 +94,7 @@ class Crawler:
     def reactor(self) -> Any:
         if self._given_reactor is not None:
             return self._given_reactor
-        wants_default = self.owns_process and not rules_out_asyncio(self.spidercls, self.settings)
+        wants_default = self.owns_process and not _rules_out_asyncio(self.spidercls, self.settings)
         return choose_reactor(self.settings, install_default=wants_default)
 
     # Built on first use, since older spiders reach for them before the settings are final.
@@ -118,8 +123,6 @@ class Crawler:
     def _follow_log_settings(self) -> None:
         """A spider may have log settings of its own, but only our own handlers follow them."""
         if self.settings.getbool("LOG_TO_TWISTED"):
-            from crawlkit.utils.twistedlog import log_to_twisted
-
             names = [self.spider.name] if self.spider is not None else []
             log_to_twisted(log_level(self.settings), *names)
         if get_scrapy_root_handler() is not None and self._given_reactor is None:
@@ -260,3 +263,30 @@ class Crawler:
 
 def _first(components: Iterable[Any], cls: type[T]) -> T | None:
     return next((component for component in components if isinstance(component, cls)), None)
+
+
+def _rules_out_asyncio(spidercls: type, settings: BaseSettings) -> bool:
+    """Whether this thread's loop is taken, or Django's ORM would refuse to run inside one."""
+    if running_loop() is not None:
+        return True
+    return "django.db" in sys.modules and not any(
+        map(_mentions_asyncio, _users_modules(spidercls, settings))
+    )
+
+
+def _users_modules(spidercls: type, settings: BaseSettings) -> Iterator[str]:
+    keys = [*spidercls.__mro__, *settings.getdict("DOWNLOAD_HANDLERS").values()]
+    keys += [key for name in _COMPONENTS for key in settings[name] or ()]
+    for key in filter(None, keys):
+        module = key.rpartition(".")[0] if isinstance(key, str) else key.__module__
+        if module.partition(".")[0] not in ("crawlkit", "scrapy"):
+            yield module
+
+
+def _mentions_asyncio(module: str) -> bool:
+    """Reads the source, since importing a component may install a reactor."""
+    with suppress(ImportError, OSError, TypeError, ValueError, AttributeError):
+        loaded = sys.modules.get(module)
+        path = loaded.__file__ if loaded else getattr(find_spec(module), "origin", None)
+        return bool(re.search(rb"async def |asyncio", Path(path or "").read_bytes()))
+    return False

@@ -8,10 +8,9 @@ from http.client import responses as reason_phrases
 from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
-from crawlkit.extensions.errortext import error_place, error_text
 from crawlkit.extensions.masking import Secrets, printable
 from crawlkit.extensions.summary.totals import Stats, family
-from crawlkit.extensions.wording import WIDTH, counted
+from crawlkit.extensions.wording import WIDTH, counted, error_place, error_text
 from crawlkit.settings import BaseSettings
 
 if TYPE_CHECKING:

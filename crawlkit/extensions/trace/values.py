@@ -17,9 +17,9 @@ from itemadapter import ItemAdapter
 from twisted.python.failure import Failure
 
 from crawlkit.core.output import is_item
-from crawlkit.extensions.errortext import error_place, error_text
 from crawlkit.extensions.masking import Secrets
 from crawlkit.extensions.trace.records import MAX_TEXT, Change, Value
+from crawlkit.extensions.wording import error_place, error_text
 from crawlkit.http import Request, Response
 
 #: How deep a value is read, and how many of its parts.
