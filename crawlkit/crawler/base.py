@@ -92,6 +92,7 @@ class Crawler:
 
     @cached_property
     def reactor(self) -> Any:
+        """The reactor that this crawl runs on. Components take their time from it."""
         if self._given_reactor is not None:
             return self._given_reactor
         wants_default = self.owns_process and not _rules_out_asyncio(self.spidercls, self.settings)
@@ -101,16 +102,19 @@ class Crawler:
 
     @cached_property
     def stats(self) -> StatsCollector:
+        """The crawl's stats, kept by a `STATS_CLASS`."""
         stats: StatsCollector = load_setting(self.settings["STATS_CLASS"], "STATS_CLASS")(self)
         return stats
 
     @cached_property
     def logformatter(self) -> LogFormatter:
+        """The `LOG_FORMATTER`, which words the lines about pages and items."""
         formatter: LogFormatter = self._build("LOG_FORMATTER")
         return formatter
 
     @cached_property
     def request_fingerprinter(self) -> Any:
+        """The `REQUEST_FINGERPRINTER_CLASS`, which says when two requests are the same."""
         return self._build("REQUEST_FINGERPRINTER_CLASS")
 
     def _build(self, setting: str) -> Any:
@@ -215,9 +219,11 @@ class Crawler:
         return succeed(None) if self.engine.in_step else self.finished.wait()
 
     async def crawl_async(self, /, *args: Any, **kwargs: Any) -> None:
+        """`crawl`, as a coroutine."""
         await maybe_deferred_to_future(self.crawl(*args, **kwargs))
 
     async def stop_async(self) -> None:
+        """`stop`, as a coroutine."""
         await maybe_deferred_to_future(self.stop())
 
     def _announce_loss(self, loss: Loss) -> None:
@@ -241,18 +247,23 @@ class Crawler:
             self.engine.stop(reason)
 
     def get_addon(self, cls: type[T]) -> T | None:
+        """The crawl's add-on of class `cls`, or None."""
         return _first(self.addons.addons, cls)
 
     def get_extension(self, cls: type[T]) -> T | None:
+        """The crawl's extension of class `cls`, or None."""
         return _first(self._built("extensions").middlewares, cls)
 
     def get_downloader_middleware(self, cls: type[T]) -> T | None:
+        """The crawl's downloader middleware of class `cls`, or None."""
         return _first(self._built("engine").downloader.middleware.middlewares, cls)
 
     def get_spider_middleware(self, cls: type[T]) -> T | None:
+        """The crawl's spider middleware of class `cls`, or None."""
         return _first(self._built("engine").scraper.spidermw.middlewares, cls)
 
     def get_item_pipeline(self, cls: type[T]) -> T | None:
+        """The crawl's item pipeline of class `cls`, or None."""
         return _first(self._built("engine").scraper.itemproc.middlewares, cls)
 
     def _built(self, part: str) -> Any:
