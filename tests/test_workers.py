@@ -150,7 +150,7 @@ class WorkersTests(ProcessTestCase):
         self.assertIn("'workers/crashed': 4", log)
         self.assert_each_page_once(but=[300])
         status = self.crawlkit("job", "status", "-s", "JOBDIR=job").stdout
-        self.assertRegex(status, r"(?s)failed +1\n.*/300  4 workers died")
+        self.assertRegex(status, r"(?s)failed +1\n.*/300  set aside: 4 workers died")
         self.assertIn("Queued 1 ", self.crawlkit("job", "retry", "-s", "JOBDIR=job").stdout)
         self.crawlkit(*words)
         self.assert_each_page_once()

@@ -230,12 +230,14 @@ class OutputReader:
         self.loss = self.loss or loss
         self.scraper.outcomes.lose(loss)
 
-    def keep(self, item: Any) -> None:
+    def keep(self, item: Any) -> bool:
+        """Give an item to the job; False if it was lost instead."""
         try:
-            if self.lease is not None:
-                self.lease.keep(item)
+            return self.lease is None or self.lease.keep(item)
         except Exception:
-            self._could_not_store(Failure(), "an item")
+            self._could_not_store(failure := Failure(), "an item")
+            self.lose(Loss.of(ITEM, page_url(self.source), failure.value))
+            return False
 
     def _could_not_store(self, failure: Failure, what: Any) -> None:
         self.unfinished = True

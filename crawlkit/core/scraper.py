@@ -193,11 +193,12 @@ class Scraper:
         return outcome.addBoth(self._item_settled)
 
     def _item_passed(self, item: Any, source: Any, output: OutputReader | None) -> Any:
-        if output is not None and output.lease is not None:
-            output.keep(item)
+        is_lost = output is not None and output.lease is not None and not output.keep(item)
         if self._verbose:
             self._log_item("scraped", None, item, source)
         results = self._scraped.send_and_wait(item=item, response=source, spider=self.spider)
+        if is_lost:
+            return results if isinstance(results, Deferred) else None
         if isinstance(results, Deferred):
             return results.addCallback(self._item_delivered, source, output)
         return self._item_delivered(results, source, output)

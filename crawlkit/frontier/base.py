@@ -90,8 +90,8 @@ class Lease(Protocol):
     def hand_over(self, request: Request) -> bool:
         """Queue a middleware's request in place of the leased one. If False, `finish` follows."""
 
-    def keep(self, item: Any) -> None:
-        """Record an item that passed the pipelines, to commit with the lease."""
+    def keep(self, item: Any) -> bool:
+        """Keep an item that passed the pipelines for the commit; False if it was lost instead."""
 
     def wait_for_room(self) -> Deferred[None] | None:
         """None if more output may come now, or else a Deferred of that, which may be cancelled."""

@@ -10,7 +10,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.exceptions import SetupError
+from crawlkit.exceptions import RequestLost, SetupError
 from crawlkit.frontier.base import Frontier, Order, Slots, Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
 from crawlkit.frontier.items import pack_item
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from crawlkit.http import Request
 
 logger = logging.getLogger(__name__)
+
+_ALREADY_STORED = "already in the job"
 
 
 async def open_job_frontier(
@@ -110,15 +112,15 @@ class JobFrontier(Frontier):
     # Requests and items on their way in
 
     def enqueue(self, lease: JobLease, request: Request, is_replacement: bool) -> bool:
-        """Pass a request through the scheduler, as the output of a lease."""
+        """Pass a request through the scheduler, as a lease's output; False if it is filtered."""
         outer = self._parent, self._is_replacement
         self._parent, self._is_replacement = lease, is_replacement
         try:
             return self._enqueue(request) is not False
         except Exception as error:
             self._crawler.report_failure(f"Could not queue {request}", Failure(error))
-            lease.failure = f"A request could not be queued: {error!r}"
-            return False
+            self._lose(lease, "request", request.url, "not queued", repr(error))
+            return True  # It was not filtered, and must not be counted so.
         finally:
             self._parent, self._is_replacement = outer
 
@@ -186,13 +188,20 @@ class JobFrontier(Frontier):
     def wait_for_room(self) -> Deferred[None] | None:
         return self._committer.wait_for_room()
 
-    def pack_item(self, item: Any) -> bytes | None:
-        """The stored form of an item; None, once reported, if it has none."""
+    def pack_item(self, lease: JobLease, item: Any) -> bytes | None:
+        """The stored form of an item; None, once recorded as lost, if it has none."""
         try:
             return pack_item(item, self._session.store.local)
         except ValueError as error:
             self._crawler.report_failure(str(error))
+            url = lease.request.url if lease.request else ""
+            self._lose(lease, "item", url, "not stored", str(error))
             return None
+
+    def _lose(self, lease: JobLease, kind: str, url: str, cause: str, message: str) -> None:
+        """Record a loss of the job's own, and list the leased request as failed by it."""
+        loss = self._crawler.outcomes.fail(kind, url, RequestLost(message, reason=cause))
+        lease.failure = str(loss)
 
     # The store's replies
 
@@ -200,6 +209,8 @@ class JobFrontier(Frontier):
         """The store already had this output."""
         if output.request is not None:
             self._count_enqueued(-1)
+            reason = _ALREADY_STORED if output.group else "duplicate"
+            self._crawler.outcomes.filter("request", reason)
         if output.request is not None and not output.group:
             self._on_duplicate(output.request)
         else:
@@ -210,6 +221,7 @@ class JobFrontier(Frontier):
         self._stats.inc_value("job/already_stored", -1)
         if output.request is not None:
             self._count_enqueued(1)
+            self._crawler.outcomes.counts["request", "filtered", _ALREADY_STORED] -= 1
 
     def _count_enqueued(self, change: int) -> None:
         self._stats.inc_value("scheduler/enqueued", change)
@@ -238,12 +250,10 @@ class JobFrontier(Frontier):
 
     def _set_aside(self, stored: StoredRequest, reason: str) -> None:
         self._stats.inc_value("job/set_aside")
-        logger.error(
-            "Set aside %s. %s. `crawlkit job retry` queues it again.",
-            *(stored_url(stored.data), reason),
-        )
+        url = stored_url(stored.data)
+        logger.error("Set aside %s. %s. `crawlkit job retry` queues it again.", url, reason)
         lease = self._leases.held[stored.id] = JobLease(self._leases, None, stored)
-        lease.failure = reason
+        self._lose(lease, "request", url, "set aside", reason)
         lease.finish(None)
 
     # Requests on their way out

@@ -101,14 +101,15 @@ class JobLease:
     def wait_for_room(self) -> Deferred[None] | None:
         return None if self.expired else self._leases.frontier.wait_for_room()
 
-    def keep(self, item: Any) -> None:
-        data = self._leases.frontier.pack_item(item)
+    def keep(self, item: Any) -> bool:
+        data = self._leases.frontier.pack_item(self, item)
         if data is None:
-            self.failure = "An item could not be stored"
-        elif self.request is None:  # A start may never end.
+            return False
+        if self.request is None:  # A start may never end.
             self._leases.add(Output(self, data))
         else:
             self.items.append(data)
+        return True
 
     def finish(self, loss: Loss | None) -> None:
         if not self.running:

@@ -19,6 +19,19 @@ URL = "http://a.test/"
 NONCES = itertools.count()
 
 
+def outcomes(run, kind):
+    prefix = f"outcomes/{kind}/"
+    return {key.removeprefix(prefix): n for key, n in run.stats.items() if key.startswith(prefix)}
+
+
+class Unprintable:
+    def __reduce__(self):
+        raise TypeError("no copies")
+
+    def __repr__(self):
+        raise TypeError("no text")
+
+
 class Unruly(Spider):
     """A tree in which every way of losing or doubling a request is tried.
 
@@ -225,8 +238,10 @@ class ResumingContract:
 
         self.crawl(Before, anything)
         with self.assertLogs("crawlkit.frontier.job.frontier", "ERROR") as logs:
-            self.crawl(Links, anything)
+            run = self.crawl(Links, anything)
         self.assertRegex(logs.output[0], "Set aside http://a.test/x. .*'renamed'")
+        loss = run.crawler.outcomes.examples["request", "set aside"]
+        self.assertEqual((loss.url, str(loss)), (URL + "x", self.store().failures(1)[0][1]))
         self.store().retry()
         self.assertEqual(pages(self.crawl(Before, anything)), ["x"])
 
@@ -238,6 +253,38 @@ class ResumingContract:
             run = self.crawl(Links, anything, allow_errors=True, links={"root": ["bad"]})
         self.assertIn("Could not queue <GET http://a.test/bad>", run.crawler.failures[0])
         self.assertEqual(self.store().status()[:4], (0, 0, 0, 1))
+        self.assertEqual(outcomes(run, "request"), {"done": 1, "lost/not queued": 1})
+
+    def test_an_item_that_cannot_be_stored_is_lost_and_fails_its_request(self):
+        class Awkward(Links):
+            def parse(self, response):
+                yield {"page": Unprintable()}
+                yield {"page": "fine"}
+
+        run = self.crawl(Awkward, anything, allow_errors=True)
+        self.assertEqual(outcomes(run, "item"), {"done": 1, "lost/not stored": 1})
+        loss = run.crawler.outcomes.examples["item", "not stored"]
+        self.assertEqual((loss.url, str(loss)), (URL + "root", self.store().failures(1)[0][1]))
+        self.assertEqual(self.committed_pages(), ["fine"])
+
+    def test_requests_that_the_store_refuses_count_as_filtered(self):
+        class Starting(Spider):
+            name = "job"
+            pages = "ab"
+
+            def start_requests(self):
+                yield Request(URL + "filtered")
+                for page in self.pages:
+                    yield Request(URL, meta={"page": page}, dont_filter=True)
+
+            def parse(self, response):
+                pass
+
+        self.crawl(Starting, anything)
+        self.assertEqual(
+            outcomes(self.crawl(Starting, anything, pages="cab"), "request"),
+            {"done": 1, "filtered/duplicate": 1, "filtered/already in the job": 2},
+        )
 
     def count_pages_in_state(self):
         class Counting(Links):
