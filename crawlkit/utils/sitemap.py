@@ -11,8 +11,7 @@ from urllib.parse import urljoin
 from lxml import etree
 
 from crawlkit.http.urls import mask_url
-from crawlkit.utils.iterators._text import text_of
-from crawlkit.utils.iterators._xml import release, xml_events
+from crawlkit.utils.iterators import release, text_of, xml_events
 from crawlkit.utils.overrides import warn_of_dead_overrides
 
 __all__ = ["Sitemap", "sitemap_urls_from_robots"]

@@ -1,24 +1,131 @@
-"""Read CSV as programs and spreadsheets save it."""
+"""Read XML and CSV feeds one record at a time."""
 
 from __future__ import annotations
 
 import csv
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from crawlkit.utils.iterators._text import Source, feed_text
+from lxml import etree
 
-logger = logging.getLogger(__package__)
+from crawlkit.http import Response, TextResponse
+from crawlkit.selector import Selector
+from crawlkit.selector.xmltext import mended_xml
+from crawlkit.utils.python import to_unicode
+
+logger = logging.getLogger(__name__)
+
+Source = Response | str | bytes
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NUMBER = re.compile(r"\W*\d[\d\W]*")  # Also a price, a date or a time.
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
+
+
+def text_of(source: Source, encoding: str | None = None) -> str:
+    """Return `source` as text. `encoding` is for bytes, and for a response that is not text."""
+    if isinstance(source, TextResponse):
+        return source.text
+    data = source.body if isinstance(source, Response) else source
+    if not isinstance(data, (str, bytes)):
+        raise TypeError(f"A feed must be a Response, str or bytes, not {type(data).__name__}")
+    if isinstance(data, str) or encoding:
+        return to_unicode(data, encoding).removeprefix("\ufeff")
+    if isinstance(source, Response):
+        return TextResponse(source.url, headers=source.headers, body=data).text
+    return TextResponse("about:blank", body=data).text
+
+
+def feed_text(source: Source, encoding: str | None = None) -> str:
+    """Like `text_of`, but a blank feed, which is what a failed export leaves, is reported."""
+    text = text_of(source, encoding)
+    if text and not text.isspace():
+        return text
+    logger.warning("%s is empty", source if isinstance(source, Response) else "The feed")
+    return ""
+
+
+def xml_events(text: str, *, recover: bool = False) -> Iterator[tuple[str, Any]]:
+    """Yield ("start", element) and ("end", element), then raise XMLSyntaxError if it is broken.
+
+    With `recover`, parsing goes on past faults, and the first is raised at the end. No entity
+    that the document declares is resolved, and nothing is fetched.
+    """
+    parser: Any = etree.XMLPullParser(
+        ("start", "end"), encoding="utf-8", recover=recover, resolve_entities=False, huge_tree=True
+    )
+    try:
+        for chunk in mended_xml(text):
+            parser.feed(chunk)
+            yield from parser.read_events()
+    except etree.XMLSyntaxError:
+        yield from parser.read_events()
+        raise
+    parser.close()
+    last_events = list(parser.read_events())
+    fault = next(iter(parser.feed_error_log.filter_from_fatals()), None)
+    while fault and last_events and last_events[-1][0] == "end":
+        last_events.pop()  # The parser made these ends up, for elements that were cut short.
+    yield from last_events
+    if fault:
+        message = f"{fault.message.splitlines()[0]}, line {fault.line}"
+        raise etree.XMLSyntaxError(message, fault.type, fault.line, fault.column)  # type: ignore[call-arg]
+
+
+def release(element: Any) -> None:
+    """Free a finished element and those before it, so that memory stays flat."""
+    element.clear(keep_tail=True)
+    if (parent := element.getparent()) is not None:
+        while element.getprevious() is not None:
+            del parent[0]
+
+
+def _nodes(obj: Source, is_wanted: Callable[[Any], bool], prefix: str) -> Iterator[Selector]:
+    text, open_nodes = feed_text(obj), 0
+    for event, element in xml_events(text) if text else ():
+        if not is_wanted(element):
+            continue
+        if event == "start":
+            open_nodes += 1
+            continue
+        open_nodes -= 1
+        node = Selector(
+            text=etree.tostring(element, encoding="unicode", with_tail=False), type="xml"
+        )
+        if prefix:
+            node.register_namespace(prefix, element.nsmap[element.prefix])
+        if not open_nodes:
+            release(element)
+        yield node
+
+
+def xmliter(obj: Source, nodename: str) -> Iterator[Selector]:
+    """Yield each element that the feed writes as `nodename`, such as "entry" or "g:item".
+
+    Each is a document of its own.
+    """
+    prefix, _, name = nodename.rpartition(":")
+
+    def is_wanted(element: Any) -> bool:
+        return element.tag.rpartition("}")[2] == name and (element.prefix or "") == prefix
+
+    return _nodes(obj, is_wanted, prefix)
+
+
+def xmliter_lxml(
+    obj: Source, nodename: str, namespace: str | None = None, prefix: str = "x"
+) -> Iterator[Selector]:
+    """Like `xmliter`, but a plain name is sought in `namespace`, which queries call `prefix`."""
+    if ":" in nodename and not namespace:
+        return xmliter(obj, nodename)
+    tag = f"{{{namespace}}}{nodename.rpartition(':')[2]}" if namespace else nodename
+    return _nodes(obj, lambda element: element.tag == tag, prefix if namespace else "")
 
 
 class _Dialect(NamedTuple):
