@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from crawlkit.version import __version__, version_info
 
 if TYPE_CHECKING:
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.http import FormRequest, Request
     from crawlkit.item import Field, Item
     from crawlkit.library import CrawlResult, crawl, crawl_blocking, stream
@@ -37,7 +37,7 @@ _HOMES = {
     "Item": "item",
     "Request": "http",
     "Selector": "selector",
-    "Spider": "core.spider",
+    "Spider": "basespider",
     "crawl": "library",
     "crawl_blocking": "library",
     "stream": "library",

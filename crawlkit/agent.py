@@ -15,7 +15,7 @@ from twisted.web.iweb import IAgent, IClientRequest, IResponse
 from zope.interface import implementer
 
 from crawlkit import signals
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.crawler import Crawler
 from crawlkit.exceptions import DontCloseSpider
 from crawlkit.http import Request, Response

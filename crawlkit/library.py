@@ -14,7 +14,7 @@ from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.crawler import Crawler
 from crawlkit.exceptions import SetupError
 from crawlkit.utils.defer import maybe_deferred_to_future, running_loop

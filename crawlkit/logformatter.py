@@ -12,7 +12,7 @@ from crawlkit.utils.misc import class_path
 from crawlkit.utils.request import referer_str
 
 if TYPE_CHECKING:
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
 

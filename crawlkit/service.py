@@ -9,7 +9,7 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, succeed
 
 from crawlkit import signals
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.crawler import Crawler
 from crawlkit.crawler.base import as_settings
 from crawlkit.utils.reactor import choose_reactor

@@ -16,6 +16,7 @@ from datetime import datetime
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
+from crawlkit.core.outcomes import Outcomes
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions import summary
@@ -64,7 +65,7 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
             merged["finish_reason"] = supervisor.stop_reason
         if settings.getbool("STATS_DUMP"):
             logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(merged))
-        summary.report(spider_name, merged, settings)
+        summary.report(spider_name, merged, Outcomes.from_stats(merged), settings)
     return status
 
 

@@ -7,7 +7,7 @@ from email.utils import formatdate
 from http.cookiejar import Cookie
 from typing import TYPE_CHECKING
 
-from crawlkit.browser.errors import BrowserError
+from crawlkit.browser import BrowserError
 from crawlkit.http.cookies import CookieJar, make_cookie
 from crawlkit.http.cookies.parsing import format_cookie_header, parse_cookie_header
 from crawlkit.http.cookies.scope import domain_covers, parent_domains, reaches, scope_of

@@ -16,7 +16,7 @@ from typing import Any
 from twisted.internet.defer import Deferred, fail
 from websocket import WebSocketException, create_connection
 
-from crawlkit.browser.errors import BrowserError
+from crawlkit.browser import BrowserError
 
 Message = dict[str, Any]
 

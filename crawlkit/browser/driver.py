@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from crawlkit.browser.errors import BrowserError
+from crawlkit.browser import BrowserError
 from crawlkit.browser.programs import Programs
 from crawlkit.utils.defer import Event, in_thread
 

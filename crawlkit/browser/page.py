@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 
+from crawlkit.browser import BrowserError, BrowserResponse
 from crawlkit.browser.cookies import CookieSync
-from crawlkit.browser.errors import BrowserError
 from crawlkit.browser.relay import MAX_BODY, Relay, Services
-from crawlkit.browser.response import BrowserResponse
 from crawlkit.browser.traffic import Traffic, is_page
 from crawlkit.core.downloader.handlers.download import too_large
 from crawlkit.exceptions import UnsupportedURLSchemeError

@@ -18,7 +18,7 @@ from selenium.webdriver.remote.client_config import ClientConfig
 from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
 
-from crawlkit.browser.errors import BrowserError, BrowserScriptError
+from crawlkit.browser import BrowserError, BrowserScriptError
 from crawlkit.browser.programs import Programs
 
 # After document.open(), a page that has long been parsed says again that it is loading.

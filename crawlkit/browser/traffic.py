@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import CancelledError, Deferred
 
-from crawlkit.exceptions import IgnoreRequest
+from crawlkit.exceptions import RequestLost
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.urls import mask_url, split_url
 
@@ -147,7 +147,7 @@ class Traffic:
             problem = f"max redirections reached (REDIRECT_MAX_TIMES is {most})"
             extra = {"spider": self._crawler.spider}
             logger.warning("Discarding %s: %s", self._request, problem, extra=extra)
-            raise IgnoreRequest(problem)
+            raise RequestLost(problem, reason="too many redirects")
         if await self._cookies.extend(split_url(asked["url"]).host):
             # The browser chose this request's cookies before it had those, so it must ask again.
             await self._fulfil(paused, 307, [("Location", asked["url"])], b"")

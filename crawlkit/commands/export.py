@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from crawlkit.basespider import Spider
 from crawlkit.commands import BaseRunSpiderCommand, only_argument
-from crawlkit.core.spider import Spider
 from crawlkit.exceptions import SetupError, UsageError
 from crawlkit.settings import Settings
 from crawlkit.utils.conf import feed_process_params_from_cli

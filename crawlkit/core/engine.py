@@ -32,7 +32,7 @@ from crawlkit.utils.misc import build_from_crawler, load_setting
 from crawlkit.utils.overrides import warn_of_dead_overrides
 
 if TYPE_CHECKING:
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.frontier.base import Lease
     from crawlkit.middleware.hooks import HookWrapper

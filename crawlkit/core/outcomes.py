@@ -76,6 +76,8 @@ class Outcomes:
         self.counts: Counter[tuple[str, str, str]] = Counter()
         #: The first loss of each (kind, cause).
         self.examples: dict[tuple[str, str], Loss] = {}
+        #: The URL or message of the first that was filtered for each (kind, reason).
+        self.first_filtered: dict[tuple[str, str], str] = {}
         #: The failed and the done requests in the job's store, over all its runs and workers.
         self.job_failed = self.job_done = 0
         self._announce = announce
@@ -85,9 +87,11 @@ class Outcomes:
     def done(self, kind: str) -> None:
         self.counts[kind, DONE, ""] += 1
 
-    def filter(self, kind: str, reason: str) -> None:
+    def filter(self, kind: str, reason: str, example: str = "") -> None:
         """Something was left out on purpose, or the site's answer was no."""
-        self._count(kind, FILTERED, reason)
+        reason = self._count(kind, FILTERED, reason)
+        if example and (kind, reason) not in self.first_filtered:
+            self.first_filtered[kind, reason] = example
 
     def lose(self, loss: Loss, was_done: bool = False) -> None:
         """Record a loss. With `was_done` it takes the place of what was counted as done."""
@@ -99,7 +103,7 @@ class Outcomes:
     def fail(self, kind: str, url: str, error: Any) -> Loss | None:
         """Record a download that ended in `error`, as filtered or as the loss that is returned."""
         if is_answer(error):
-            self.filter(kind, _reason(error))
+            self.filter(kind, _reason(error), mask_url(url))
             return None
         self.lose(loss := Loss.of(kind, url, error))
         return loss

@@ -20,7 +20,7 @@ from crawlkit.utils.job import job_dir
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.frontier.job.dedupe import SeenSet
     from crawlkit.frontier.stores import ItemLog

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, fail, maybeDeferred, succeed
 from twisted.python.failure import Failure
+from twisted.python.reflect import safe_str
 
 from crawlkit import signals
 from crawlkit.core.outcomes import ITEM, REQUEST, Loss
@@ -218,7 +219,7 @@ class Scraper:
         channel = self.crawler.signals.channel
         about = {"item": item, "response": source, "spider": self.spider}
         if isinstance(error, DropItem):
-            self.outcomes.filter(ITEM, type(error).__name__)
+            self.outcomes.filter(ITEM, type(error).__name__, safe_str(error))
             self._log_item("dropped", None, item, error, source)
             return channel(signals.item_dropped).send_and_wait(exception=error, **about)
         (output or self.outcomes).lose(Loss.of(ITEM, page_url(source), error))

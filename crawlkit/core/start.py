@@ -8,9 +8,9 @@ import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
+from crawlkit.basespider import Spider
 from crawlkit.core.outcomes import REQUEST, Loss
 from crawlkit.core.output import OutputReader, as_stream, awaited_stream, is_async, is_stream
-from crawlkit.core.spider import Spider
 from crawlkit.exceptions import CloseSpider
 from crawlkit.http import Request
 from crawlkit.utils.asyncgen import as_async_generator

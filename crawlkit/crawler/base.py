@@ -17,9 +17,9 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.addons import AddonManager
+from crawlkit.basespider import Spider
 from crawlkit.core.engine import ExecutionEngine
 from crawlkit.core.outcomes import Loss, Outcomes
-from crawlkit.core.spider import Spider
 from crawlkit.exceptions import SetupError
 from crawlkit.extension import ExtensionManager
 from crawlkit.http.reach import Reach

@@ -14,7 +14,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.error import ReactorNotRunning
 from twisted.python.failure import Failure
 
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.crawler.base import Crawler
 from crawlkit.crawler.runner import AsyncCrawlerRunner, CrawlerRunner, CrawlerRunnerBase
 from crawlkit.utils.log import configure_logging, log_scrapy_info

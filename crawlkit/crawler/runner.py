@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred, DeferredList
 from twisted.python.failure import Failure
 
 from crawlkit.addons import AddonManager
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.crawler.base import Crawler, as_settings
 from crawlkit.exceptions import SetupError
 from crawlkit.spiderloader import get_spider_loader

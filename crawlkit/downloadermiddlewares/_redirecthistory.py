@@ -6,7 +6,7 @@ from collections import OrderedDict, deque
 from typing import TYPE_CHECKING
 
 from crawlkit import signals
-from crawlkit.downloadermiddlewares._refetch import exempt_once, is_exempt
+from crawlkit.http.meta import exempt_once, is_exempt
 from crawlkit.http.urls import canonical_url
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
-from crawlkit.downloadermiddlewares._refetch import end_exemption
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http import HtmlResponse
+from crawlkit.http.meta import end_exemption
 
 if TYPE_CHECKING:
     from typing_extensions import Self

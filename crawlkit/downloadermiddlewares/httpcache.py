@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet import defer, error
 
 from crawlkit import exceptions, signals
-from crawlkit.downloadermiddlewares._refetch import is_exempt
-from crawlkit.http.meta import DONT_CACHE
+from crawlkit.http.meta import DONT_CACHE, is_exempt
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.eras import parameters
@@ -21,7 +20,7 @@ from crawlkit.utils.misc import load_setting
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
     from crawlkit.settings import BaseSettings
@@ -101,7 +100,8 @@ class HttpCacheMiddleware:
             if self.ignore_missing:
                 self.stats.inc_value("httpcache/ignore")
                 raise exceptions.IgnoreRequest(
-                    f"{mask_url(request.url)} is not in the cache (HTTPCACHE_IGNORE_MISSING)"
+                    f"{mask_url(request.url)} is not in the cache (HTTPCACHE_IGNORE_MISSING)",
+                    reason="not in the cache",
                 )
             return None
         cached.flags.append("cached")

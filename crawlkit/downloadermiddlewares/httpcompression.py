@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
 from crawlkit.downloadermiddlewares.retry import RetryMiddleware
-from crawlkit.exceptions import IgnoreRequest, NotConfigured, ResponseDataLossError
+from crawlkit.exceptions import NotConfigured, RequestLost, ResponseDataLossError
 from crawlkit.http import Request, TextResponse
 from crawlkit.responsetypes import responsetypes
 from crawlkit.settings import default_settings
@@ -107,7 +107,7 @@ class HttpCompressionMiddleware:
         if unpacked is None:
             problem = f"Ignored {response}: it unpacks to more than DOWNLOAD_MAXSIZE ({limit} B)."
             logger.warning("%s", problem)
-            raise IgnoreRequest(problem)
+            raise RequestLost(problem, reason="too large unpacked")
         body, left, damage = unpacked
         flags = response.flags
         if damage:

@@ -153,7 +153,8 @@ class OffsiteMiddleware(DomainFilter):
 
     def process_request(self, request: Request, spider: Spider | None = None) -> None:
         if not self.admits(request, spider or self.crawler.spider):
-            raise IgnoreRequest(f"Filtered offsite request to {request.url_parts.host!r}")
+            message = f"Filtered offsite request to {request.url_parts.host!r}"
+            raise IgnoreRequest(message, reason="offsite")
 
     def request_scheduled(self, request: Request, spider: Spider) -> None:
         """The same check, for a subclass to connect to the signal of this name."""

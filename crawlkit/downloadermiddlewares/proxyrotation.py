@@ -6,11 +6,10 @@ import logging
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.downloadermiddlewares.httpproxy import forget_proxy, split_proxy
 from crawlkit.downloadermiddlewares.retry import load_exceptions
 from crawlkit.exceptions import NotConfigured, SetupError
-from crawlkit.http.meta import PROXY_SWITCHES, ROTATED_PROXY
+from crawlkit.http.meta import PROXY_SWITCHES, ROTATED_PROXY, exempt_once
 from crawlkit.utils.conf import rotation_list, status_list
 
 if TYPE_CHECKING:

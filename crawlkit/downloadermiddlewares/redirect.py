@@ -17,10 +17,10 @@ from crawlkit.downloadermiddlewares._origins import (
     track_origin,
 )
 from crawlkit.downloadermiddlewares._redirecthistory import LoopFinder, SharedTargets
-from crawlkit.downloadermiddlewares._refetch import end_exemption, exempt_once
 from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
-from crawlkit.exceptions import IgnoreRequest, NotConfigured, UnsafeRequestError
+from crawlkit.exceptions import NotConfigured, RequestLost, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response
+from crawlkit.http.meta import end_exemption, exempt_once
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import load_object
@@ -94,7 +94,7 @@ class BaseRedirectMiddleware:
                 self.crawler.stats.inc_value("redirect/max_reached")
             for url in chain:  # So that no other request is let in to go the same way.
                 self._history_owner._loops.forget(canonical_url(url))
-            raise IgnoreRequest(problem)
+            raise RequestLost(problem, reason="too many redirects")
 
         redirected.priority = request.priority + self.priority_adjust
         redirected.meta.update(

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.downloadermiddlewares._refetch import exempt_once
 from crawlkit.downloadermiddlewares.stats import error_name
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.dates import rfc1123_to_epoch
+from crawlkit.http.meta import exempt_once
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
 from crawlkit.utils.conf import status_list
 from crawlkit.utils.eras import optional_method, spider_optional

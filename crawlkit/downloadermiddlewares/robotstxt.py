@@ -104,7 +104,7 @@ class RobotsTxtMiddleware:
         if not rp.allowed(request.url, agent):
             logger.debug("Forbidden by robots.txt: %s", request, extra={"spider": spider})
             self.crawler.stats.inc_value("robotstxt/forbidden")
-            raise IgnoreRequest("Forbidden by robots.txt")
+            raise IgnoreRequest("Forbidden by robots.txt", reason="robots.txt")
         # Parsers written for older Scrapy have no such method.
         if self._max_delay and hasattr(rp, "crawl_delay") and (delay := rp.crawl_delay(agent)):
             self._pace(request, delay)

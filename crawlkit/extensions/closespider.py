@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from twisted.python.failure import Failure
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
 

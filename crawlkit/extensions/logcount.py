@@ -12,7 +12,7 @@ from crawlkit.utils.log import get_scrapy_root_handler, log_level
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
 
 

@@ -16,7 +16,7 @@ from crawlkit.utils.serialize import ScrapyJSONEncoder
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.settings import BaseSettings
     from crawlkit.statscollectors import StatsCollector

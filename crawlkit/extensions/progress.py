@@ -9,7 +9,7 @@ from crawlkit import signals
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import NotConfigured
 from crawlkit.extensions.footer import can_show, footer
-from crawlkit.extensions.summary.totals import Totals, are_at_hand
+from crawlkit.extensions.summary import are_at_hand, totals
 from crawlkit.extensions.timers import Repeater
 from crawlkit.extensions.wording import counted
 
@@ -72,8 +72,8 @@ class LiveLine:
             footer.hide()
 
     def _update(self) -> None:
-        totals = [Totals.of(each.stats.get_stats(), each.outcomes) for each in self._crawlers]
-        pages, items, errors = map(sum, zip(*totals, strict=True))
+        figures = [totals(each.stats.get_stats(), each.outcomes) for each in self._crawlers]
+        pages, items, errors = map(sum, zip(*figures, strict=True))
         now = self._crawlers[0].reactor.seconds()
         self._samples.append((now, pages))
         then, pages_then = self._samples[0]

@@ -4,6 +4,13 @@ Stored jobs hold these strings, and Scrapy's plugins know some, so they never ch
 `meta` on to other requests, so a mark that is about one request holds its URL or host.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crawlkit.http import Request
+
 #: The proxy that the Proxy-Authorization header was written for.
 AUTH_PROXY = "_auth_proxy"
 #: The host, such as a Splash service, to which a middleware sent the request in place of its own.
@@ -27,3 +34,21 @@ ROTATED_PROXY = "_rotated_proxy"
 SCHEME_PROXY = "_scheme_proxy"
 #: How often in a row, and since when, `process_request` has replaced the request.
 TURNED_BACK = "_turned_back"
+
+
+def exempt_once(request: Request) -> None:
+    """Set `dont_filter`, remembering that the spider did not ask for it."""
+    if not request.dont_filter:
+        request.dont_filter = True
+        request.meta[REFETCH] = request.url
+
+
+def is_exempt(request: Request) -> bool:
+    """Say whether `request` has `dont_filter` only by `exempt_once`."""
+    return bool(request.meta.get(REFETCH) == request.url)
+
+
+def end_exemption(request: Request, successor: Request) -> None:
+    """Take back the `dont_filter` that `successor` has only because `request` was exempt."""
+    if successor.meta.pop(REFETCH, None) == request.url:
+        successor.dont_filter = False

@@ -22,12 +22,12 @@ from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
 from crawlkit.http import Request, Response
 from crawlkit.http.request import NO_CALLBACK
 from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline
-from crawlkit.pipelines.storeaccess import StoreAccess
 from crawlkit.pipelines.stores import (
     FilesStoreProtocol,
     FSFilesStore,
     S3FilesStore,
     StatInfo,
+    StoreAccess,
     StorePath,
 )
 from crawlkit.utils.eras import call_offering, parameters
@@ -38,7 +38,7 @@ from crawlkit.utils.overrides import warn_of_dead_overrides
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.settings import BaseSettings
 

@@ -11,7 +11,7 @@ from twisted.internet.defer import Deferred, execute
 from crawlkit.exceptions import NotConfigured
 from crawlkit.pipelines.files import FilesPipeline, url_digest
 from crawlkit.pipelines.media import FileException
-from crawlkit.pipelines.storeaccess import overrides
+from crawlkit.pipelines.stores import overrides
 from crawlkit.utils.defer import gather
 from crawlkit.utils.eras import call_offering
 from crawlkit.utils.misc import md5sum

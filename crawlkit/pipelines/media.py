@@ -23,7 +23,7 @@ from crawlkit.utils.request import fingerprint
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
 

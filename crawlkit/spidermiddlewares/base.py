@@ -10,7 +10,7 @@ from crawlkit.http import Request, Response
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
 
 RequestStep = Callable[[Request], "Request | None"]

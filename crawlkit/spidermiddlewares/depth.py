@@ -13,7 +13,7 @@ from crawlkit.utils.eras import spider_optional
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
     from crawlkit.statscollectors import StatsCollector
@@ -97,9 +97,10 @@ class DepthMiddleware(LinkMiddleware):
 
     def _note_too_deep(self, request: Request) -> None:
         self.stats.inc_value("depth/request_ignored_count")
+        if crawler := getattr(self, "crawler", None):
+            crawler.outcomes.filter("request", "depth")
         if not self._explained:
             self._explained = True
-            crawler = getattr(self, "crawler", None)
             logger.debug(
                 "Ignoring link (depth > %(maxdepth)d): %(requrl)s (see DEPTH_LIMIT; "
                 "further links are only counted)",

@@ -8,7 +8,7 @@ from crawlkit.downloadermiddlewares.offsite import DomainFilter, PortWarning, UR
 from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
 
 if TYPE_CHECKING:
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.http import Request, Response
 
 __all__ = ["OffsiteMiddleware", "PortWarning", "URLWarning"]
@@ -28,17 +28,20 @@ class OffsiteMiddleware(DomainFilter, LinkMiddleware):
         if response is None:  # The downloader middleware judges start requests.
             return lambda request: request
         spider = self._spider or self.crawler.spider
-        if type(self).should_follow is not DomainFilter.should_follow:
-            return lambda request: request if self.admits(request, spider) else None
+        by_host = type(self).should_follow is DomainFilter.should_follow
         onsite: set[str] = set()
 
         def admit(request: Request) -> Request | None:
             host = request.url_parts.host
             if host in onsite:
                 return request
-            if self.should_follow(request, spider):
+            if by_host and self.should_follow(request, spider):
                 onsite.add(host)
                 return request
-            return request if self.admits(request, spider) else None
+            if self.admits(request, spider):
+                return request
+            if crawler := getattr(spider, "crawler", None):
+                crawler.outcomes.filter("request", "offsite", host)
+            return None
 
         return admit

@@ -48,4 +48,5 @@ class UrlLengthMiddleware(BaseSpiderMiddleware):
             extra={"spider": self.crawler.spider},
         )
         self.crawler.stats.inc_value("urllength/request_ignored_count")
+        self.crawler.outcomes.filter("request", "URL length")
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.http import Request
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
+from crawlkit.basespider import Spider
 from crawlkit.core.output import is_async
-from crawlkit.core.spider import Spider
 from crawlkit.utils.defer import maybe_deferred_to_future
 from crawlkit.utils.misc import arg_to_iter
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link

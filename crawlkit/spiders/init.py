@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.http import Response
 from crawlkit.utils.misc import arg_to_iter
 

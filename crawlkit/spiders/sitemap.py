@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.http import Request, Response, XmlResponse
 from crawlkit.settings import default_settings
 from crawlkit.spiders._base import Paced

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from inspect import iscoroutinefunction
 from typing import Any
 
 from twisted.internet.task import Clock
 from twisted.python.failure import Failure
+from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.core.engine import ExecutionEngine
 from crawlkit.crawler import Crawler
 from crawlkit.settings import BaseSettings
-from crawlkit.testing.replay import Replay
 from crawlkit.testing.result import CrawlRecord
-from crawlkit.testing.site import MemoryHandler, NoDNS, Script
+from crawlkit.testing.site import MemoryHandler, NoDNS, Replay, Script
 from crawlkit.utils.engine import format_engine_status
 
 #: Seconds of the test's clock in which nothing may happen before a crawl counts as stuck.
@@ -174,3 +176,39 @@ def run_crawl(
 ) -> CrawlUnderTest:
     """`start_crawl`, run to the end. An exception in a callback is raised unless allowed."""
     return start_crawl(spidercls, site, settings, **options).finish(allow_errors)
+
+
+class CrawlTestCase(SynchronousTestCase):
+    """Each test has its own `clock`. `settings` hold for all the crawls of the class."""
+
+    settings: dict[str, Any] = {}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, method in vars(cls).items():
+            if name.startswith("test") and iscoroutinefunction(method):
+                raise TypeError(f"{cls.__name__}.{name} is async, and would pass without running")
+
+    @cached_property
+    def clock(self) -> Clock:
+        """This test's clock, which its crawls share."""
+        return Clock()
+
+    def start_crawl(
+        self, spidercls: Any, site: Any = None, settings: Any = None, **options: Any
+    ) -> CrawlUnderTest:
+        """Start a crawl on `clock`, with `settings` over those of the class."""
+        settings = {**self.settings, **(settings or {})}
+        return start_crawl(spidercls, site, settings, clock=self.clock, **options)
+
+    def crawl(
+        self,
+        spidercls: Any,
+        site: Any = None,
+        settings: Any = None,
+        *,
+        allow_errors: bool = False,
+        **options: Any,
+    ) -> CrawlUnderTest:
+        """Run such a crawl to its end."""
+        return self.start_crawl(spidercls, site, settings, **options).finish(allow_errors)

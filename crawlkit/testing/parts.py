@@ -9,8 +9,8 @@ from typing import Any
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.internet.task import Clock
 
+from crawlkit.basespider import Spider
 from crawlkit.core.output import awaited_stream, is_item
-from crawlkit.core.spider import Spider
 from crawlkit.crawler import Crawler
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import ARGUMENTS

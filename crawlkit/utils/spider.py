@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.utils.defer import deferred_from_coro, ensure_awaitable
 from crawlkit.utils.misc import arg_to_iter
 

@@ -11,9 +11,9 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
 from crawlkit.browser.page import read_options
-from crawlkit.browser.pool import Pool
 from crawlkit.browser.programs import find_programs
 from crawlkit.browser.relay import FILES_PER_HOST, Relay
+from crawlkit.browser.renderer import Pool
 from crawlkit.downloadermiddlewares.browser import BrowserMiddleware
 from crawlkit.exceptions import SetupError, UnsafeRequestError, UnsupportedURLSchemeError
 from crawlkit.http import HtmlResponse

@@ -12,7 +12,8 @@ from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import FormRequest, Spider
-from crawlkit.extensions.httpcache import DbmCacheStorage, FilesystemCacheStorage, records
+from crawlkit.extensions.httpcache import DbmCacheStorage, FilesystemCacheStorage
+from crawlkit.extensions.httpcache.storage import FORMAT
 from crawlkit.http import HtmlResponse
 from crawlkit.utils.test import get_crawler
 
@@ -47,7 +48,7 @@ def opened(kind, folder):
 
 class OldCacheTests(SynchronousTestCase):
     def test_every_format_of_every_storage_is_read(self):
-        for number in range(1, records.FORMAT + 1):
+        for number in range(1, FORMAT + 1):
             for kind in STORAGES:
                 copy = shutil.copytree(FOLDER / str(number) / kind, Path(self.mktemp()).absolute())
                 with opened(kind, copy) as (storage, spider):
@@ -57,6 +58,6 @@ class OldCacheTests(SynchronousTestCase):
 
 if __name__ == "__main__":
     for kind in STORAGES:
-        (folder := FOLDER / str(records.FORMAT) / kind).mkdir(parents=True)
+        (folder := FOLDER / str(FORMAT) / kind).mkdir(parents=True)
         with opened(kind, folder) as (storage, spider):
             storage.store_response(spider, REQUEST, RESPONSE)

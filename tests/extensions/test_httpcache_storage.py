@@ -11,7 +11,7 @@ from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
-from crawlkit.extensions.httpcache import DbmCacheStorage, FilesystemCacheStorage, records
+from crawlkit.extensions.httpcache import DbmCacheStorage, FilesystemCacheStorage, storage
 from crawlkit.http import HtmlResponse, Response
 from crawlkit.utils.test import get_crawler
 
@@ -81,12 +81,12 @@ class StorageChecks:
             self.assertIsNone(self.retrieve())
 
     def test_a_newer_format_is_not_guessed_at(self):
-        with mock.patch.object(records, "FORMAT", 2):
+        with mock.patch.object(storage, "FORMAT", 2):
             self.store(Response(URL))
         self.assert_refused("newer crawlkit")
 
     def test_a_class_path_from_disk_imports_nothing(self):
-        with mock.patch.object(records, "class_path", return_value="this.Page"):
+        with mock.patch.object(storage, "class_path", return_value="this.Page"):
             self.store(HtmlResponse(URL, headers={"Content-Type": "text/html"}))
         self.assertIs(type(self.retrieve()), HtmlResponse)
         self.assertNotIn("this", sys.modules)

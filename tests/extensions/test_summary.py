@@ -48,15 +48,25 @@ class SummaryTests(SynchronousTestCase):
         return record.getMessage().replace("\n  ", " ")
 
     def reasons(self, *arguments, **options):
-        return self.summary(*arguments, **options).split("\n- ")[1:]
+        return self.summary(*arguments, **options).split("\nCrawl with")[0].split("\n- ")[1:]
 
     def test_a_crawl_with_items_gets_one_line(self):
         spider = spider_with(start_urls=[URL, f"{URL}gone"], parse=one_item)
-        site = {URL: Page("ok", delay=75), f"{URL}gone": 503, f"{URL}robots.txt": ""}
+        site = {URL: Page("ok", delay=75), f"{URL}gone": 404, f"{URL}robots.txt": ""}
         self.assertEqual(
             self.summary(spider, site, "INFO", ROBOTSTXT_OBEY=True),
-            "sample finished in 1 min 15 s: 2 pages, 1 item, 1 error",
+            "sample finished in 1 min 15 s: 2 pages, 1 item, 0 errors",
         )
+
+    def test_losses_are_listed_by_cause_with_the_way_to_retry_them(self):
+        spider = spider_with(start_urls=[URL, f"{URL}a", f"{URL}b", f"{URL}c"], parse=one_item)
+        site = {URL: "ok", f"{URL}a": 503, f"{URL}b": 503, f"{URL}c": Timeout}
+        headline, title, most, fewer, advice = self.summary(spider, site).splitlines()
+        self.assertIn("1 item, 3 errors", headline)
+        self.assertEqual(title, "Lost:")
+        self.assertEqual(most, f"- 2 requests: HTTP 503 Service Unavailable. The first: {URL}a")
+        self.assertIn("- 1 request: DownloadTimeoutError.", fewer)
+        self.assertIn("JOBDIR", advice)
 
     def test_none_inside_another_program(self):
         run_crawl(spider_with(), any_page)
@@ -82,14 +92,15 @@ class SummaryTests(SynchronousTestCase):
     def test_all_offsite(self):
         spider = spider_with(allowed_domains=["a.test"], start_requests=lambda self: [Request(URL)])
         self.assertEqual(
-            self.reasons(spider), ["1 request went offsite, outside allowed_domains: site.test."]
+            self.reasons(spider),
+            [f"1 request filtered: offsite. See allowed_domains. The first: {URL}"],
         )
 
     def test_forbidden_by_robots_txt(self):
         site = {f"{URL}robots.txt": "User-agent: *\nDisallow: /"}
         self.assertEqual(
             self.reasons(spider_with(), site, ROBOTSTXT_OBEY=True),
-            ["1 request was forbidden by robots.txt (ROBOTSTXT_OBEY is on)."],
+            [f"1 request filtered: robots.txt. ROBOTSTXT_OBEY is on. The first: {URL}"],
         )
 
     def test_all_403_even_with_an_errback_and_a_missing_robots_txt(self):
@@ -101,7 +112,7 @@ class SummaryTests(SynchronousTestCase):
 
         spider = spider_with(start_requests=start_requests)
         (reason,) = self.reasons(spider, site, ROBOTSTXT_OBEY=True)
-        self.assertIn("Every response (3) had HTTP 403 Forbidden", reason)
+        self.assertIn("3 requests filtered: HTTP 403 Forbidden. The site turns", reason)
 
     def test_one_broken_link_does_not_take_all_the_blame(self):
         class Rules(CrawlSpider):
@@ -110,7 +121,7 @@ class SummaryTests(SynchronousTestCase):
         site = {URL: "<a href=a>a</a><a href=b>b</a>", f"{URL}a": "<p>", f"{URL}b": 404}
         headline, _, broken, barren = self.summary(Rules, site).splitlines()
         self.assertIn("3 pages, 0 items, 0 errors", headline)
-        self.assertIn("1 of 3 responses had HTTP 404", broken)
+        self.assertIn(f"HTTP 404 Not Found. Check the URLs. The first: {URL}b", broken)
         self.assertIn("read 2 pages and yielded no item", barren)
 
     def test_callback_errors_quote_the_first_safely(self):
@@ -118,12 +129,12 @@ class SummaryTests(SynchronousTestCase):
             raise ValueError(f"{response.text} hunter22 token=abc")
 
         (reason,) = self.reasons(spider_with(parse=parse), {URL: "\x1b[2J"}, API_KEY="hunter22")
-        self.assertIn(r"1 error (ValueError). The first: ValueError: \x1b[2J *** token=***", reason)
+        self.assertIn(rf"1 request: ValueError. The first: {URL}: \x1b[2J *** token=***", reason)
         self.assertRegex(reason, r"test_summary.py:\d+ in parse")
 
     def test_failed_downloads(self):
         (reason,) = self.reasons(spider_with(), {URL: Timeout})
-        self.assertIn("1 download failed. The first: DownloadTimeoutError", reason)
+        self.assertIn(f"1 request: DownloadTimeoutError. The first: {URL}", reason)
 
     def test_dropped_items(self):
         class Drop:
@@ -131,7 +142,7 @@ class SummaryTests(SynchronousTestCase):
                 raise DropItem("no price")
 
         (reason,) = self.reasons(spider_with(parse=one_item), ITEM_PIPELINES={Drop: 1})
-        self.assertIn("Pipelines dropped 1 item. The first: DropItem: no price", reason)
+        self.assertIn("1 item filtered: DropItem. The first: no price", reason)
 
     def test_a_middleware_that_ignores_everything(self):
         class Refuse:
@@ -140,13 +151,14 @@ class SummaryTests(SynchronousTestCase):
 
         self.assertEqual(
             self.reasons(spider_with(), DOWNLOADER_MIDDLEWARES={Refuse: 1}),
-            ["Middlewares raised IgnoreRequest for 1 request."],
+            [f"1 request filtered: IgnoreRequest. A middleware raised that. The first: {URL}"],
         )
 
     def test_stopped_early(self):
-        text = self.summary(spider_with(), level="INFO", CLOSESPIDER_PAGECOUNT=1)
+        spider = spider_with(parse=lambda *_: Request(f"{URL}next"))
+        text = self.summary(spider, level="INFO", CLOSESPIDER_PAGECOUNT=1)
         self.assertIn("stopped (closespider_pagecount) after", text)
-        self.assertIn("stopped before its end", text)
+        self.assertIn("stopped with 1 request left", text)
 
 
 class CommandLineTests(FolderTestCase):
@@ -173,7 +185,7 @@ class CommandLineTests(FolderTestCase):
     def test_a_finished_job(self):
         self.crawlkit("runspider", "quiet.py", "-s", "JOBDIR=job")
         again = self.crawlkit("runspider", "quiet.py", "-s", "JOBDIR=job")
-        self.assertIn("was made in an earlier run of the job", again.stderr)
+        self.assertIn("The crawl, or an earlier run of its job, has", again.stderr)
 
     def test_workers_get_one_summary_between_them(self):
         log = self.crawlkit("runspider", "quiet.py", "--workers", "2").stderr

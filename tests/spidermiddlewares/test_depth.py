@@ -33,6 +33,7 @@ class DepthTests(SynchronousTestCase):
                     **{f"request_depth_count/{depth}": 1 for depth in range(3)},
                     "request_depth_max": 2,
                     "depth/request_ignored_count": 1,
+                    "outcomes/request/filtered/depth": 1,
                 },
             )
 

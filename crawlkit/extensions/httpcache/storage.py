@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gzip
+import io
 import logging
 import os
+import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,16 +17,93 @@ from typing import TYPE_CHECKING, Any
 from w3lib.http import headers_raw_to_dict
 
 from crawlkit.exceptions import SetupError
-from crawlkit.extensions.httpcache import records
-from crawlkit.http import Headers, Request, Response
+from crawlkit.http import Headers, Request, Response, TextResponse
 from crawlkit.http.urls import mask_url
+from crawlkit.responsetypes import responsetypes
+from crawlkit.utils.misc import class_path, own_path
 from crawlkit.utils.project import data_path
 
 if TYPE_CHECKING:
-    from crawlkit.core.spider import Spider
+    from crawlkit.basespider import Spider
     from crawlkit.settings import BaseSettings
 
 logger = logging.getLogger(__name__)
+
+#: Entries that Scrapy wrote carry no number, and have the layout of format 1.
+FORMAT = 1
+
+_LEFT_OUT = ("url", "status", "headers", "body", "encoding", "request", "certificate")
+_HARMLESS_GLOBALS = {
+    ("ipaddress", "IPv4Address"),
+    ("ipaddress", "IPv6Address"),
+    ("_codecs", "encode"),  # How pickle protocol 2, in old caches, spells bytes.
+}
+
+
+class UnreadableEntry(Exception):
+    """A cache entry is damaged, holds more than plain data, or has a newer format."""
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("__builtin__", "bytes"):
+            return lambda: b""
+        if (module, name) not in _HARMLESS_GLOBALS:
+            raise UnreadableEntry(f"it refers to {module}.{name}, and only plain data is read")
+        return super().find_class(module, name)
+
+
+def pack(record: dict[str, Any]) -> bytes:
+    return pickle.dumps(record, protocol=4)
+
+
+def unpack(data: bytes) -> dict[str, Any]:
+    """Read a pickled dict without running any code that it names."""
+    return dict(_PlainUnpickler(io.BytesIO(data), encoding="latin-1").load())
+
+
+def check_format(number: int) -> None:
+    if number > FORMAT:
+        raise UnreadableEntry(f"it has format {number}, from a newer crawlkit")
+
+
+def details_of(response: Response) -> dict[str, Any]:
+    """What it takes to rebuild `response`, beside its URL, status, headers and body."""
+    values = {
+        name: getattr(response, name) for name in response.attributes if name not in _LEFT_OUT
+    }
+    details = {name: value for name, value in values.items() if _is_plain(value)}
+    if isinstance(response, TextResponse):
+        details["encoding"] = response._encoding  # Not a guess: the body may still be compressed.
+    details["flags"] = [flag for flag in response.flags if flag != "cached"]
+    if type(response) is not Response:  # For a plain one, its headers and body decide.
+        details["_class"] = class_path(type(response))
+    return details
+
+
+def rebuild(record: dict[str, Any]) -> Response:
+    """The response that a record of URL, status, headers, body and details describes."""
+    record = {**record, "headers": Headers(record["headers"])}
+    # Only a class that is already loaded: a path from disk must not cause an import.
+    wanted = own_path(record.get("_class", ""))
+    cls = next((known for known in _family(Response) if class_path(known) == wanted), None)
+    cls = cls or responsetypes.from_args(record["headers"], record["url"], body=record["body"])
+    return cls(**{name: record[name] for name in cls.attributes if name in record})
+
+
+def _family(cls: type[Response]) -> Iterator[type[Response]]:
+    yield cls
+    for child in cls.__subclasses__():
+        yield from _family(child)
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        unpack(pack({"value": value}))
+    except (UnreadableEntry, pickle.PickleError, TypeError, AttributeError):
+        return False
+    return True
+
 
 _CREDENTIAL_HEADERS = (b"Authorization", b"Proxy-Authorization", b"Cookie")
 
@@ -48,7 +127,7 @@ class _Storage:
             record = self._read_data(spider, request)
             if record is None:
                 return None
-            response = records.rebuild(record)
+            response = rebuild(record)
         except Exception as error:  # Damaged bytes can make a decoder raise almost anything.
             logger.warning(
                 "Ignoring the cache entry for %s in %s: %s",
@@ -85,7 +164,7 @@ class FilesystemCacheStorage(_Storage):
 
     def store_response(self, spider: Spider, request: Request, response: Response) -> None:
         meta = {
-            "format": records.FORMAT,
+            "format": FORMAT,
             "url": mask_url(request.url),
             "method": request.method,
             "status": response.status,
@@ -99,9 +178,9 @@ class FilesystemCacheStorage(_Storage):
             request_body=request.body,
             response_headers=response.headers.to_string(),
             response_body=response.body,
-            response_data=records.pack(records.details_of(response)),
+            response_data=pack(details_of(response)),
             meta=repr(meta).encode(),
-            pickled_meta=records.pack(meta),
+            pickled_meta=pack(meta),
         )
 
     def _get_request_path(self, spider: Spider, request: Request) -> str:
@@ -112,8 +191,8 @@ class FilesystemCacheStorage(_Storage):
         path = Path(self._get_request_path(spider, request), "pickled_meta")
         if not path.exists() or self._has_expired(path.stat().st_mtime):
             return None
-        meta = records.unpack(self._read(path))
-        records.check_format(meta.get("format", 1))
+        meta = unpack(self._read(path))
+        check_format(meta.get("format", 1))
         return meta
 
     def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
@@ -124,7 +203,7 @@ class FilesystemCacheStorage(_Storage):
         details = folder / "response_data"
         return {
             **meta,
-            **(records.unpack(self._read(details)) if details.exists() else {}),
+            **(unpack(self._read(details)) if details.exists() else {}),
             "url": meta["response_url"],
             "headers": headers_raw_to_dict(self._read(folder / "response_headers")),
             "body": self._read(folder / "response_body"),
@@ -174,10 +253,10 @@ class DbmCacheStorage(_Storage):
 
     def store_response(self, spider: Spider, request: Request, response: Response) -> None:
         key = self._key(spider, request)
-        self.db[f"{key}_format"] = str(records.FORMAT)
-        self.db[f"{key}_data"] = records.pack(
+        self.db[f"{key}_format"] = str(FORMAT)
+        self.db[f"{key}_data"] = pack(
             {
-                **records.details_of(response),
+                **details_of(response),
                 "url": response.url,
                 "status": response.status,
                 "headers": dict(response.headers.items()),
@@ -191,8 +270,8 @@ class DbmCacheStorage(_Storage):
         if f"{key}_time" not in self.db:
             return None
         if f"{key}_format" in self.db:
-            records.check_format(int(self.db[f"{key}_format"]))
+            check_format(int(self.db[f"{key}_format"]))
         stored_at = float(self.db[f"{key}_time"])
         if self._has_expired(stored_at):
             return None
-        return {**records.unpack(self.db[f"{key}_data"]), "timestamp": stored_at}
+        return {**unpack(self.db[f"{key}_data"]), "timestamp": stored_at}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.core.spider import Spider
+from crawlkit.basespider import Spider
 from crawlkit.extensions.masking import Secrets
 from crawlkit.extensions.trace.calls import Call, Watch
 from crawlkit.extensions.trace.records import MAX_LISTED, Leg, Step, scrubbed

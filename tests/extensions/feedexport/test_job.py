@@ -7,7 +7,8 @@ from twisted.internet.defer import succeed
 
 from crawlkit.exceptions import SetupError
 from crawlkit.exporters import JsonItemExporter
-from crawlkit.extensions.feedexport import cursor, files, outputs
+from crawlkit.extensions.feedexport import files, outputs
+from crawlkit.extensions.feedexport.job import CursorFile
 from crawlkit.frontier.items import pack_item
 from tests.extensions.feedexport.support import TEXT_FORMATS, FeedCase
 
@@ -63,12 +64,12 @@ class KillTests(JobCase):
         super().setUp()
         self.moments = None
         for owner, name in [
-            (cursor.CursorFile, "save"),
+            (CursorFile, "save"),
             (files.LocalFile, "replace_with_part"),
             (outputs, "write_all"),
         ]:
             self.patch(owner, name, self.watched(getattr(owner, name)))
-        self.patch(cursor.os, "fsync", lambda _: None)
+        self.patch(files.os, "fsync", lambda _: None)
 
     def watched(self, function):
         def call(*arguments):
