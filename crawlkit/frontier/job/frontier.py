@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
@@ -19,8 +20,8 @@ from crawlkit.frontier.job.dedupe import ReplayKeys, SeenSet
 from crawlkit.frontier.job.leases import JobLease, Leases, Output, group_name
 from crawlkit.frontier.job.prefetch import Prefetcher, SlotClaims, rank_of
 from crawlkit.frontier.job.state import JobState
-from crawlkit.frontier.stores import ItemLog, off_reactor
-from crawlkit.frontier.stores.base import SUSPECT_AT, StoredRequest
+from crawlkit.frontier.stores import ItemLog, call_store, off_reactor
+from crawlkit.frontier.stores.base import SUSPECT_AT, SessionLost, StoredRequest, StoreError
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -309,11 +310,20 @@ class JobFrontier(Frontier):
     async def _close(self, reason: str) -> None:
         await self._committer.finish(is_done=reason == "finished")
         await self._session.closing(reason)
+        await self._count_ended()
         if self._has_engine:
             # Feeds still read the items, and the spider may change its state as it closes.
             self._crawler.signals.connect(self.leave, signals.engine_stopped)
         else:
             await self.leave()
+
+    async def _count_ended(self) -> None:
+        """Put the job's totals in the account, so that what earlier runs lost still counts."""
+        store, status = self._session.store, self._session.status
+        with suppress(SessionLost, StoreError):  # Then the totals are those at the start.
+            status = await call_store(self._crawler.reactor, store, store.status)
+        outcomes = self._crawler.outcomes
+        outcomes.job_failed, outcomes.job_done = status.failed, status.done
 
     def leave(self) -> Deferred[None]:
         """Save the state once more, and let go of the job."""

@@ -227,6 +227,18 @@ class ResumingContract:
         self.crawl(Flaky, anything, divisor=1)
         self.assertCountEqual(self.committed_pages(), ["before", "child", "errback", 1, "down"])
 
+    def test_a_run_is_incomplete_for_as_long_as_the_job_holds_a_failure(self):
+        site = {URL + "root": "ok", URL + "a": Refused}
+        for _ in range(2):
+            run = self.crawl(
+                Links, site, {"RETRY_TIMES": 0}, allow_errors=True, links={"root": "a"}
+            )
+            account = run.crawler.outcomes
+            self.assertEqual((account.job_failed, account.job_done), (1, 1))
+            self.assertEqual(run.crawler.exit_status, 3)
+        self.store().retry()
+        self.assertEqual(self.crawl(Links, anything).crawler.exit_status, 0)
+
     def test_a_request_whose_callback_is_gone_is_set_aside_until_it_is_back(self):
         class Before(Links):
             def parse(self, response):
