@@ -235,9 +235,9 @@ class ResumingContract:
             )
             account = run.crawler.outcomes
             self.assertEqual((account.job_failed, account.job_done), (1, 1))
-            self.assertEqual(run.crawler.exit_status, 3)
+            self.assertFalse(account.is_complete("finished"))
         self.store().retry()
-        self.assertEqual(self.crawl(Links, anything).crawler.exit_status, 0)
+        self.assertTrue(self.crawl(Links, anything).crawler.outcomes.is_complete("finished"))
 
     def test_a_request_whose_callback_is_gone_is_set_aside_until_it_is_back(self):
         class Before(Links):
