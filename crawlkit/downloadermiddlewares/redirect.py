@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import re
-import string
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote_from_bytes
 
@@ -21,6 +20,7 @@ from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import NotConfigured, RequestLost, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.meta import end_exemption, exempt_once
+from crawlkit.http.panics import catch_panics
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import load_object
@@ -44,7 +44,7 @@ REFRESH_WINDOW = 12 * 1024
 READING_TIME = 10
 
 _VISIBLE = re.compile(r"[!-~]+")
-_HOST = re.compile(rb"(?:https?:)?//[\w.\x80-\xff-]+", re.IGNORECASE)
+_HOST = re.compile(rb"(?:https?:)?[/\\]{2,}[\w.\x80-\xff-]+", re.IGNORECASE)
 
 
 class BaseRedirectMiddleware:
@@ -264,9 +264,7 @@ def _location(request: Request, response: Response) -> str | None:
     host = _HOST.match(value := value.strip())
     end = host.end() if host else 0
     reference = value[:end].decode(errors="replace")
-    reference += quote_from_bytes(value[end:], safe=string.punctuation)
-    if reference.startswith("///"):
-        reference = "//" + reference.lstrip("/")
+    reference += quote_from_bytes(value[end:], safe=bytes(range(128)))
     try:
         url = join_url(request.url, reference)
     except ValueError:
@@ -300,6 +298,7 @@ def _reloads_for_reading(response: HtmlResponse, delay: float) -> bool:
     return not contents.get("").strip("0123456789.;, ")  # It names no URL.
 
 
+@catch_panics
 def _may_refresh(body: bytes) -> bool:
     """Look for a refresh cheaply: the page's encoding and URL matter only to where it leads."""
     found = navigation(body[:REFRESH_WINDOW], "http://a/", "utf-8", base_url=False, scripting=False)

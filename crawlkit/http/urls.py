@@ -1,18 +1,22 @@
 """Split, escape, join and compare URLs, quickly.
 
-Each function gives the result of a library call: `urllib.parse` for splitting and joining,
-w3lib for escaping and canonical forms. Most URLs need nothing done to them, so a pattern
-recognizes those first, and w3lib is not even imported until one does.
+Web addresses follow the URL standard, with frostwork for their hosts. Other schemes, and what the
+standard refuses, are left to `urllib.parse` and w3lib. Most URLs need nothing done to them, so a
+pattern recognizes those first, and w3lib is not even imported until one does.
 """
 
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from string import punctuation
 from typing import NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
+from frostwork import navigation
+
+from crawlkit.http.encoding import encode_text, query_encoding
 from crawlkit.http.memo import memoize
+from crawlkit.http.panics import catch_panics
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21, "ws": 80, "wss": 443}
 
@@ -31,7 +35,18 @@ _SAFE = re.compile(
 _NEARLY_CANONICAL = re.compile(
     rf"({_ORIGIN}(?:/(?!\.){_UNRESERVED}*)+)(?:\?({_PAIR}(?:&{_PAIR})*))?(#{_UNRESERVED}+)?"
 )
-_WEB_URL = re.compile(r"(https?://[\w.:-]+)(/[^\0- ?#]*(?:\?[^\0- #]+)?)(?:#.*)?", re.ASCII)
+_WEB_URL = re.compile(r"(https?://[\w.:-]+)(/[^\0- ?#]*(?:\?[^\0- #]*)?)(?:#.*)?", re.ASCII)
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
+_WEB_SCHEME = re.compile(r"https?:", re.IGNORECASE | re.ASCII)
+_NO_HOST = re.compile(r"https?:///+[^/?#]")
+_BEFORE_QUERY = re.compile(r"[^?#]*")
+# What the URL standard leaves unescaped in each part. As in Chromium, a path escapes | too.
+_IN_PATH, _IN_QUERY, _IN_FRAGMENT = (
+    "".join(set(punctuation) - set(escaped)) for escaped in ('"<>^`{|}', "\"#<>'", '"<>`')
+)
+_CONTROLS_AND_SPACE = "".join(map(chr, range(33)))
+# Servers may read these in a path as delimiters, and their escapes as data (RFC 3986, 2.2).
+_ESCAPED_DELIMITER = re.compile(r"%(2[3456BC]|3[ABD]|40)", re.IGNORECASE)
 
 
 class UrlParts(NamedTuple):
@@ -68,7 +83,8 @@ def split_url(url: str) -> UrlParts:
     if match := _WEB_URL.fullmatch(url):
         return tuple.__new__(UrlParts, (*_split_origin(match[1]), match[2]))
     _, netloc, path, query, _ = urlsplit(url)
-    target = (path or ("/" if netloc else "")) + (f"?{query}" if query else "")
+    mark = "?" if "?" in url.partition("#")[0] else ""
+    target = (path or ("/" if netloc else "")) + mark + query
     return UrlParts(*_split_origin(url), target)
 
 
@@ -77,10 +93,76 @@ def _is_plain_origin(origin: str) -> bool:
     return _PLAIN_ORIGIN.fullmatch(origin) is not None
 
 
-def _escape(url: str, encoding: str) -> str:
-    from w3lib.url import safe_url_string
+def _trim(url: str) -> str:
+    return url.strip(_CONTROLS_AND_SPACE).replace("\t", "").replace("\n", "").replace("\r", "")
 
-    return safe_url_string(url, encoding)
+
+def _cut(url: str) -> tuple[str, str]:
+    """What comes before the query or fragment, and the rest."""
+    end = _BEFORE_QUERY.match(url).end()  # type: ignore[union-attr]
+    return url[:end], url[end:]
+
+
+def _read_web_url(head: str) -> tuple[str, str, str]:
+    """The scheme, authority and path of a URL with no query. Any slashes may lead to the host."""
+    scheme, _, rest = head.replace("\\", "/").partition(":")
+    authority, slash, path = rest.lstrip("/").partition("/")
+    return scheme.lower(), authority, slash + path
+
+
+def _remove_dot_segments(path: str) -> str:
+    kept: list[str] = []
+    dots = ""
+    for segment in path.split("/")[1:]:
+        dots = segment.lower().replace("%2e", ".")
+        if dots == "..":
+            del kept[-1:]
+        elif dots != ".":
+            kept.append(f"/{segment}")
+    return "".join(kept) + ("/" if dots in (".", "..") else "")
+
+
+@memoize
+@catch_panics
+def _standard_origin(origin: str) -> str | None:
+    """The standard's spelling of a scheme and authority, or None if it refuses them."""
+    spelled = navigation(b"", f"{origin}?", "utf-8", meta_refresh=False).base_url or ""
+    if origin.endswith("/") or not spelled.endswith("/?"):  # Only a valid one gains a path.
+        return None
+    # The standard drops a default port, but fingerprints count it.
+    default = DEFAULT_PORTS[origin.partition(":")[0]]
+    written = origin.rpartition(":")[2].lstrip("0") == str(default)
+    return spelled[:-2] + (f":{default}" if written else "")
+
+
+def _escape_web_url(url: str, encoding: str) -> str | None:
+    head, tail = _cut(url)
+    scheme, authority, path = _read_web_url(head)
+    origin = _standard_origin(f"{scheme}://{authority}")
+    if origin is None:
+        return None
+    query, _, fragment = tail.partition("#")
+    return (
+        origin
+        + quote(_remove_dot_segments(path) or "/", _IN_PATH)
+        + quote(encode_text(query, encoding, reference="%26%23{}%3B"), _IN_QUERY)
+        + (f"#{quote(fragment, _IN_FRAGMENT)}" if fragment else "")
+    )
+
+
+def _escape(url: str, encoding: str) -> str:
+    url = _trim(url)
+    if _WEB_SCHEME.match(url) and (escaped := _escape_web_url(url, encoding)):
+        return escaped
+    from w3lib.url import safe_url_string  # It takes a few more hosts, and says what is wrong.
+
+    try:
+        escaped = safe_url_string(url, encoding)
+    except UnicodeEncodeError:
+        escaped = safe_url_string(url)
+    if _NO_HOST.match(escaped):  # Read again, its path would pass for a host.
+        raise ValueError("it has no host")
+    return escaped
 
 
 def is_safe_web_url(url: str) -> bool:
@@ -94,31 +176,33 @@ def _safe_utf8_url(url: str) -> str:
     return url if is_safe_web_url(url) else _escape(url, "utf-8")
 
 
-@lru_cache(maxsize=64)
-def query_encoding(encoding: str) -> str:
-    """The encoding for queries and forms on a page in `encoding`. Browsers never use UTF-16."""
-    return encoding if "a=b".encode(encoding) == b"a=b" else "utf-8"
-
-
 def safe_url(url: str, encoding: str = "utf-8") -> str:
-    """Escape what may not be sent as it is.
-
-    The query is written in `encoding`, or in UTF-8 if that cannot express it.
-    """
+    """The URL as a browser would send it, from a page in `encoding`."""
     if encoding == "utf-8" or url.isascii():
         return _safe_utf8_url(url)
-    try:
-        return _escape(url, query_encoding(encoding))
-    except UnicodeEncodeError:
-        return _safe_utf8_url(url)
+    return _escape(url, query_encoding(encoding))
+
+
+def _canonicalize_fully(url: str, keep_fragments: bool) -> str:
+    from w3lib.url import canonicalize_url
+
+    head, tail = _cut(url)
+    path = head.find("/", head.find("//") + 2)
+    if path < 0 or not _ESCAPED_DELIMITER.search(head, path):
+        return canonicalize_url(url, keep_fragments=keep_fragments)
+    # w3lib would unescape them, so they pass through it under a name that the URL lacks.
+    from hashlib import sha256
+
+    cover = sha256(ascii(url).encode()).hexdigest()[:16]
+    covered = _ESCAPED_DELIMITER.sub(lambda escape: cover + escape[1].upper(), head[path:])
+    canonical = canonicalize_url(head[:path] + covered + tail, keep_fragments=keep_fragments)
+    return canonical.replace(cover, "%")
 
 
 def _canonicalize(url: str, keep_fragments: bool = False) -> str:
     match = _NEARLY_CANONICAL.fullmatch(url)
     if match is None or not _is_plain_origin(match[2]):
-        from w3lib.url import canonicalize_url
-
-        return canonicalize_url(url, keep_fragments=keep_fragments)
+        return _canonicalize_fully(url, keep_fragments)
     canonical, _, query, fragment = match.groups()
     if query:
         if "&" in query:
@@ -141,7 +225,7 @@ def canonical_url(url: str, keep_fragments: bool = False) -> str:
 # Joining. A plain reference keeps some prefix of the base and adds a fixed tail, so a link met
 # on one page needs no parsing on the next.
 
-_SEGMENT = r"(?!\.\.?(?:[/?#]|\Z))[^\0- /?#;]+"
+_SEGMENT = r"(?!(?:\.|%2[eE]){1,2}(?:[/?#]|\Z))[^\0- /\\?#;]+"
 _PATH = rf"(?:{_SEGMENT}(?:/{_SEGMENT})*/?)?"
 _QUERY = r"(?:\?[^\0- #]+)?"
 _FRAGMENT = r"(?:#[^\0- ]+)?"
@@ -178,12 +262,38 @@ def _read_reference(reference: str) -> tuple[int, str] | None:
     return start.count("../"), f"/{tail}"
 
 
+def _resolve(base: str, ref: str) -> str:
+    ref = _trim(ref or "")
+    named = _SCHEME.match(ref)
+    if not _WEB_SCHEME.match(ref if named else base):
+        return urljoin(base, ref)
+    head, tail = _cut(ref)
+    # An empty fragment goes, unless that would leave a space at the end, to be trimmed.
+    if not tail.partition("#")[2] and ref[:-1] == _trim(ref[:-1]):
+        tail = tail.removesuffix("#")
+    scheme, authority, path = _read_web_url(_cut(base)[0])
+    head = head.replace("\\", "/")
+    if named:  # With the scheme of the base, a reference may still be relative.
+        own, _, head = head.partition(":")
+        if own.lower() != scheme:
+            scheme, head = own.lower(), f"//{head}"
+    if not head:
+        return (_cut(base)[0] if tail[:1] == "?" else base.partition("#")[0]) + tail
+    if head.startswith("//"):
+        _, authority, path = _read_web_url(f":{head}")
+        if not authority:
+            return urljoin(base, ref)
+    else:
+        path = head if head[0] == "/" else f"{path.rpartition('/')[0]}/{head}"
+    return f"{scheme}://{authority}{_remove_dot_segments(path)}{tail}"
+
+
 def join_url(base: str, ref: str) -> str:
-    """The URL that `ref` means on a page at `base`."""
+    """The URL that `ref` means on a page at `base`. It is not always escaped: see `safe_url`."""
     anchor = _read_base(base)
     step = _read_reference(ref) if anchor and ref else None
     if anchor is None or step is None:
-        return urljoin(base, ref)
+        return _resolve(base, ref)
     keeps, tail = step
     if keeps == _SITE:
         return anchor[1] + tail

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 _XHTML = "{http://www.w3.org/1999/xhtml}"
 _HTML_SPACE = " \t\n\f\r"
+# HTML, "parse a srcset attribute": a URL ends at a space, and its descriptors at a comma.
+_IMAGE_CANDIDATE = re.compile(
+    r"([^ \t\n\f\r,](?:[^ \t\n\f\r]*[^ \t\n\f\r,])?)(?:[ \t\n\f\r](?:[^,(]+|\([^)]*\)?)*)?"
+)
 
 
 def _listed(test: Callable[[str], bool]) -> frozenset[str] | None:
@@ -91,17 +96,24 @@ class LxmlParserLinkExtractor:
         return self._process_links(links)
 
     def _references(self, root: Any) -> list[tuple[Any, str]]:
-        """Return each wanted attribute's element and value, in document order."""
+        """Return each link in a wanted attribute, with its element, in document order."""
         elements: Iterable[Any]
         if tags := _listed(self.scan_tag):
             elements = root.iter(*tags, *[_XHTML + tag for tag in tags if tag[:1] != "{"])
         else:
             elements = (e for e in root.iter("*") if self.scan_tag(e.tag.removeprefix(_XHTML)))
         names = _listed(self.scan_attr)
-        if names and len(names) == 1:
-            (name,) = names
+        if names and len(names) == 1 and not (name := min(names)).endswith("srcset"):
             return [(e, value) for e in elements if (value := e.get(name)) is not None]
-        return [(e, value) for e in elements for name, value in e.items() if self.scan_attr(name)]
+        return [
+            (element, reference)
+            for element in elements
+            for name, value in element.items()
+            if self.scan_attr(name)
+            for reference in (
+                _IMAGE_CANDIDATE.findall(value) if name.endswith("srcset") else [value]
+            )
+        ]
 
     def _process_links(self, links: list[Link]) -> list[Link]:
         """Keep the first link to each URL, if links are to be unique."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import weakref
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import parsel
 from lxml import etree
 
 from crawlkit.selector._queries import Query, compile_css, compile_xpath
-from crawlkit.selector._tree import parse_html
+from crawlkit.selector._tree import completed, page_markup, parse_html, text_markup
 from crawlkit.selector.xmltext import mended_xml
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ __all__ = ["Selector", "SelectorList"]
 _NO_ROOT: Any = object()
 _MARKUP = ("html", "xml")
 _new = object.__new__
+
+
+def _parse(response: TextResponse) -> Any:
+    return parse_html(page_markup(response), response._base_url(), response.selector_parser)
 
 
 class SelectorList(parsel.SelectorList["Selector"]):
@@ -67,7 +72,7 @@ class Selector(parsel.Selector):
             if text is not None:
                 raise ValueError(f"{self.__class__.__name__} received both response and text")
             type = type or getattr(response, "selector_type", None)
-            if type == "html" and not kwargs and (tree := parse_html(response)) is not None:
+            if type == "html" and not kwargs and (tree := _parse(response)) is not None:
                 root = tree
             else:
                 text = response.text
@@ -79,7 +84,9 @@ class Selector(parsel.Selector):
         if root is not _NO_ROOT:
             kwargs["root"] = root
         super().__init__(text, type, **kwargs)
-        if text and self.type == "xml" and "&" in text:
+        if text and self.type == "html":
+            self.root = completed(self.root, partial(text_markup, text))
+        elif text and self.type == "xml" and "&" in text:
             mended = b"".join(mended_xml(text)).decode()
             if mended != text.lstrip():
                 super().__init__(mended, "xml", **kwargs)

@@ -52,6 +52,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.retry.RetryMiddleware": 550,
     "crawlkit.downloadermiddlewares.ajaxcrawl.AjaxCrawlMiddleware": 560,
     "crawlkit.downloadermiddlewares.redirect.MetaRefreshMiddleware": 580,
+    "crawlkit.downloadermiddlewares.html5.Html5Middleware": 585,
     "crawlkit.downloadermiddlewares.httpcompression.HttpCompressionMiddleware": 590,
     "crawlkit.downloadermiddlewares.redirect.RedirectMiddleware": 600,
     "crawlkit.downloadermiddlewares.cookies.CookiesMiddleware": 700,
@@ -107,6 +108,7 @@ DOWNLOAD_DELAY_JITTER = 0.5
 DOWNLOAD_SLOTS: dict[str, Any] = {}
 RANDOMIZE_DOWNLOAD_DELAY = True
 RANDOM_SEED = None
+SELECTOR_PARSER = "lxml"
 SCRAPER_SLOT_MAX_ACTIVE_SIZE = 5_000_000
 SHUTDOWN_TIMEOUT = 2.0
 
@@ -270,7 +272,7 @@ META_COPY_WARN_SKIP_KEYS: list[str] = []
 REFERER_ENABLED = True
 REFERRER_POLICIES: dict[str, Any] = {}
 REFERRER_POLICY = "crawlkit.spidermiddlewares.referer.DefaultReferrerPolicy"
-URLLENGTH_LIMIT = 2083
+URLLENGTH_LIMIT = 65_536
 
 # Feeds
 

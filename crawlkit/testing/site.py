@@ -18,7 +18,7 @@ from crawlkit.http import Headers, Request, Response
 from crawlkit.http.urls import canonical_url
 from crawlkit.net import errors
 from crawlkit.responsetypes import responsetypes
-from crawlkit.utils.request import fingerprint
+from crawlkit.utils.request import fingerprint, scrapy_twin
 
 
 @dataclass
@@ -149,8 +149,17 @@ class Replay:
         self._visits: Counter[bytes] = Counter()
         self._unrecorded: list[Request] = []
 
-    def __call__(self, request: Request) -> Any:
+    def _key(self, request: Request) -> bytes:
         key = fingerprint(request)
+        if key not in self._replies and (twin := scrapy_twin(request)):
+            earlier = fingerprint(twin)
+            urls = (getattr(reply, "url", request.url) for reply in self._replies.get(earlier, ()))
+            if set(map(canonical_url, urls)) == {canonical_url(request.url)}:
+                return earlier
+        return key
+
+    def __call__(self, request: Request) -> Any:
+        key = self._key(request)
         if key not in self._replies:
             self._unrecorded.append(request)
             return UnrecordedRequest(f"{request} is not in {self._path}")

@@ -60,8 +60,8 @@ def fingerprint(
 ) -> bytes:
     """20 bytes that are equal for requests with the same method, canonical URL and body.
 
-    They are the bytes that Scrapy computes, so stored fingerprints and caches stay valid. A
-    request for the browser differs from the plain one, and by its options.
+    They are the bytes that Scrapy computes, but see `scrapy_twin`. A request for the browser
+    differs from the plain one, and by its options.
     """
     meta = request._meta
     if request.method == "GET" and not (
@@ -82,6 +82,19 @@ def fingerprint(
     if include_headers:
         identity["headers"] = _headers_when_first_asked(request, tuple(include_headers))
     return _digest(json.dumps(identity, sort_keys=True))
+
+
+def scrapy_twin(request: Request) -> Request | None:
+    """The request under whose fingerprint Scrapy and crawlkit 0.1 stored this one, if another.
+
+    They took `/a%2Bb` for `/a+b`, so what is found that way may be the page of either.
+    """
+    if "%" not in request.url.partition("?")[0]:
+        return None
+    from w3lib.url import canonicalize_url
+
+    url = canonicalize_url(request.url)
+    return None if url == canonical_url(request.url) else request.replace(url=url)
 
 
 def request_fingerprint(

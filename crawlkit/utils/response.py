@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from crawlkit.http import HtmlResponse, Response, TextResponse
+from crawlkit.http.panics import catch_panics
 from crawlkit.responsetypes import responsetypes
 from crawlkit.utils.misc import load_object
 
@@ -20,6 +21,7 @@ def get_base_url(response: TextResponse) -> str:
     return response._base_url()
 
 
+@catch_panics
 def get_meta_refresh(
     response: TextResponse, ignore_tags: Iterable[str] = ("script", "noscript")
 ) -> tuple[float, str] | tuple[None, None]:

@@ -39,6 +39,10 @@ class RedirectTests(SynchronousTestCase):
             "/café".encode(): "https://a.test/caf%C3%A9",
             "//bücher.test/".encode(): "https://xn--bcher-kva.test/",
             b"//[::1]:81/": "https://[::1]:81/",
+            b"\\new\\pa\tge": "https://a.test/new/page",
+            "\\\\bücher.test\\x".encode(): "https://xn--bcher-kva.test/x",
+            b"/a//b?c[]=1": "https://a.test/a//b?c[]=1",
+            b"?": "https://a.test/dir/start?",
             b"?page=2": "https://a.test/dir/start?page=2",
         }.items():
             self.assertEqual(self.follow(location).url, expected)

@@ -56,6 +56,13 @@ class StorageChecks:
     def retrieve(self):
         return self.storage.retrieve_response(self.spider, Request(URL))
 
+    def test_a_page_under_scrapys_fingerprint_is_found_if_it_is_the_same_page(self):
+        escaped, plain = "http://a/b%2Bc", "http://a/b+c"
+        for stored, found in ((escaped, True), (plain, False)):
+            self.storage.store_response(self.spider, Request(plain), Response(stored))
+            response = self.storage.retrieve_response(self.spider, Request(escaped))
+            self.assertEqual(response is not None, found)
+
     def assert_refused(self, reason):
         with self.assertLogs("crawlkit", "WARNING") as logs:
             self.assertIsNone(self.retrieve())

@@ -81,6 +81,23 @@ class UploadTests(SynchronousTestCase):
         [part] = parts(submit(html, formdata={"f": Upload("a.txt", b"1")}))
         self.assertEqual(part.get_filename(), "a.txt")
 
+    def test_parts_keep_the_order_of_the_form(self):
+        html = """<form method=post enctype=multipart/form-data><input name=z><input name=y>
+            <input type=file name=f><input type=file name=e><input name=a>"""
+        request = submit(html, formdata={"new": "1", "f": Upload("a", b"1"), "z": "2", "y": None})
+        names = [part.get_param("name", header="Content-Disposition") for part in parts(request)]
+        self.assertEqual(names, ["z", "f", "e", "a", "new"])
+        self.assertIn(b'name="e"; filename=""', request.body)
+
+    def test_a_multipart_form_with_no_fields(self):
+        request = submit("<form method=post enctype=multipart/form-data>")
+        boundary = request.headers["Content-Type"].partition(b"boundary=")[2]
+        self.assertEqual(request.body, b"--%s--\r\n" % boundary)
+
+    def test_a_content_type_cannot_add_a_header(self):
+        formdata = {"f": Upload("a", b"1", "text/plain\r\nX: 1")}
+        self.assertRaises(ValueError, FormRequest, URL, formdata=formdata)
+
     def test_get_cannot_upload(self):
         formdata = {"f": Upload("a", b"1")}
         self.assertRaises(ValueError, FormRequest, URL, method="GET", formdata=formdata)
@@ -128,6 +145,65 @@ class ControlTests(SynchronousTestCase):
             self.assertRaises(ValueError, sent, controls, clickdata=unclear)
 
 
+class OwnerTests(SynchronousTestCase):
+    def names(self, html, **options):
+        return "".join(
+            name for name, _ in parse_qsl(submit(html, **options).url.split("?")[1], True)
+        )
+
+    def test_a_form_that_ends_in_another_element(self):
+        html = "<div><form><input name=a></div><input name=b></form><input name=c>"
+        self.assertEqual(self.names(html), "ab")
+
+    def test_a_form_in_a_form(self):
+        html = "<form><input name=a><form id=g><input name=b></form><input name=c></form>"
+        self.assertEqual(self.names(html), "ab")
+        self.assertEqual(self.names(html, formid="g"), "b")
+
+    def test_controls_of_no_form_or_another(self):
+        html = """<form id=f><input name=a><input name=b form=g><input name=c form="">
+            <template><input name=d form=f></template></form><form id=g></form>"""
+        self.assertEqual(self.names(html), "a")
+
+    def test_a_tree_that_the_spider_has_edited(self):
+        response = HtmlResponse(URL, body=b"<form method=post><input name=a><input name=b>")
+        response.css("[name=a]").drop()
+        self.assertEqual(FormRequest.from_response(response).body, b"b=")
+
+
+class UnlikeABrowserTests(SynchronousTestCase):
+    def test_disabled_controls_are_sent(self):
+        controls = "<input name=a disabled><fieldset disabled><input name=b></fieldset>"
+        self.assertEqual(sent(controls), [("a", ""), ("b", "")])
+
+    def test_a_form_with_no_fields_keeps_its_query(self):
+        self.assertEqual(submit("<form>").url, URL)
+
+
+class ButtonTests(SynchronousTestCase):
+    html = "<form action=a><button formaction=b formmethod=post formenctype=text/plain name=c>"
+
+    def test_the_button_overrules_the_form(self):
+        request = submit(self.html)
+        self.assertEqual((request.url, request.body), ("http://tea.example/shop/b", b"c=\r\n"))
+        self.assertEqual(request.headers["Content-Type"], b"text/plain")
+
+    def test_arguments_overrule_the_button(self):
+        self.assertEqual(submit(self.html, url="/d", method="GET").url, "http://tea.example/d?c=")
+        self.assertEqual(submit(self.html, dont_click=True).url, "http://tea.example/shop/a")
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        self.assertEqual(submit(self.html, headers=headers).body, b"c=")
+
+    def test_what_a_button_without_a_label_sends(self):
+        self.assertEqual(sent("<input type=image name=i value=v>"), [("i.x", "0"), ("i.y", "0")])
+        self.assertEqual(sent("<input type=submit name=go>"), [("go", "Submit")])
+
+    def test_a_plain_button_is_sent_only_if_pressed(self):
+        control = "<input type=button name=a value=1>"
+        self.assertEqual(sent(control), [])
+        self.assertEqual(sent(control, clickdata={"name": "a"}), [("a", "1")])
+
+
 class FormChoiceTests(SynchronousTestCase):
     html = "<form action=a></form><form action=b name=n></form><form action=c id=i><p></p></form>"
 
@@ -143,10 +219,22 @@ class FormChoiceTests(SynchronousTestCase):
         ):
             self.assertEqual(submit(self.html, **options).url, f"http://tea.example/shop/{action}")
 
-    def test_a_missing_name_is_logged(self):
-        with self.assertLogs("crawlkit.http", "WARNING") as logs:
-            self.assertEqual(submit(self.html, formname="login").url, "http://tea.example/shop/a")
-        self.assertIn("login", logs.output[0])
+    def test_a_missing_name_among_several_forms_is_an_error_that_lists_them(self):
+        for options in ({"formname": "login"}, {"formid": "login"}):
+            error = self.assertRaises(ValueError, submit, self.html, **options)
+            self.assertIn("'login'", str(error))
+            self.assertIn("<form name='n' action='b'>, <form id='i' action='c'>", str(error))
+
+    def test_a_missing_name_is_logged_if_the_form_is_clear_without_it(self):
+        for html, number in (("<form action=b>", 0), (self.html, 1)):
+            with self.assertLogs("crawlkit.http", "WARNING") as logs:
+                request = submit(html, formname="login", formnumber=number)
+            self.assertEqual(request.url, "http://tea.example/shop/b")
+            self.assertIn("login", logs.output[0])
+
+    def test_a_control_outside_its_form_picks_it(self):
+        html = "<form></form><div><form action=b></div><input name=a></form>"
+        self.assertEqual(submit(html, formcss="input").url, "http://tea.example/shop/b?a=")
 
     def test_no_such_form(self):
         self.assertRaises(ValueError, submit, "<p>")
@@ -172,3 +260,8 @@ class PageEncodingTests(SynchronousTestCase):
         self.assertEqual(self.body(page.format("").encode("utf-16")), b"a=%C3%A9")
         accepting = page.format("accept-charset='odd, utf-8'")
         self.assertEqual(self.body(accepting.encode("latin-1")), b"a=%C3%A9")
+
+    def test_headers_are_never_utf16(self):
+        page = HtmlResponse(URL, body="<form method=post><input name=a>".encode("utf-16"))
+        kind = FormRequest.from_response(page).headers["Content-Type"]
+        self.assertEqual(kind, b"application/x-www-form-urlencoded")

@@ -1,10 +1,11 @@
 import random
+import re
 from urllib.parse import urljoin, urlsplit
 
 from twisted.trial.unittest import SynchronousTestCase
-from w3lib.url import canonicalize_url, safe_url_string
+from w3lib.url import canonicalize_url
 
-from crawlkit.http import memo
+from crawlkit.http import Request, memo
 from crawlkit.http.urls import (
     UrlParts,
     canonical_url,
@@ -14,7 +15,7 @@ from crawlkit.http.urls import (
     safe_url,
     split_url,
 )
-from tests.support import run_python
+from tests.support import pages, require_module, run_python
 
 ODD_HOSTS = (
     *("A.com", "a_b.c", "a..b", "a.", "-a.b", "a.1", "0x7f.1", "a.0x1", "010.0.0.1", "1.2.3"),
@@ -68,8 +69,14 @@ def outcome(function, *args, **kwargs):
         return ValueError
 
 
+def less_defaults(url):
+    """Less what crawlkit spells otherwise: a default port, an empty fragment, and |."""
+    url = url.replace("|", "%7C")
+    return re.sub(r"^(http://[^/]*):80(?=/)|^(https://[^/]*):443(?=/)|^([^#]*)#$", r"\1\2\3", url)
+
+
 class SameAsTheLibraryTests(SynchronousTestCase):
-    """Each fast path gives what the call that it replaces gives, errors included."""
+    """Each fast path gives what a library gives. ada is a second reading of the URL standard."""
 
     rounds = 10_000
 
@@ -77,14 +84,17 @@ class SameAsTheLibraryTests(SynchronousTestCase):
         rng = random.Random(seed)
         return [random_url(rng) for _ in range(self.rounds)]
 
+    def web_urls(self, seed):
+        valid = filter(require_module("ada_url").check_url, self.urls(seed))
+        return [url for url in valid if url.startswith("http") and "xn--a" not in url]
+
     def test_safe_url(self):
-        urls = self.urls(1)
+        ada_url, urls = require_module("ada_url"), self.web_urls(1)
         self.assertGreater(sum(map(is_safe_web_url, urls)), self.rounds / 5)
         for url in urls:
-            self.assertEqual(outcome(safe_url, url), outcome(safe_url_string, url), url)
-            self.assertEqual(
-                outcome(safe_url, url, "cp1252"), outcome(safe_url_string, url, "cp1252"), url
-            )
+            escaped = safe_url(url)
+            self.assertEqual(less_defaults(escaped), less_defaults(ada_url.normalize_url(url)), url)
+            self.assertEqual(safe_url(escaped), escaped)
 
     def test_canonical_url(self):
         for url in self.urls(2):
@@ -92,12 +102,23 @@ class SameAsTheLibraryTests(SynchronousTestCase):
                 expected = outcome(canonicalize_url, url, keep_fragments=keep)
                 self.assertEqual(outcome(canonical_url, url, keep), expected, url)
 
+    def test_escaping_leaves_the_canonical_form_as_it_was(self):
+        for url in self.web_urls(6):
+            if re.fullmatch(r"https?://(a\.com|b:80)/[^\\\0- ]*", url) and not re.search(
+                "/%2e|/\\.", url
+            ):
+                self.assertEqual(canonical_url(safe_url(url)), canonicalize_url(url), url)
+
     def test_join_url(self):
-        rng = random.Random(3)
-        for base in self.urls(4):
-            for reference in (random_reference(rng), random_reference(rng)):
-                expected = outcome(urljoin, base, reference)
-                self.assertEqual(outcome(join_url, base, reference), expected, (base, reference))
+        ada_url, rng = require_module("ada_url"), random.Random(3)
+        for base in map(safe_url, self.web_urls(4)):
+            for reference in (random_reference(rng), pages.link(rng)):
+                expected = outcome(ada_url.join_url, base, reference)
+                if expected is not ValueError and re.match("https?:(?!.*xn--a)", expected):
+                    found = safe_url(join_url(base, reference))
+                    self.assertEqual(
+                        less_defaults(found), less_defaults(expected), (base, reference)
+                    )
 
     def test_split_url(self):
         def plainly(url):
@@ -108,7 +129,7 @@ class SameAsTheLibraryTests(SynchronousTestCase):
                 parts.scheme,
                 parts.hostname or "",
                 port if parts.port is None else parts.port,
-                f"{path}?{parts.query}" if parts.query else path,
+                f"{path}?{parts.query}" if "?" in url.partition("#")[0] else path,
             )
 
         def quickly(url):
@@ -129,9 +150,62 @@ class UrlTests(SynchronousTestCase):
     def test_origin_ignores_case_and_default_port(self):
         self.assertEqual(split_url("http://A.example:80").origin, "http://a.example")
 
-    def test_query_falls_back_to_utf8(self):
-        self.assertEqual(safe_url("http://a/?q=茶", "cp1252"), "http://a/?q=%E8%8C%B6")
-        self.assertEqual(safe_url("http://a/?q=é", "utf-16-le"), "http://a/?q=%C3%A9")
+    def test_the_query_is_in_the_encoding_of_the_page(self):
+        for encoding, query in (
+            ("cp1252", "%80%26%239312%3B"),
+            ("gbk", "%80%A2%D9"),
+            ("euc_jp", "%26%238364%3B%AD%A1"),
+            ("utf-16-le", "%E2%82%AC%E2%91%A0"),
+        ):
+            self.assertEqual(
+                safe_url("http://a/é?€①#é", encoding), f"http://a/%C3%A9?{query}#%C3%A9"
+            )
+
+    def test_what_is_sent(self):
+        for url, target in (
+            ("http://a/list?brand[]=7&f={1|2}", "/list?brand[]=7&f={1|2}"),
+            ("http://a/list?", "/list?"),
+            ("http://a\\b//c/%2e%2E/[d] e", "/b//[d]%20e"),
+        ):
+            self.assertEqual(Request(url).url_parts.target, target)
+
+    def test_hosts(self):
+        self.assertEqual(safe_url("HTTPS://Faß.test:443"), "https://xn--fa-hia.test:443/")
+
+    def test_what_has_no_host_is_not_given_one(self):
+        for url in ("http://://b/", "http:/:/b/", "http://a:80\0/"):
+            self.assertRaises(ValueError, Request, url)
+
+    def test_links_lead_where_they_do_in_a_browser(self):
+        for reference, expected in (
+            ("c", "http://a/b//c"),
+            ("\\c\\d?e\\", "http://a/c/d?e\\"),
+            ("\\\\c\\d", "http://c/d"),
+            ("https:////c/d", "https://c/d"),
+            ("%2e%2e/c", "http://a/b/c"),
+            ("./c:/d|/../../e", "http://a/b//e"),
+            ("?", "http://a/b//page?"),
+            ("", "http://a/b//page?q"),
+            ("http:", "http://a/b//page?q"),
+            (" c\n #", "http://a/b//c #"),
+        ):
+            self.assertEqual(join_url("http://a/b//page?q#f", reference), expected)
+
+    def test_joining_keeps_the_spelling_that_spiders_know(self):
+        for base in ("http://a/b/c", "s3://a/b/c", "file:///a/b"):
+            for reference in ("thé vert?q=é", "//c", "#", None, "javascript:go('\\a')", "http://"):
+                self.assertEqual(join_url(base, reference), urljoin(base, reference))
+
+    def test_an_escaped_delimiter_is_another_page(self):
+        for mark in "+,=&:@$;/#%":
+            escape = f"%{ord(mark):02X}"
+            found = canonical_url(f"http://a/%7e{escape.lower()}z?b=%2c&a={escape}")
+            self.assertEqual(found, f"http://a/~{escape}z?a={escape}&b=%2C")
+
+    def test_other_escapes_are_not(self):
+        self.assertEqual(
+            canonical_url("http://a/%28%41%29?b%5B%5D"), canonical_url("http://a/(A)?b[]")
+        )
 
     def test_passwords_are_masked(self):
         for password in ("pw", "p@w", "p:w", "p/w", "p#w", "p?w", "123"):
@@ -151,7 +225,7 @@ class UrlTests(SynchronousTestCase):
             from crawlkit.http import HtmlResponse
             from crawlkit.utils.request import fingerprint
             fingerprint(HtmlResponse("http://a/b/", body=b"<p>").follow("../c?y=1&x=2"))
-            print({"w3lib.url", "lxml", "treq", "itemadapter"} & set(sys.modules))
+            print({"ada_url", "w3lib.url", "lxml", "treq", "itemadapter"} & set(sys.modules))
         """
         self.assertEqual(run_python(code).stdout, "set()\n")
 

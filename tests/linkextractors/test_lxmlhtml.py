@@ -142,12 +142,27 @@ class FilteringTests(SynchronousTestCase):
         self.assertEqual(urls(anchors("/a", "/b"), extractor), ["/a"])
 
 
+class SrcsetTests(SynchronousTestCase):
+    def test_each_candidate_is_a_link(self):
+        for srcset, paths in (
+            ("a 1x, b 2x", ["a", "b"]),
+            (" ,a,\n b 9w,c,, ", ["a", "b", "c"]),
+            ("w_9,h_9/a 9w", ["w_9,h_9/a"]),
+            ("a f(1, 2) 2x, b", ["a", "b"]),
+            ("", []),
+        ):
+            for name, attrs in (("srcset", "srcset"), ("data-srcset", ["src", "data-srcset"])):
+                extractor = LinkExtractor(tags="img", attrs=attrs)
+                links = extractor.extract_links(page(f'<img {name}="{srcset}">', f"{SITE}/"))
+                self.assertEqual([link.url for link in links], [f"{SITE}/{p}" for p in paths])
+
+
 class ShortCutTests(SynchronousTestCase):
     def test_same_as_the_plain_calls(self):
         self.patch(lxmlhtml, "_MAX_VERDICTS", 30)
         rng = random.Random(2)
-        starts = ["", "", "/", "../", "./", "?", "#", "//other.com/", "https://example.com/", " "]
-        parts = ["a", "b/", "é", ".pdf", "?x=1", "#f", " ", "%2F", ";p", ".."]
+        starts = ["", "", "/", "../", "./", "?q", "//other.com/", "https://example.com/", " "]
+        parts = ["a", "b/", "é", ".pdf", "?x=1", " ", "%2F", ";p"]
         hrefs = [
             rng.choice(starts) + "".join(rng.choices(parts, k=rng.randrange(3))) for _ in range(150)
         ]

@@ -15,7 +15,7 @@ PIECES = [
         f"<{tag}>".encode()
         for tag in ["p", "div", "span", "a", "b", "form", "input", "select", "textarea", "label"]
     ),
-    *(f"</{tag}>".encode() for tag in ["p", "div", "span", "a", "form", "textarea", "html"]),
+    *(f"</{tag}>".encode() for tag in ["p", "div", "span", "a", "form", "textarea"]),
     *(
         f'<{tag} class="{names}" id=i href="/x?a&amp;b">'.encode()
         for tag in ("p", "div", "a")

@@ -130,7 +130,7 @@ class PartTests(CrawlTestCase):
         self.assertEqual([response.status for response in result.responses], [200])
 
     def test_a_spider_middleware_alone(self):
-        output = [Request(URL + "a"), Request(URL + "a" * 3000)]
+        output = [Request(URL + "a"), Request(URL + "a" * 70_000)]
         self.assertEqual(
             run_middleware(UrlLengthMiddleware, URL, output=output).urls, [URL, URL + "a"]
         )

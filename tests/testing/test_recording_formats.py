@@ -4,11 +4,15 @@ Run this module to record the same crawl in a new format. Never rewrite an earli
 """
 
 import gzip
+import json
+import tempfile
 from pathlib import Path
 
 from crawlkit import FormRequest, Request, Spider
 from crawlkit.extensions.recorder import FORMAT
+from crawlkit.http import Response
 from crawlkit.testing import CrawlTestCase, Page, Refused, Replay, Reset, Timeout, run_crawl
+from crawlkit.utils.request import fingerprint
 
 FOLDER = Path(__file__).with_name("recordings")
 NEWEST = FORMAT["crawlkit-recording"]
@@ -59,6 +63,17 @@ class OldRecordingTests(CrawlTestCase):
             )
             downloads = len(path.read_text("ascii").splitlines()) - 1
             self.assertEqual(result.stats["downloader/request_count"], downloads)
+
+    def test_a_page_under_scrapys_fingerprint_is_found_if_it_is_the_same_page(self):
+        escaped, plain = URL + "a%2Bb", URL + "a+b"
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        path = Path(folder.name, "recording")
+        for stored, kind in ((escaped, Response), (plain, AssertionError)):
+            entry = {"url": stored, "key": fingerprint(Request(plain)).hex(), "status": 200}
+            entry |= {"headers": {}, "body": ""}
+            path.write_text(f'{{"crawlkit-recording": 1}}\n{json.dumps(entry)}')
+            self.assertIsInstance(Replay(path)(Request(escaped)), kind)
 
 
 if __name__ == "__main__":

@@ -18,10 +18,11 @@ from w3lib.http import headers_raw_to_dict
 
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Headers, Request, Response, TextResponse
-from crawlkit.http.urls import mask_url
+from crawlkit.http.urls import canonical_url, mask_url
 from crawlkit.responsetypes import responsetypes
 from crawlkit.utils.misc import class_path, own_path
 from crawlkit.utils.project import data_path
+from crawlkit.utils.request import scrapy_twin
 
 if TYPE_CHECKING:
     from crawlkit.basespider import Spider
@@ -124,7 +125,7 @@ class _Storage:
     def retrieve_response(self, spider: Spider, request: Request) -> Response | None:
         """The stored response, or None if there is none that is in date and can be read."""
         try:
-            record = self._read_data(spider, request)
+            record = self._read_data(spider, request) or self._read_twin(spider, request)
             if record is None:
                 return None
             response = rebuild(record)
@@ -142,6 +143,12 @@ class _Storage:
 
     def _read_data(self, spider: Spider, request: Request) -> dict[str, Any] | None:
         raise NotImplementedError
+
+    def _read_twin(self, spider: Spider, request: Request) -> dict[str, Any] | None:
+        twin = scrapy_twin(request)
+        record = self._read_data(spider, twin) if twin else None
+        same = record and canonical_url(record["url"]) == canonical_url(request.url)
+        return record if same else None
 
     def _key(self, spider: Spider, request: Request) -> str:
         fingerprint: bytes = spider.crawler.request_fingerprinter.fingerprint(request)

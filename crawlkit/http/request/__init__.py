@@ -8,10 +8,11 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict
 
 from crawlkit.http.coerce import to_bytes, to_unicode
+from crawlkit.http.encoding import query_encoding
 from crawlkit.http.headers import Headers, HeadersLike
 from crawlkit.http.memo import memoize
 from crawlkit.http.message import Message
-from crawlkit.http.urls import is_safe_web_url, mask_url, query_encoding, safe_url
+from crawlkit.http.urls import is_safe_web_url, mask_url, safe_url
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -127,9 +128,9 @@ class Request(Message):
         self.led_from: str | None = None
         self._encoding = encoding
         if encoding != "utf-8":
-            query_encoding(encoding)  # Refuses an unknown encoding here, not at some later use.
-            self._header_encoding = encoding
-        self._headers = Headers(headers, encoding) if headers else None
+            # This also refuses an unknown encoding here, not at some later use.
+            self._header_encoding = query_encoding(encoding)
+        self._headers = Headers(headers, self._header_encoding) if headers else None
         self._cookies = cookies or None
         self._meta = dict(meta) if meta else None
         self._cb_kwargs = dict(cb_kwargs) if cb_kwargs else None

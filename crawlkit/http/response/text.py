@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from frostwork import navigation
-from frostwork.encoding import bom_encoding, codec_name, detect_encoding
-from w3lib.encoding import http_content_type_encoding, to_unicode
 
+from crawlkit.http.encoding import decode_page, page_encoding
 from crawlkit.http.memo import memoize
+from crawlkit.http.panics import catch_panics
 from crawlkit.http.request import Request
 from crawlkit.http.response import Response
 from crawlkit.http.urls import join_url
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _NONE: Any = object()
+_PARAMETER = re.compile(r'(?:^|;)\s*([^\s;=]+)=("(?:[^"\\]|\\.)*"|[^\s;,]*)')
 _HTML_WHITESPACE = " \t\n\r\f"
 
 # The steps of Scrapy's detection, which here is one library call.
@@ -34,7 +36,10 @@ _NEVER_CALLED = {
 
 @memoize
 def _charset(content_type: bytes) -> str | None:
-    return http_content_type_encoding(content_type.decode("latin-1"))
+    for parameter in _PARAMETER.finditer(content_type.decode("latin-1")):
+        if parameter[1].lower() == "charset":
+            return parameter[2].strip("\"'")
+    return None
 
 
 def _selected_link(node: Any) -> str:
@@ -58,6 +63,8 @@ class TextResponse(Response):
 
     selector_type: str | None = None
     """How selectors parse the text. With None, they guess."""
+    selector_parser = "lxml"
+    """Whose rules build the tree of an HTML page: see the setting `SELECTOR_PARSER`."""
 
     _base_scan_limit: int | None = 4096
     _cached_encoding: str | None = None
@@ -91,6 +98,13 @@ class TextResponse(Response):
         else:
             self._body = body.encode(self._encoding)
 
+    def replace(self, *args: Any, **kwargs: Any) -> Any:
+        """A copy with the given constructor arguments changed, as a `cls` if that is given."""
+        response = super().replace(*args, **kwargs)
+        if "selector_parser" in vars(self):
+            response.selector_parser = self.selector_parser
+        return response
+
     @property
     def encoding(self) -> str:
         """The encoding given to the constructor, or else the one that a browser would use."""
@@ -98,16 +112,14 @@ class TextResponse(Response):
             return self._encoding
         if self._cached_encoding is None:
             label = _charset(self.headers.get(b"Content-Type") or b"")
-            detected = detect_encoding(self.body, label, url=self.url)
-            self._cached_encoding = codec_name(detected) or detected
+            self._cached_encoding = page_encoding(self.body, label, self.url)
         return self._cached_encoding
 
     @property
     def text(self) -> str:
         """The body, decoded."""
         if self._cached_ubody is None:
-            encoding, start = bom_encoding(self.body) or (self.encoding, 0)
-            self._cached_ubody = to_unicode(self.body[start:], encoding)
+            self._cached_ubody = decode_page(self.body, self.encoding)
         return self._cached_ubody
 
     def body_as_unicode(self) -> str:
@@ -145,6 +157,7 @@ class TextResponse(Response):
         """Select from JSON by JMESPath."""
         return self.selector.jmespath(query, **kwargs)
 
+    @catch_panics
     def _base_url(self) -> str:
         if self._cached_base_url is None:
             markup = self.body[: self._base_scan_limit]
