@@ -132,6 +132,9 @@ def _run(command: ScrapyCommand, name: str, words: list[str], settings: Settings
         if error.print_help:
             parser.print_help()
         return USAGE_ERROR
+    process = vars(command).get("crawler_process")
+    if command.reports_losses and command.settings.getbool("EXIT_ON_FAILURE"):
+        return command.exitcode or getattr(process, "exit_status", 0)
     return command.exitcode
 
 

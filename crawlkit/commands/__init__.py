@@ -29,6 +29,8 @@ class ScrapyCommand:
     requires_crawler_process = True
     #: Whether it runs even when the project's settings do not import.
     standalone = False
+    #: Whether losses in the crawls of `crawler_process`, or a stop, give the exit status.
+    reports_losses = True
     default_settings: dict[str, Any] = {}
     exitcode = 0
 

@@ -58,6 +58,8 @@ SPIDER_COLUMNS = (
 
 
 class Command(ScrapyCommand):
+    reports_losses = False
+
     def syntax(self) -> str:
         return "[options] [<spider>]"
 

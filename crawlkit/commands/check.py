@@ -18,6 +18,7 @@ from crawlkit.utils.misc import load_setting, set_environ
 
 
 class Command(ScrapyCommand):
+    reports_losses = False
     requires_project = True
     default_settings = {"LOG_LEVEL": "ERROR"}
 

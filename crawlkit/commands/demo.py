@@ -10,7 +10,6 @@ from twisted.internet.error import CannotListenError
 
 from crawlkit import signals
 from crawlkit.commands import BaseRunSpiderCommand, no_arguments
-from crawlkit.crawler import CrawlerProcess
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions.wording import counted
 from crawlkit.http.urls import mask_url
@@ -59,7 +58,7 @@ class Command(BaseRunSpiderCommand):
             return
         from crawlkit.demo.spider import TeaSpider
 
-        process = CrawlerProcess(self.settings)
+        process = self.crawler_process
         install_reactor(self.settings["TWISTED_REACTOR"])
         url = _serve(opts.port or 0)
         feeds = list(self.settings.getdict("FEEDS"))

@@ -38,6 +38,7 @@ _ONLY_FEEDS = {
 
 
 class Command(BaseRunSpiderCommand):
+    reports_losses = False
     default_settings = {"LOG_LEVEL": "INFO"}
 
     def syntax(self) -> str:

@@ -18,6 +18,8 @@ from crawlkit.utils.spider import DefaultSpider
 
 
 class Command(ScrapyCommand):
+    reports_losses = False
+
     def syntax(self) -> str:
         return "[options] <url>"
 

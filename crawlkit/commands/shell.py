@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 
 class Command(ScrapyCommand):
+    reports_losses = False
     default_settings = {"LOGSTATS_INTERVAL": 0, "STATS_DUMP": False}
 
     def syntax(self) -> str:

@@ -40,6 +40,8 @@ MAX_REQUESTS = 50
 
 
 class Command(ScrapyCommand):
+    reports_losses = False
+
     def syntax(self) -> str:
         return "[options] <url>"
 

@@ -19,13 +19,13 @@ from crawlkit import signals
 from crawlkit.addons import AddonManager
 from crawlkit.basespider import Spider
 from crawlkit.core.engine import ExecutionEngine
-from crawlkit.core.outcomes import Loss, Outcomes
+from crawlkit.core.outcomes import INCOMPLETE, Loss, Outcomes
 from crawlkit.exceptions import SetupError
 from crawlkit.extension import ExtensionManager
 from crawlkit.http.reach import Reach
 from crawlkit.logformatter import LogFormatter
 from crawlkit.middleware.hooks import warn_of_near_misses
-from crawlkit.settings import BaseSettings, Settings
+from crawlkit.settings import BaseSettings, Settings, nearest_setting
 from crawlkit.signalmanager import SignalManager
 from crawlkit.statscollectors import StatsCollector
 from crawlkit.utils.defer import Event, maybe_deferred_to_future, running_loop
@@ -140,6 +140,8 @@ class Crawler:
         self._follow_log_settings()
         if self._given_reactor is None:
             verify_requested_reactor(self.settings)
+        if not 0 <= (share := self.settings.getfloat("LOSS_TOLERANCE")) <= 1:
+            raise SetupError(f"LOSS_TOLERANCE is {share:g}. Give a share from 0 to 1, such as 0.05")
         self.extensions = ExtensionManager.from_crawler(self)
         self._freeze_settings()
 
@@ -176,10 +178,17 @@ class Crawler:
             self._assemble(args, kwargs)
             with self._stopping_with_the_reactor():
                 await self.engine.open_spider(self.spider)
+                self._warn_of_misspelt_settings()
                 await self.engine.start()
         finally:
             self.crawling = False
             self.finished.fire()
+
+    def _warn_of_misspelt_settings(self) -> None:
+        """Once every component is built, so that one of the user's own is not taken for a slip."""
+        for name, attribute in self.settings.attributes.items():
+            if not attribute.was_read and (meant := nearest_setting(name)):
+                logger.warning("There is no setting %s. Did you mean %s?", name, meant)
 
     @contextmanager
     def _stopping_with_the_reactor(self) -> Iterator[None]:
@@ -225,6 +234,15 @@ class Crawler:
     async def stop_async(self) -> None:
         """`stop`, as a coroutine."""
         await maybe_deferred_to_future(self.stop())
+
+    @property
+    def exit_status(self) -> int:
+        """0 if the crawl came to its end and lost nothing, 1 after a failure, and otherwise 3."""
+        if self.failures:
+            return 1
+        reason = self.engine.finish_reason if self.engine else None
+        tolerance = self.settings.getfloat("LOSS_TOLERANCE")
+        return 0 if self.outcomes.is_complete(reason, tolerance) else INCOMPLETE
 
     def _announce_loss(self, loss: Loss) -> None:
         self.signals.send_catch_log(signals.loss_recorded, loss=loss, spider=self.spider)

@@ -15,6 +15,7 @@ from twisted.internet.error import ReactorNotRunning
 from twisted.python.failure import Failure
 
 from crawlkit.basespider import Spider
+from crawlkit.core.outcomes import INCOMPLETE
 from crawlkit.crawler.base import Crawler
 from crawlkit.crawler.runner import AsyncCrawlerRunner, CrawlerRunner, CrawlerRunnerBase
 from crawlkit.utils.log import configure_logging, log_scrapy_info
@@ -44,7 +45,8 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         log_scrapy_info(self.settings)
         self._failed_starts: list[Deferred[None]] = []
         self._exit_status = 0
-        self._signals_seen = 0
+        self._crawl_statuses: set[int] = set()
+        self._signals_seen = self._signal = 0
         self._last_resort = threading.Timer(1, _exit_at_once)
 
     def _create_crawler(self, spidercls: type[Spider] | str) -> Crawler:
@@ -53,11 +55,13 @@ class CrawlerProcessBase(CrawlerRunnerBase):
     def _crawl(self, crawler: Crawler, /, *args: Any, **kwargs: Any) -> Deferred[None]:
         if self._signals_seen:  # The reactor is stopping, and would leave this crawl half open.
             logger.info("%s is not started, as the process is ending", crawler.spidercls.__name__)
+            self._crawl_statuses.add(INCOMPLETE)
             return Deferred()
         crawler.owns_process = True
         crawl = super()._crawl(crawler, *args, **kwargs)
 
         def ran(_: None) -> None:
+            self._crawl_statuses.add(crawler.exit_status)
             if crawler.failures:
                 self._exit_status = 1
 
@@ -71,7 +75,7 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         """Run the reactor until the crawls are over.
 
         Raises SystemExit if one of them failed, unless EXIT_ON_FAILURE is off or the caller's
-        errback dealt with it.
+        errback dealt with it. Losses and a stop raise nothing: they show in `exit_status`.
         """
         reactor = self._reactor = choose_reactor(self.settings, install_default=True)
         install_signal_handlers &= threading.current_thread() is threading.main_thread()
@@ -83,6 +87,15 @@ class CrawlerProcessBase(CrawlerRunnerBase):
             reactor.suggestThreadPoolSize(self.settings.getint("REACTOR_THREADPOOL_MAXSIZE"))
             self._run(install_signal_handlers)
         self._exit_if_failed()
+
+    @property
+    def exit_status(self) -> int:
+        """What a command would exit with, once `start` has returned."""
+        if self._exit_status:
+            return self._exit_status
+        if not any(self._crawl_statuses):
+            return 0
+        return 128 + self._signal if self._signal else INCOMPLETE
 
     def _run(self, install_signal_handlers: bool) -> None:
         before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -115,6 +128,7 @@ class CrawlerProcessBase(CrawlerRunnerBase):
     def _signalled(self, number: int, frame: Any) -> None:
         name = signal.Signals(number).name
         self._signals_seen += 1
+        self._signal = self._signal or number
         if self._signals_seen == 1:
             message = f"Received {name}, shutting down gracefully. Send again to force"
             self._reactor.callFromThread(logger.info, message)

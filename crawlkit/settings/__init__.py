@@ -22,6 +22,7 @@ __all__ = [
     "SettingsAttribute",
     "get_settings_priority",
     "iter_default_settings",
+    "nearest_setting",
     "overridden_settings",
 ]
 
@@ -44,6 +45,19 @@ def iter_default_settings() -> Iterator[tuple[str, Any]]:
     for name in dir(default_settings):
         if name.isupper():
             yield name, getattr(default_settings, name)
+
+
+def nearest_setting(name: Any) -> str | None:
+    """The built-in setting that `name` seems to be a misspelling of, if there is one."""
+    if not isinstance(name, str) or name in vars(default_settings):
+        return None
+    from difflib import get_close_matches
+
+    upper = name.strip().upper()
+    # A name with a whole word more, such as DOWNLOAD_DELAY_MAX, is the project's own.
+    known = [each for each in vars(default_settings) if abs(len(each) - len(upper)) <= 2]
+    swapped = (each for each in known if sorted(each) == sorted(upper))
+    return next(iter(get_close_matches(upper, known, n=1, cutoff=0.88) or swapped), None)
 
 
 def overridden_settings(settings: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:

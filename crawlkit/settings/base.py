@@ -48,6 +48,8 @@ def copy_containers(value: Any) -> Any:
 class SettingsAttribute:
     """One value and its priority."""
 
+    was_read = False
+
     def __init__(self, value: Any, priority: int) -> None:
         self.value = value
         self.priority = priority
@@ -77,7 +79,10 @@ class BaseSettings(MutableMapping[Any, Any]):
 
     def __getitem__(self, name: Any) -> Any:
         attribute = self.attributes.get(name)
-        return None if attribute is None else attribute.value
+        if attribute is None:
+            return None
+        attribute.was_read = True
+        return attribute.value
 
     def __setitem__(self, name: Any, value: Any) -> None:
         self.set(name, value)

@@ -100,7 +100,7 @@ class CrawlTests(FolderTestCase):
 
     def test_pdb_opens_where_a_callback_failed(self):
         self.write("echo.py", ECHO + "            secret = 6 * 7; raise ValueError\n")
-        done = self.crawlkit("runspider", "echo.py", "--pdb", stdin="p secret\nc\n")
+        done = self.crawlkit("runspider", "echo.py", "--pdb", stdin="p secret\nc\n", status=3)
         self.assertIn("(Pdb) 42", done.stdout)
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from crawlkit.compat.doctor.source import Finding, Source, is_ours
-from crawlkit.settings import Settings
+from crawlkit.settings import Settings, nearest_setting
 from crawlkit.utils.misc import load_object
 
 _DEFAULTS = Settings()
@@ -82,9 +81,8 @@ def _examine_setting(
             yield source.differs(node, f"{name} has no effect: {reason}.", "Remove it.")
             return
     if name not in _DEFAULTS:
-        for near in get_close_matches(name, _DEFAULTS, n=1, cutoff=0.9):
-            if abs(len(near) - len(name)) < 2:
-                yield source.differs(node, f"{name} is not a setting.", f"Did you mean {near}?")
+        if name.isupper() and (near := nearest_setting(name)):
+            yield source.differs(node, f"{name} is not a setting.", f"Did you mean {near}?")
     elif f"{name}_BASE" in _DEFAULTS or name == "ADDONS":
         yield from _examine_components(source, name, value)
     elif name == "JOBDIR" and isinstance(literal, str) and Path(literal, "requests.queue").exists():
