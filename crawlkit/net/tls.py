@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import logging
-import os
-from ipaddress import ip_address
 from typing import Any
 
-from cryptography import x509
 from OpenSSL import SSL, crypto
 from service_identity import VerificationError
 from twisted.internet.defer import Deferred
@@ -17,59 +14,37 @@ from twisted.internet.ssl import Certificate
 from twisted.protocols.tls import TLSMemoryBIOFactory, TLSMemoryBIOProtocol
 from zope.interface import implementer
 
-from crawlkit.exceptions import SetupError
 from crawlkit.http.hosts import fixed_addresses
 from crawlkit.net import errors
+from crawlkit.net.certificates import is_issued_for, trust_platform
 from crawlkit.net.connection import Connection
 from crawlkit.net.route import Server
+from crawlkit.utils.eras import takes_keyword
 
 logger = logging.getLogger(__name__)
 
-_CODES = SSL.X509VerificationCodes
+#: By OpenSSL's X509_V_ERR numbers, which older pyOpenSSL has no names for.
 _PROBLEMS = {
-    _CODES.ERR_CERT_HAS_EXPIRED: "it has expired",
-    _CODES.ERR_CERT_NOT_YET_VALID: "it is not valid yet",
-    _CODES.ERR_DEPTH_ZERO_SELF_SIGNED_CERT: "it is self-signed",
-    _CODES.ERR_SELF_SIGNED_CERT_IN_CHAIN: "its authority is not trusted",
-    _CODES.ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY: (
-        "its authority is not trusted, or the server left out an intermediate certificate"
-    ),
+    9: "it is not valid yet",
+    10: "it has expired",
+    18: "it is self-signed",
+    19: "its authority is not trusted",
+    20: "its authority is not trusted, or the server left out an intermediate certificate",
 }
-
-
-def trust_platform(context: SSL.Context) -> None:
-    """Make `context` verify against the system's authorities, or those in SSL_CERT_FILE."""
-    if path := os.environ.get("SSL_CERT_FILE"):
-        try:
-            context.load_verify_locations(path, os.environ.get("SSL_CERT_DIR") or None)
-        except SSL.Error:
-            raise SetupError(f"SSL_CERT_FILE: no certificates can be read from {path}") from None
-    else:
-        context.set_default_verify_paths()
-    context.set_verify(SSL.VERIFY_PEER)
-
-
-def is_issued_for(certificate: crypto.X509, host: str) -> bool:
-    """Whether `certificate` names `host`, a name or an address, by the rules of RFC 9525.
-
-    service_identity is stricter than browsers: its wildcards match no international label, and
-    one odd name spoils a whole certificate.
-    """
-    try:
-        extensions = certificate.to_cryptography().extensions
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (ValueError, x509.ExtensionNotFound):
-        return False
-    if len(fixed_addresses(host)) == 1:
-        return ip_address(host) in names.get_values_for_type(x509.IPAddress)
-    parent = host.partition(".")[2]
-    accepted = {host, f"*.{parent}"} if "." in parent else {host}
-    return any(name.lower() in accepted for name in names.get_values_for_type(x509.DNSName))
+# Given no clock, newer Twisted installs the global reactor. Older Twisted takes none.
+_TAKES_CLOCK = takes_keyword(TLSMemoryBIOFactory, "clock")
 
 
 def refuses_certificate(reason: BaseException) -> bool:
     """Whether `reason` is how OpenSSL or Twisted reports a certificate that failed its check."""
     return isinstance(reason, VerificationError) or "certificate verify failed" in str(reason)
+
+
+def _subject(certificate: crypto.X509) -> str:
+    try:
+        return certificate.to_cryptography().subject.rfc4514_string()
+    except Exception as error:  # OpenSSL reads more certificates than `cryptography` does.
+        return f"with an unreadable subject ({error})"
 
 
 @implementer(IOpenSSLClientConnectionCreator)
@@ -130,14 +105,17 @@ class Handshake:
 
     def _add_layer(self, reactor: Any) -> None:
         connection, options = self._connection, self._options
+        clock = {"clock": reactor} if _TAKES_CLOCK else {}
         # Not the factory's own protocol, which holds every write back for a turn of the reactor.
-        factory = TLSMemoryBIOFactory(options, True, Factory(), clock=reactor)
+        factory = TLSMemoryBIOFactory(options, True, Factory(), **clock)
         layer = TLSMemoryBIOProtocol(factory, connection)
         lower = connection.transport
         layer.makeConnection(lower)
         lower.wrappedProtocol = layer
 
     def _succeed(self) -> None:
+        if self._connection.tcp.aborted:
+            return  # Older Twisted's options refuse a name this way, and let the handshake end.
         self._connection.consumer = self._connection.tcp.budget = None
         session = self._connection.transport.getHandle()
         certificate = session.get_peer_certificate()
@@ -150,7 +128,7 @@ class Handshake:
                 self._server.host,
                 session.get_protocol_version_name(),
                 session.get_cipher_name(),
-                certificate and certificate.to_cryptography().subject.rfc4514_string(),
+                certificate and _subject(certificate),
             )
         self.done.callback(Certificate(certificate) if certificate else None)
 

@@ -30,6 +30,7 @@ class SocketTransport(Protocol):
         self._socket: socket.socket | None = None
         #: Whether some bytes were left for Twisted to send later.
         self.backlogged = False
+        self.aborted = False
         #: Why the socket closed, as TCP saw it.
         self.end: BaseException | None = None
         #: While this is set, what arrives waits its turn there.
@@ -96,6 +97,7 @@ class SocketTransport(Protocol):
             self.transport.loseConnection()
 
     def abortConnection(self) -> None:
+        self._socket, self.aborted = None, True
         self.transport.abortConnection()
 
     def getPeer(self) -> Any:
@@ -105,7 +107,7 @@ class SocketTransport(Protocol):
         return self.transport.getHost()
 
 
-class _Attempt(ClientFactory[SocketTransport]):
+class _Attempt(ClientFactory):  # type: ignore[type-arg]  # Older Twisted's is not generic.
     noisy = False
 
     def __init__(self, protocol: Protocol, on_close: Callable[[], object]) -> None:

@@ -25,7 +25,7 @@ def _subject_name(name):
         return x509.DNSName(name)
 
 
-def _certify(common_name, extension, issuer=None, days=30):
+def _certify(common_name, extension, issuer=None, days=30, extra=None):
     """A new key and its certificate, signed by the pair `issuer` or else by itself."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
@@ -48,6 +48,8 @@ def _certify(common_name, extension, issuer=None, days=30):
         (x509.KeyUsage(True, False, False, False, False, is_authority, False, False, False), True),
     ):
         certificate = certificate.add_extension(part, critical)
+    if extra:
+        certificate = certificate.add_extension(extra, False)
     return key, certificate.sign(signer, hashes.SHA256())
 
 
@@ -63,9 +65,10 @@ class Certificates:
         self.wrong_name = self.issue("wrong-name", ["elsewhere.example"])
         self.self_signed = self.issue("self-signed", LOOPBACK_NAMES, self_signed=True)
 
-    def issue(self, label, names, days=30, self_signed=False):
+    def issue(self, label, names, days=30, self_signed=False, extra=None):
         extension = x509.SubjectAlternativeName(map(_subject_name, names))
-        key, certificate = _certify(label, extension, None if self_signed else self._issuer, days)
+        issuer = None if self_signed else self._issuer
+        key, certificate = _certify(label, extension, issuer, days, extra)
         secret = key.private_bytes(
             PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from OpenSSL import SSL
-from twisted.internet.ssl import CertificateOptions
+from twisted.internet.ssl import CertificateOptions, TLSVersion
 
 from crawlkit.core.downloader.tls import (
     DEFAULT_CIPHERS,
@@ -20,7 +20,14 @@ from crawlkit.net.route import Server
 from crawlkit.utils.eras import parameters, takes_keyword
 from crawlkit.utils.misc import create_instance, load_setting
 
+_OP_LEGACY_SERVER_CONNECT = 0x4  # Older pyOpenSSL has no name for it.
 _VERSION_OF_METHOD = {method: VERSIONS.get(name) for name, method in openssl_methods.items()}
+_VERSION_NUMBERS = {
+    TLSVersion.TLSv1_0: SSL.TLS1_VERSION,
+    TLSVersion.TLSv1_1: SSL.TLS1_1_VERSION,
+    TLSVersion.TLSv1_2: SSL.TLS1_2_VERSION,
+    TLSVersion.TLSv1_3: SSL.TLS1_3_VERSION,
+}
 
 
 class ScrapyClientContextFactory:
@@ -76,18 +83,21 @@ class ScrapyClientContextFactory:
 
     def getCertificateOptions(self) -> CertificateOptions:
         only = _VERSION_OF_METHOD.get(self._ssl_method)
+        usual = min(self._highest_version or TLSVersion.TLSv1_2, TLSVersion.TLSv1_2)
         return CertificateOptions(
             fixBrokenPeers=True,
             enableSessionTickets=True,
             acceptableCiphers=self.tls_ciphers,
-            insecurelyLowerMinimumTo=self._lowest_version or only,
-            lowerMaximumSecurityTo=self._highest_version or only,
+            insecurelyLowerMinimumTo=self._lowest_version or only or usual,
         )
 
     def getContext(self, hostname: Any = None, port: int | None = None) -> SSL.Context:
         context = self.getCertificateOptions().getContext()
+        # Not through the options: older Twisted rules out the highest version itself.
+        if highest := self._highest_version or _VERSION_OF_METHOD.get(self._ssl_method):
+            context.set_max_proto_version(_VERSION_NUMBERS[highest])
         # Browsers talk to servers that predate secure renegotiation; OpenSSL 3 must be told to.
-        context.set_options(SSL.OP_LEGACY_SERVER_CONNECT)
+        context.set_options(_OP_LEGACY_SERVER_CONNECT)
         if "@SECLEVEL" in self._cipher_names:  # Twisted's list of ciphers has no place for it.
             context.set_cipher_list(self._cipher_names.encode())
         return context

@@ -4,8 +4,11 @@ import os
 import select
 import socket
 import ssl
+import tempfile
 from pathlib import Path
 
+import certifi
+from cryptography import x509
 from OpenSSL import SSL
 from twisted.internet import reactor
 from twisted.internet.protocol import Factory, Protocol
@@ -25,11 +28,12 @@ from crawlkit.core.downloader.contextfactory import (
 from crawlkit.core.downloader.handlers.http11 import HTTP11DownloadHandler
 from crawlkit.exceptions import DownloadFailedError, SetupError
 from crawlkit.http import Request
+from crawlkit.net.certificates import is_issued_for
 from crawlkit.net.errors import CertificateError
-from crawlkit.net.tls import is_issued_for
 from crawlkit.settings import Settings
 from crawlkit.utils.misc import load_object
 from tests.core.downloader.handlers.case import HandlerTestCase
+from tests.support.certificates import Certificates
 from tests.support.servers import reply, serve_raw, trust_authority
 
 FACTORY = "DOWNLOADER_CLIENTCONTEXTFACTORY"
@@ -53,7 +57,8 @@ class VerificationTests(TLSTestCase):
             response = await self.fetch(server.url(host=host))
             self.assertIsInstance(response.certificate, Certificate)
             self.assertEqual(response.certificate.getSubject().commonName, b"good")
-        self.assertEqual(server.server_names, [None, "localhost", "a_b.test.localhost"])
+        names = list(dict.fromkeys(server.server_names))  # A server may ask for a second hello.
+        self.assertEqual(names, [None, "localhost", "a_b.test.localhost"])
 
     def test_names_match_as_in_a_browser(self):
         names = [
@@ -102,6 +107,47 @@ class VerificationTests(TLSTestCase):
         del os.environ["SSL_CERT_FILE"]
         problem = await self.failure(CertificateError, self.serve().url())
         self.assertIn("authority is not trusted", str(problem))
+
+    async def test_certifi_stands_in_for_an_empty_store(self):
+        del os.environ["SSL_CERT_FILE"]
+        os.environ.pop("SSL_CERT_DIR", None)
+        self.patch(SSL.Context, "set_default_verify_paths", lambda context: None)
+        self.patch(certifi, "where", lambda: self.certificates.authority)
+        self.assertEqual((await self.fetch(self.serve().url())).status, 200)
+        await self.failure(CertificateError, self.serve("self_signed").url())
+
+    async def test_certifi_adds_nothing_to_a_store_that_is_in_use(self):
+        del os.environ["SSL_CERT_FILE"]
+        shared = Certificates(self.new_folder()).authority
+        bundle = Path(self.new_folder(), "bundle.pem")
+        bundle.write_text(Path(self.certificates.authority).read_text() + Path(shared).read_text())
+        self.patch(
+            SSL.Context, "set_default_verify_paths", lambda c: c.load_verify_locations(shared)
+        )
+        self.patch(certifi, "where", lambda: str(bundle))
+        await self.failure(CertificateError, self.serve().url())
+
+    def new_folder(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        return folder.name
+
+    async def test_an_extension_that_is_not_strict_der(self):
+        # Basic constraints that spell out their default, "not an authority".
+        loose = x509.UnrecognizedExtension(x509.OID_BASIC_CONSTRAINTS, bytes.fromhex("3003010100"))
+        server = serve_raw(
+            self, reply(), self.certificates.issue("loose", ["127.0.0.1"], extra=loose)
+        )
+        response = await self.fetch(server.url(), {"DOWNLOADER_CLIENT_TLS_VERBOSE_LOGGING": True})
+        self.assertEqual(response.status, 200)
+        await self.failure(CertificateError, server.url(host="localhost"))
+
+    def test_only_the_certificate_s_own_names_count(self):
+        issuer = x509.IssuerAlternativeName([x509.DNSName("b.example")])
+        pem = Path(self.certificates.issue("own", ["a.example"], extra=issuer)).read_text()
+        certificate = Certificate.loadPEM(pem).original
+        self.assertTrue(is_issued_for(certificate, "a.example"))
+        self.assertFalse(is_issued_for(certificate, "b.example"))
 
     async def test_an_unreadable_file_of_authorities(self):
         os.environ["SSL_CERT_FILE"] = self.mktemp()
@@ -215,8 +261,10 @@ class OwnFactoryTests(TLSTestCase):
                 response = await handlers.download_request(Request(self.serve().url()))
                 self.assertEqual(response.status, 200)
             for kind in ("expired", "wrong_name"):
-                result = handlers.download_request(Request(self.serve(kind).url()))
+                server = self.serve(kind)
+                result = handlers.download_request(Request(server.url()))
                 await self.assertFailure(result, CertificateError)
+                self.assertEqual(server.visits, [])
 
     async def test_a_handler_may_swap_its_factory(self):
         class Varies(HTTP11DownloadHandler):
