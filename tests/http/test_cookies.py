@@ -1,11 +1,14 @@
 import http.cookiejar
+import pickle
 import random
+import time
 
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.http import Request, Response
 from crawlkit.http.cookies import CookieJar, WrappedRequest, WrappedResponse, make_cookie
 from crawlkit.http.cookies.jar import MAX_COOKIES_PER_DOMAIN
+from crawlkit.http.cookies.parsing import parse_set_cookie
 
 
 def receive(jar, url, *lines):
@@ -151,3 +154,89 @@ class CookieJarTests(SynchronousTestCase):
         for _ in range(2000):
             found = comes_back(b"".join(chance.choices(pieces, k=chance.randint(0, 16))))
             self.assertLessEqual(len((found or b"").splitlines()), 1)
+
+
+class StandardTests(SynchronousTestCase):
+    """By the sections of RFC 6265."""
+
+    def expiry(self, attributes):
+        return parse_set_cookie(f"a=1; {attributes}".encode(), "a.com", "/").expires
+
+    def test_dates_are_read_token_by_token(self):
+        for text in (
+            "Sun, 06 Nov 1994 08:49:37 GMT",
+            "Sun, 06-Nov-94 08:49:37 +0500",
+            "1994 november 6th 8:49:37",
+            '"08:49:37 06/NOV/1994"',
+            "Sun Nov 06 1994 08:49:37 GMT+0100 (Central European Standard Time)",
+            "." * 99 + "6 Nov 1994 08:49:37.123Z",
+        ):
+            self.assertEqual(self.expiry(f"Expires={text}"), 784111777, text)
+        self.assertEqual(self.expiry("Expires=1 Jan 70 0:0:0"), 0)
+        self.assertEqual(self.expiry("Expires=1 Jan 69 0:0:0"), 3124224000)
+
+    def test_what_is_no_date_leaves_a_session_cookie(self):
+        for text in (
+            *("31 Feb 2001 00:00:00", "32 Jan 2001 00:00:00", "0 Jan 2001 00:00:00"),
+            *("1 Jan 2001 24:00:00", "1 Jan 2001 00:60:00", "1 Jan 2001 00:00:60"),
+            *("1 Jan 1600 00:00:00", "1 Jan 2001 00:00", "1 Jan 2001", "1 Jan 2001 00:00:000"),
+        ):
+            self.assertIsNone(self.expiry(f"Expires={text}"), text)
+
+    def test_max_age_of_any_size(self):
+        before = time.time()
+        self.assertGreaterEqual(self.expiry("Max-Age=1"), before + 1)
+        self.assertGreater(self.expiry(f"Max-Age={'9' * 30}; Expires=1 Jan 70 0:0:0"), before)
+        self.assertEqual(self.expiry(f"Max-Age=-{'9' * 30}"), 0)
+
+    def test_an_unreadable_attribute_does_not_cancel_an_earlier_one(self):
+        self.assertEqual(self.expiry("Max-Age=0; Max-Age=soon"), 0)
+        self.assertEqual(self.expiry("Expires=1 Jan 70 0:0:5; Expires=never"), 5)
+        self.assertEqual(
+            comes_back("a=1; Domain=a.com; Domain=", target="http://a.com/dir"), b"a=1"
+        )
+
+    def test_a_domain_loses_one_leading_dot_and_nothing_else(self):
+        for domain in ("..a.com", "a.com.", '"a.com"'):
+            self.assertIsNone(comes_back(f"a=1; Domain={domain}"), domain)
+        self.assertIsNone(comes_back("a=1; Domain=co.uk.", "http://a.co.uk./"))
+
+    def test_of_equal_paths_the_older_cookie_goes_first(self):
+        lines = "a=1; Domain=a.com", "b=1", "c=1; Path=/x", "d=1; Domain=a.com", "a=2; Domain=a.com"
+        jar = receive(CookieJar(), "http://www.a.com/", *lines)
+        self.assertEqual(header(jar, "http://www.a.com/x"), b"c=1; a=2; b=1; d=1")
+
+    def crowd(self, jar, line):
+        """Visit more pages than a domain holds cookies. Each sets one."""
+        for n in range(MAX_COOKIES_PER_DOMAIN + 20):
+            url = f"http://a.com/item/{n}"
+            header(jar, url)
+            receive(jar, url, line.format(n=n))
+        self.assertEqual(len(jar), MAX_COOKIES_PER_DOMAIN)
+        return jar
+
+    def test_eviction_spares_the_cookie_in_use(self):
+        jar = self.crowd(receive(CookieJar(), "http://a.com/", "sid=7"), "seen=1; Path=/item/{n}")
+        self.assertEqual(header(jar, "http://a.com/item/0"), b"sid=7")
+        self.assertEqual(header(jar, "http://a.com/item/199"), b"seen=1; sid=7")
+
+        restored, request = CookieJar(), Request("http://a.com/", headers={"Cookie": "sid=7"})
+        restored.update(jar.to_list())
+        restored.extract_cookies(Response(request.url, headers={"Set-Cookie": "b=1"}), request)
+        self.assertEqual(header(restored, request.url), b"sid=7; b=1")
+
+    def test_of_cookies_used_together_a_login_is_evicted_last(self):
+        jar = self.crowd(receive(CookieJar(), "http://a.com/", "sid=7; HttpOnly"), "c{n}=1; Path=/")
+        self.assertIn(b"sid=7; c21=1;", header(jar, "http://a.com/"))
+
+    def test_an_expired_cookie_is_evicted_first(self):
+        jar = self.crowd(CookieJar(), "c{n}=1; Path=/")
+        list(jar)[50].expires = 1
+        receive(jar, "http://a.com/", "new=1")
+        self.assertEqual(header(jar, "http://a.com/").count(b"=1"), MAX_COOKIES_PER_DOMAIN)
+
+    def test_a_jar_that_was_pickled_without_times_works(self):
+        jar = receive(CookieJar(), "http://a.com/", "a=1")
+        del jar._created, jar._used, jar._clock
+        jar = receive(pickle.loads(pickle.dumps(jar)), "http://a.com/", "b=1", "a=2")
+        self.assertEqual(header(jar, "http://a.com/"), b"a=2; b=1")

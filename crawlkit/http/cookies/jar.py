@@ -26,7 +26,7 @@ from crawlkit.http.cookies.scope import (
 if TYPE_CHECKING:
     from crawlkit.http import Request, Response
 
-#: As in browsers. Past it, a server's new cookie pushes out an old one.
+#: As in browsers. Past it, a server's new cookie pushes out the one that has gone unused longest.
 MAX_COOKIES_PER_DOMAIN = 180
 REMEMBERED_OLD_VALUES = 128
 
@@ -49,6 +49,10 @@ class CookieJar:
         self._cookies: dict[str, dict[str, dict[str, Cookie]]] = {}
         #: The pairs that a server has replaced or deleted, with the domain and path it did so for.
         self._outdated: dict[Pair, tuple[str, str]] = {}
+        #: When each cookie was first set, and last set or sent, on a clock that counts such events.
+        self._created: dict[Cookie, int] = {}
+        self._used: dict[Cookie, int] = {}
+        self._clock = 0
 
     @property
     def jar(self) -> CookieJar:
@@ -64,6 +68,9 @@ class CookieJar:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "on_change": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(CookieJar()) | state)  # A stored jar may lack newer attributes.
+
     def set_policy(self, pol: CookiePolicy | None) -> None:
         self.policy = pol
 
@@ -75,6 +82,9 @@ class CookieJar:
         names = self._cookies.setdefault(cookie.domain, {}).setdefault(cookie.path or "/", {})
         old = names.get(cookie.name)
         names[cookie.name] = cookie
+        self._clock += 1
+        self._created[cookie] = self._clock if old is None else self._forget_times(old)
+        self._used[cookie] = self._clock
         if old is None or old is cookie or vars(old) != vars(cookie):
             self._changed()
 
@@ -110,7 +120,21 @@ class CookieJar:
                 self._outdate((cookie.name, sent[cookie.name]), scope_of(cookie), cookie.path)
             paths = self._cookies.get(cookie.domain, {})
             if sum(map(len, paths.values())) > MAX_COOKIES_PER_DOMAIN:
-                self._remove(self._of_domain(cookie.domain)[0])
+                self._evict(cookie.domain, {*cookies, *self._matching(request)})
+
+    def _evict(self, domain: str, in_use: set[Cookie]) -> None:
+        """Remove an expired cookie, else the least recently used (RFC 6265, section 5.3)."""
+
+        def worth(cookie: Cookie) -> tuple[int, ...]:
+            return (
+                not cookie.is_expired(),
+                cookie in in_use,  # Times are not stored with a job.
+                self._used.get(cookie, 0),
+                cookie.secure or cookie.has_nonstandard_attr("HttpOnly"),  # As logins are.
+                self._created.get(cookie, 0),
+            )
+
+        self._remove(min(self._of_domain(domain), key=worth))
 
     def is_outdated(self, pair: Pair, request: Request) -> bool:
         """Say whether the site of `request`, when sent `pair`, has set that cookie anew."""
@@ -121,13 +145,23 @@ class CookieJar:
         return reaches(domain, request.url_parts.host) and path_covers(path, _path(request))
 
     def cookies_for(self, request: Request) -> list[Cookie]:
-        """The cookies to send with `request`, those with the longest path first."""
+        """The cookies to send with `request`, by longest path and then by age."""
         self.processed += 1
         if self.processed % self.check_expired_frequency == 0:
             self.clear_expired_cookies()
+        found = self._matching(request)
+        if self.policy is not None:
+            found = [cookie for cookie in found if self._policy_returns(cookie, request)]
+        self._clock += 1
+        for cookie in found:
+            self._used[cookie] = self._clock
+        found.sort(key=lambda cookie: (-len(cookie.path or "/"), self._created.get(cookie, 0)))
+        return found
+
+    def _matching(self, request: Request) -> list[Cookie]:
         host, path, now = request.url_parts.host, _path(request), time.time()
         secure = request.url_parts.scheme in ("https", "wss")
-        found = [
+        return [
             cookie
             for domain in potential_domain_matches(host)
             if domain in self._cookies
@@ -137,10 +171,6 @@ class CookieJar:
             if (secure or not cookie.secure) and (cookie.expires is None or cookie.expires > now)
             if domain == host or reaches(scope_of(cookie), host)
         ]
-        if self.policy is not None:
-            found = [cookie for cookie in found if self._policy_returns(cookie, request)]
-        found.sort(key=lambda cookie: len(cookie.path or "/"), reverse=True)
-        return found
 
     def add_cookie_header(self, request: Request) -> None:
         """Give `request` its Cookie header, unless it has one."""
@@ -152,7 +182,7 @@ class CookieJar:
     ) -> None:
         """Delete every cookie, or those that match. Raises KeyError if none matches."""
         if (domain, path, name) == (None, None, None):
-            self._cookies, self._outdated = {}, {}
+            self._cookies, self._outdated, self._created, self._used = {}, {}, {}, {}
             self._changed()
         elif not self._remove_all(
             lambda c: (
@@ -210,13 +240,19 @@ class CookieJar:
 
     def _remove(self, cookie: Cookie) -> None:
         paths, path = self._cookies.get(cookie.domain, {}), cookie.path or "/"
-        if paths.get(path, {}).pop(cookie.name, None) is None:
+        if (stored := paths.get(path, {}).pop(cookie.name, None)) is None:
             return
+        self._forget_times(stored)
         if not paths[path]:
             del paths[path]
         if not paths:
             del self._cookies[cookie.domain]
         self._changed()
+
+    def _forget_times(self, cookie: Cookie) -> int:
+        """Returns when `cookie` was first set, which its replacement inherits."""
+        self._used.pop(cookie, None)
+        return self._created.pop(cookie, 0)
 
     def _changed(self) -> None:
         if self.on_change is not None:

@@ -6,20 +6,24 @@ another's cookies. Only its `Cookie` class is used.
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Iterable
-from email.utils import mktime_tz, parsedate_tz
-from functools import lru_cache
 from http.cookiejar import Cookie
 
 from crawlkit.http.cookies.scope import default_path
+from crawlkit.http.dates import cookie_date_to_epoch
 
 #: A name and a value; the value is None for a bare word.
 Pair = tuple[str, str | None]
 
 _BREAKS_PAIR = re.compile(r"[\x00-\x08\x0a-\x1f\x7f;]")
-_SECONDS = re.compile(r"-?[0-9]{1,18}")
+_SECONDS = re.compile(r"-?[0-9]+")
+#: A longer Max-Age is cut to this, which is over 300 years.
+_LONGEST_LIFE = 10**10
+#: As in browsers, an attribute with a longer value is ignored.
+_LONGEST_ATTRIBUTE = 1024
 
 
 def make_cookie(
@@ -86,30 +90,28 @@ def parse_set_cookie(header: bytes, host: str, path: str) -> Cookie | None:
     (name, value), *rest = _pieces(header)
     if not name:
         return None
-    attributes = {key.lower(): (text or "").strip('"') for key, text in rest}
-    domain = attributes.get("domain", "").strip(".").lower()
+    attributes: dict[str, str] = {}
+    dated = timed = None
+    # Of an attribute that is repeated, the last one that can be read counts.
+    for key, text in rest:
+        key, text = key.lower(), text or ""
+        if len(text) > _LONGEST_ATTRIBUTE:
+            continue
+        if key == "expires" and (moment := cookie_date_to_epoch(text)) is not None:
+            dated = moment
+        elif key == "max-age" and _SECONDS.fullmatch(text):
+            seconds = min(int(text), _LONGEST_LIFE)
+            timed = math.ceil(time.time()) + seconds if seconds > 0 else 0
+        elif text or key != "domain":
+            attributes[key] = text
+    domain = attributes.get("domain", "").removeprefix(".").lower()
     wanted_path = attributes.get("path", "")
-    expires: float | None
-    if _SECONDS.fullmatch(max_age := attributes.get("max-age", "")):
-        expires = time.time() + int(max_age)
-    else:
-        expires = _moment(attributes.get("expires", "")[:64])
     return make_cookie(
         name,
         value,
         f".{domain}" if domain else host,
         wanted_path if wanted_path.startswith("/") else default_path(path),
         "secure" in attributes,
-        expires,
+        dated if timed is None else timed,
         "httponly" in attributes,
     )
-
-
-@lru_cache(maxsize=256)
-def _moment(date: str) -> int | None:
-    try:
-        parts = parsedate_tz(date)
-        # Cookie dates are in UTC, whatever zone they name.
-        return mktime_tz((*parts[:9], 0)) if parts else None
-    except (OverflowError, ValueError):
-        return None
