@@ -193,7 +193,7 @@ def _canonicalize_fully(url: str, keep_fragments: bool) -> str:
     # w3lib would unescape them, so they pass through it under a name that the URL lacks.
     from hashlib import sha256
 
-    cover = sha256(ascii(url).encode()).hexdigest()[:16]
+    cover = "z" + sha256(ascii(url).encode()).hexdigest()[:16]  # No stray % can take the z.
     covered = _ESCAPED_DELIMITER.sub(lambda escape: cover + escape[1].upper(), head[path:])
     canonical = canonicalize_url(head[:path] + covered + tail, keep_fragments=keep_fragments)
     return canonical.replace(cover, "%")

@@ -202,6 +202,9 @@ class UrlTests(SynchronousTestCase):
             found = canonical_url(f"http://a/%7e{escape.lower()}z?b=%2c&a={escape}")
             self.assertEqual(found, f"http://a/~{escape}z?a={escape}&b=%2C")
 
+    def test_a_stray_percent_sign_before_an_escaped_delimiter(self):
+        self.assertEqual(canonical_url("http://a/%4%2B%%2B"), "http://a/%4%2B%%2B")
+
     def test_other_escapes_are_not(self):
         self.assertEqual(
             canonical_url("http://a/%28%41%29?b%5B%5D"), canonical_url("http://a/(A)?b[]")

@@ -80,7 +80,10 @@ class PageForms:
         if not self._forms:
             raise ValueError(f"No <form> element found in {response}")
         self._root = root = response.selector.root
-        self._written_in = _written_in(response, root)
+        kept = vars(response)  # A spider may submit each of a page's hundreds of forms.
+        if "_written_in" not in kept:
+            kept["_written_in"] = _written_in(response, root)
+        self._written_in: dict[Element, Element] = kept["_written_in"]
         with_ids = reversed(root.xpath("//*[@id != ''][not(ancestor::template)]"))
         self._by_id = {element.get("id"): element for element in with_ids}
 
@@ -271,6 +274,6 @@ class Submission:
                 yield control.get("dirname"), _direction(control, value)
 
     def _text(self, textarea: Element) -> str:
-        text = "".join(textarea.itertext())
+        text = _LINE_BREAK.sub("\n", "".join(textarea.itertext()))
         # The standard's parser drops a line break after the start tag, and libxml2 does not.
         return text if self._response.selector_parser == "html5" else text.removeprefix("\n")
