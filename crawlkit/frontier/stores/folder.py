@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import re
 import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 from crawlkit.frontier.stores.base import FORMAT, StoreError, check_format
 from crawlkit.utils.job import open_private
 
-DATABASE = "job.sqlite"
+DATABASE, LOG, LOCK = "job.sqlite", "job.sqlite-wal", "job.lock"
 
 #: Up to this size every page is checked before a crawl. Beyond it, damage shows when it is read.
 CHECK_BYTES = 256 * 1024 * 1024
@@ -22,6 +25,21 @@ FLUSH_EVERY = 1.0
 LOG_PAGES = 4000  # A longer write-ahead log is started afresh.
 
 _APPLICATION_ID = int.from_bytes(b"crwl", "big")
+
+_MOUNTS = Path("/proc/self/mountinfo")
+_NETWORK_KINDS = {
+    *("nfs", "nfs4", "cifs", "smb3", "afs", "ceph", "glusterfs", "lustre", "gpfs", "beegfs"),
+    *("sshfs", "9p", "virtiofs", "vboxsf"),
+}
+
+# Only the flusher and the last connection to close may checkpoint: see `_checkpoint`.
+# On macOS a plain fsync does not keep writes in order.
+_OPTIONS = """
+PRAGMA synchronous = NORMAL;
+PRAGMA temp_store = MEMORY;
+PRAGMA wal_autocheckpoint = 0;
+PRAGMA checkpoint_fullfsync = ON;
+"""
 
 # `workers.seats` holds a worker's slot claims, as JSON.
 _SCHEMA = f"""
@@ -52,22 +70,43 @@ CREATE INDEX versions ON named (version);
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """Keep other crawls out of a folder. The system lifts the lock if its holder dies."""
-    import fcntl
+    """Keep other crawls out of a folder, by SQLite's lock on an empty file.
 
-    with translate_errors(directory / DATABASE):
-        descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StoreError(
-                f"JOBDIR {directory} is in use by another crawl. Wait for it to end, or "
-                "use --workers to run one job in several processes."
-            ) from None
+    That works on every system, is lifted if its holder dies, and passes to no forked child.
+    """
+    path = directory / LOCK
+    with translate_errors(path):
+        _refuse_leftovers(directory)
+        with suppress(FileExistsError):  # To open and close it would lift this process's lock.
+            open(path, "xb", opener=open_private).close()
+    with closing(_open(path, "rw", timeout=0)) as db:
+        with translate_errors(path):
+            try:
+                db.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error):
+                    raise
+                advice = "use --workers to run one job in several processes"
+                if is_on_network(directory):
+                    advice = "keep the job on a local disk, where it can be shared"
+                raise StoreError(
+                    f"JOBDIR {directory} is in use by another crawl. Wait for it to end, or "
+                    f"{advice}."
+                ) from None
         yield
-    finally:
-        os.close(descriptor)
+
+
+def is_on_network(directory: Path) -> bool:
+    """Whether other machines may open the folder. Only Linux and Windows say."""
+    if directory.resolve().drive.startswith("\\\\"):
+        return True
+    try:
+        mounts, device = _MOUNTS.read_text(errors="replace"), directory.stat().st_dev
+    except OSError:
+        return False
+    number = f"{os.major(device)}:{os.minor(device)}"
+    kinds = re.findall(rf"(?m)^\d+ \d+ {number} .*? - (?:fuse\.)?(\S+)", mounts)
+    return not _NETWORK_KINDS.isdisjoint(kinds)
 
 
 class Flusher(threading.Thread):
@@ -80,11 +119,16 @@ class Flusher(threading.Thread):
 
     def run(self) -> None:
         # A failure here loses nothing: the log keeps growing, and a commit reports the cause.
-        with suppress(StoreError), closing(connect(self._path, timeout=0.2)) as db:
+        with (
+            suppress(StoreError),
+            closing(connect(self._path, timeout=0.2)) as db,
+            closing(connect(self._path, timeout=0.2)) as guard,
+        ):
             while not self._stopping.wait(FLUSH_EVERY):
                 with suppress(sqlite3.Error):
-                    if db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1] > LOG_PAGES:
-                        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                    if _checkpoint(db, guard, "DEFERRED") > LOG_PAGES:
+                        # With writers held back it catches up, and the next one starts afresh.
+                        _checkpoint(db, guard, "IMMEDIATE")
 
     def stop(self) -> None:
         self._stopping.set()
@@ -92,15 +136,82 @@ class Flusher(threading.Thread):
             self.join()
 
 
-def connect(path: Path, mode: str = "rw", timeout: float = 30) -> sqlite3.Connection:
-    """A connection with explicit transactions, whose commits do not wait for the disk."""
-    with translate_errors(path):
-        uri = f"{path.absolute().as_uri()}?mode={mode}"
-        db = sqlite3.connect(
-            uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False
+def _checkpoint(db: sqlite3.Connection, guard: sqlite3.Connection, transaction: str) -> int:
+    """Copy the log into the database, and return its length in pages.
+
+    Before SQLite 3.51.3, commits are lost if one restarts the log as a checkpoint begins
+    (sqlite.org/wal.html#walresetbug). A transaction on `guard` rules that out: if it reads from
+    the log, that cannot restart, and if it reads the database alone, nothing can be copied.
+    """
+    with guard:
+        guard.execute(f"BEGIN {transaction}")
+        guard.execute("PRAGMA user_version").fetchall()
+        return int(db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1])
+
+
+class _Connection(sqlite3.Connection):
+    """A connection that a forked child leaves alone.
+
+    The child has none of its locks, so even closing it there could delete a log that is in use.
+    """
+
+    path: Path
+    is_inherited = False
+
+    def close(self) -> None:
+        if not self.is_inherited:
+            _connections.discard(self)
+            super().close()
+
+
+_connections: WeakSet[_Connection] = WeakSet()
+
+
+def _disown_connections() -> None:
+    for db in _connections:
+        db.is_inherited = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(db))  # Or Python would close it at exit.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_connections)
+
+
+def refuse_inherited(db: _Connection) -> None:
+    """Keep a forked child out of a database that its parent had open."""
+    if db.is_inherited:
+        raise StoreError(
+            f"JOBDIR {db.path.parent} was open when this process was forked, so it cannot be "
+            "used here. Start the process with multiprocessing's 'spawn' method."
         )
+
+
+def _open(path: Path, mode: str, timeout: float) -> _Connection:
+    with translate_errors(path):
+        path = path.resolve()
+        for other in list(_connections):
+            if other.path == path:  # SQLite would count on the parent's locks.
+                refuse_inherited(other)
+        # SQLite takes a Windows share as part of the path, not as a host.
+        uri = re.sub("^file://(?!/)", "file:////", path.as_uri())
+        db = _Connection(
+            f"{uri}?mode={mode}",
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+    db.path = path
+    _connections.add(db)
+    return db
+
+
+def connect(path: Path, mode: str = "rw", timeout: float = 30) -> _Connection:
+    """A connection with explicit transactions, whose commits do not wait for the disk."""
+    db = _open(path, mode, timeout)
+    with translate_errors(path):
         try:
-            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")
+            db.executescript(_OPTIONS)
         except sqlite3.Error:
             db.close()
             raise
@@ -124,17 +235,16 @@ def translate_errors(path: Path) -> Iterator[None]:
 def identify(directory: Path, spider: str | None, create: bool) -> tuple[str, str]:
     """The id and the spider of the job in a folder. Changes nothing but a folder with no job."""
     path = directory / DATABASE
-    log = directory / f"{DATABASE}-wal"
     with translate_errors(path):
+        _refuse_leftovers(directory)
         if not path.exists():
-            _refuse_leftovers(directory, log)
             if not (create and spider is not None):
                 raise StoreError(f"There is no job in JOBDIR {directory}")
             _create(path, spider)
         if not path.stat().st_size:  # SQLite would take it for new, and delete the log.
             raise _damaged(directory, f"{DATABASE} is empty")
         # Closing a writable connection would move a leftover log into a file not yet checked.
-        with closing(connect(path, "ro" if log.exists() else "rw")) as db:
+        with closing(connect(path, "ro" if (directory / LOG).exists() else "rw")) as db:
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise _damaged(directory, f"{DATABASE} is not a crawlkit job")
             check_format(db.execute("PRAGMA user_version").fetchone()[0], f"JOBDIR {directory}")
@@ -154,8 +264,10 @@ def identify(directory: Path, spider: str | None, create: bool) -> tuple[str, st
     return job_id, owner
 
 
-def _refuse_leftovers(directory: Path, log: Path) -> None:
-    if log.exists() or (directory / "feeds").exists():
+def _refuse_leftovers(directory: Path) -> None:
+    if (directory / DATABASE).exists():
+        return
+    if (directory / LOG).exists() or (directory / "feeds").exists():
         raise _damaged(directory, f"{DATABASE} is missing")
     for name in ("requests.queue", "requests.seen", "spider.state"):
         found = directory / name

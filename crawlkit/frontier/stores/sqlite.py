@@ -10,7 +10,6 @@ from __future__ import annotations
 import heapq
 import json
 import math
-import os
 import sqlite3
 import time
 from collections import Counter
@@ -55,30 +54,32 @@ class SqliteStore(Store):
 
     local = True
 
-    def __init__(self, settings: BaseSettings, spider: str | None, create: bool = False) -> None:
-        self.folder = directory = _directory(settings)
+    def __init__(
+        self, settings: BaseSettings, spider: str | None, create: bool = False, lock: bool = False
+    ) -> None:
+        self.folder = directory = Path(job_dir(settings, create) or "")
         self.label = f"JOBDIR {directory}"
         self._path = directory / folder.DATABASE
-        self.job_id, self.spider = folder.identify(directory, spider, create)
-        self._db = folder.connect(self._path)
         self._flusher = folder.Flusher(self._path)
         self._leases: dict[str, float] = {}
         self._touched: set[str] = set()  # Slots whose best request may have changed.
-        self._lock = ExitStack()
+        with ExitStack() as held:
+            # The log's index is shared memory, so all who have it open must be on one machine.
+            if lock or (not settings["FRONTIER_WORKER"] and folder.is_on_network(directory)):
+                held.enter_context(folder.locked(directory))
+            self.job_id, self.spider = folder.identify(directory, spider, create)
+            self._db = folder.connect(self._path)
+            self._lock = held.pop_all()
 
     @classmethod
     def start_run(cls, settings: BaseSettings, spider: str) -> SqliteStore:
         """Also lock the folder until `close`, and queue whatever earlier runs left leased."""
-        job_dir(settings)
-        with ExitStack() as lock:
-            lock.enter_context(folder.locked(_directory(settings)))
-            store = cls(settings, spider, create=True)
-            try:
-                store._evict_all()
-            except BaseException:
-                store.close()
-                raise
-            store._lock = lock.pop_all()
+        store = cls(settings, spider, create=True, lock=True)
+        try:
+            store._evict_all()
+        except BaseException:
+            store.close()
+            raise
         return store
 
     def join(self, worker: str, lease: float) -> None:
@@ -90,7 +91,6 @@ class SqliteStore(Store):
         # From now on the caller is a reactor, and must not wait for a lock.
         self._db.execute("PRAGMA busy_timeout = 0")
         if self._flusher.ident is None:
-            self._db.execute("PRAGMA wal_autocheckpoint = 0")
             self._flusher.start()
 
     def exchange(self, worker: str, batch: Batch) -> Reply:
@@ -164,6 +164,7 @@ class SqliteStore(Store):
     @contextmanager
     def _writing(self) -> Iterator[_Counts]:
         db = self._db
+        folder.refuse_inherited(db)
         with folder.translate_errors(self._path):
             try:
                 db.execute("BEGIN IMMEDIATE")
@@ -349,10 +350,6 @@ class SqliteStore(Store):
             if query.limit:
                 claims[slot] += WHOLE_SLOT if is_vacant else len(rows)
         return leased
-
-
-def _directory(settings: BaseSettings) -> Path:
-    return Path(os.path.expanduser(str(settings["JOBDIR"])))
 
 
 def _unclaimed(limit: int, own: int, taken: int, workers: int) -> int:
