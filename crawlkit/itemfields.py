@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import is_dataclass
+from operator import is_
 from typing import Any
 
 from crawlkit.item import Item
@@ -34,6 +35,28 @@ def field_metadata(fields: Any, name: Any) -> Mapping[str, Any]:
     if isinstance(fields, Item):
         return fields.fields.get(name, {})
     return fields.get_field_meta(name) if hasattr(fields, "get_field_meta") else {}
+
+
+def serialized_fields(record: Any) -> dict[Any, Any]:
+    """The fields of an item that lies inside another, each through its serializer if it has one."""
+    fields = fields_of(record)
+    return {
+        name: about["serializer"](value)
+        if "serializer" in (about := field_metadata(fields, name))
+        else value
+        for name, value in fields.items()
+    }
+
+
+def with_serializers(value: Any) -> Any:
+    """`value` with a dict for each item in it that has a serializer; itself if there is none."""
+    if type(value) in (list, tuple):
+        members = [with_serializers(each) for each in value]
+        return value if all(map(is_, members, value)) else type(value)(members)
+    if not is_record(value):
+        return value
+    fields = {name: with_serializers(each) for name, each in serialized_fields(value).items()}
+    return value if all(map(is_, fields.values(), fields_of(value).values())) else fields
 
 
 def is_record(value: Any) -> bool:

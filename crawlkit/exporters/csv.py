@@ -14,7 +14,7 @@ from typing import IO, Any
 from crawlkit.exporters.base import FileItemExporter
 from crawlkit.exporters.csvfile import CsvLayout, rewritable, rewrite_in_place
 from crawlkit.exporters.text import TextCodec, TextStream
-from crawlkit.itemfields import field_names, fields_of
+from crawlkit.itemfields import field_names, fields_of, with_serializers
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class CsvItemExporter(FileItemExporter):
     def _join_if_needed(self, value: Any) -> Any:
         if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
             return self._join_multivalued.join(value)
-        return value
+        return value if type(value) is str else with_serializers(value)
 
     def export_item(self, item: Any) -> None:
         if self._headers_not_written:

@@ -12,7 +12,7 @@ from crawlkit.exporters.base import (
     is_collection,
 )
 from crawlkit.item import Item
-from crawlkit.itemfields import fields_of, is_record
+from crawlkit.itemfields import is_record, serialized_fields, with_serializers
 
 
 class PickleItemExporter(FileItemExporter):
@@ -26,7 +26,7 @@ class PickleItemExporter(FileItemExporter):
     def export_item(self, item: Any) -> None:
         import pickle
 
-        self.file.write(pickle.dumps(self._dict_of(item), self.protocol))
+        self.file.write(pickle.dumps(with_serializers(self._dict_of(item)), self.protocol))
 
 
 class MarshalItemExporter(FileItemExporter):
@@ -37,7 +37,7 @@ class MarshalItemExporter(FileItemExporter):
         self.file = file
 
     def export_item(self, item: Any) -> None:
-        self.file.write(marshal.dumps(self._dict_of(item)))
+        self.file.write(marshal.dumps(with_serializers(self._dict_of(item))))
 
 
 class PprintItemExporter(FileItemExporter):
@@ -50,7 +50,7 @@ class PprintItemExporter(FileItemExporter):
     def export_item(self, item: Any) -> None:
         from pprint import pformat
 
-        self.file.write(self._codec.encode(pformat(self._dict_of(item)) + "\n"))
+        self.file.write(self._codec.encode(pformat(with_serializers(self._dict_of(item))) + "\n"))
 
 
 class PythonItemExporter(BaseItemExporter):
@@ -78,4 +78,5 @@ class PythonItemExporter(BaseItemExporter):
         return list(map(self._serialize_value, value)) if is_collection(value) else value
 
     def _serialize_item(self, item: Any) -> list[tuple[Any, Any]]:
-        return [(name, self._serialize_value(value)) for name, value in fields_of(item).items()]
+        fields = serialized_fields(item)
+        return [(name, self._serialize_value(value)) for name, value in fields.items()]

@@ -15,7 +15,7 @@ from crawlkit.exporters.base import (
     is_overridden,
 )
 from crawlkit.exporters.text import TextCodec, TextStream
-from crawlkit.itemfields import fields_of, is_record
+from crawlkit.itemfields import is_record, serialized_fields
 from crawlkit.utils.serialize import bytes_as_text
 
 _FORBIDDEN = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
@@ -134,7 +134,7 @@ def _text_of(value: Any) -> str:
 def _children_of(value: Any) -> list[tuple[Any, Any]] | None:
     """The (name, value) pairs inside `value`; None if it is written as text."""
     if is_record(value):
-        return list(fields_of(value).items())
+        return list(serialized_fields(value).items())
     return [("value", member) for member in value] if is_collection(value) else None
 
 

@@ -13,7 +13,7 @@ from twisted.internet.defer import Deferred
 
 from crawlkit.http import Request, Response
 from crawlkit.http.urls import mask_url
-from crawlkit.itemfields import fields_of, is_record
+from crawlkit.itemfields import is_record, serialized_fields
 
 
 def bytes_as_text(data: bytes | bytearray) -> str:
@@ -74,7 +74,7 @@ class ScrapyJSONEncoder(json.JSONEncoder):
 
         if isinstance(o, UUID):
             return str(o)
-        return dict(fields_of(o)) if is_record(o) else super().default(o)
+        return serialized_fields(o) if is_record(o) else super().default(o)
 
     def _moment(self, moment: date | time) -> str:
         formats = self.DATE_FORMAT, self.TIME_FORMAT

@@ -29,7 +29,7 @@ class ValueTests(SynchronousTestCase):
         item = {"a": nan, "b": [(-infinity, 1.5)], "c": Cup(nan), "d": {infinity}}
         self.assertEqual(
             line(item),
-            {"a": None, "b": [[None, 1.5]], "c": {"size": None, "colour": "white"}, "d": [None]},
+            {"a": None, "b": [[None, 1.5]], "c": {"size": None, "colour": "WHITE"}, "d": [None]},
         )
 
     def test_bytes_dates_and_decimals(self):

@@ -26,5 +26,5 @@ class PythonFormatTests(SynchronousTestCase):
         item = {"a": (b"x", Tea(price=1)), "b": {"cup": Cup(1)}}
         self.assertEqual(
             PythonItemExporter(binary=False).export_item(item),
-            {"a": ["x", {"price": "€1.00"}], "b": {"cup": {"size": 1, "colour": "white"}}},
+            {"a": ["x", {"price": "€1.00"}], "b": {"cup": {"size": 1, "colour": "WHITE"}}},
         )

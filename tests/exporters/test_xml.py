@@ -26,7 +26,7 @@ class XmlTests(SynchronousTestCase):
     def test_nested_items_and_bytes(self):
         self.assertEqual(
             inside({"cup": Cup(1), "raw": b"a<b"}),
-            "<cup><size>1</size><colour>white</colour></cup><raw>a&lt;b</raw>",
+            "<cup><size>1</size><colour>WHITE</colour></cup><raw>a&lt;b</raw>",
         )
 
     def test_names_are_made_legal(self):
