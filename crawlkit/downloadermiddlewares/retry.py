@@ -12,6 +12,7 @@ from crawlkit.downloadermiddlewares.stats import error_name
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.http.meta import exempt_once
+from crawlkit.net.pool import is_out_of_files
 from crawlkit.settings.default_settings import RETRY_EXCEPTIONS
 from crawlkit.utils.conf import status_list
 from crawlkit.utils.eras import optional_method, spider_optional
@@ -163,7 +164,10 @@ class RetryMiddleware:
     def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
-        if request.meta.get("dont_retry") or not isinstance(exception, self.exceptions_to_retry):
+        if request.meta.get("dont_retry"):
+            return None
+        # With no file to spare, the classes could not even be imported.
+        if not (is_out_of_files(exception) or isinstance(exception, self.exceptions_to_retry)):
             return None
         return self._call_retry(request, exception, spider or self.crawler.spider)
 

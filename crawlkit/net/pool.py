@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import sys
 from collections import OrderedDict
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
 from twisted.internet.interfaces import IReactorTime
@@ -21,7 +23,7 @@ CLOSED_AT_ONCE = 50
 
 
 def socket_allowance() -> int:
-    """The sockets that a crawl may hold, leaving some files for its feeds, its job and its host."""
+    """The sockets that all crawls may hold, leaving some files for feeds, jobs and the program."""
     if sys.platform == "win32":
         return 448  # select() takes 512 there.
     import resource
@@ -40,12 +42,39 @@ def concurrency_allowance() -> int:
     return max(1, socket_allowance() * 7 // 8)
 
 
+def is_out_of_files(error: object) -> bool:
+    """Whether `error` says that the process or the system can open no more files."""
+    number = getattr(error, "osError", None) or getattr(error, "errno", None)
+    return number in (errno.EMFILE, errno.ENFILE)
+
+
+class Sockets(DeferredSemaphore):
+    """The right to open so many sockets, for any number of pools."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__(tokens)
+        self.pools: WeakSet[Pool] = WeakSet()
+
+
+_sockets_of_reactor: WeakKeyDictionary[Any, Sockets] = WeakKeyDictionary()
+
+
+def _shared_sockets(reactor: Any) -> Sockets:
+    """The file limit is the process's, so all the crawls on its reactor draw on one allowance."""
+    sockets = _sockets_of_reactor.get(reactor)
+    if sockets is None or not sockets.pools:
+        sockets = _sockets_of_reactor[reactor] = Sockets(socket_allowance())
+    return sockets
+
+
 class Pool:
     """Idle connections by route. The longest idle gives way when its socket is needed."""
 
-    def __init__(self, clock: IReactorTime, max_sockets: int) -> None:
+    def __init__(self, clock: IReactorTime, max_sockets: int | None = None) -> None:
         self._clock = clock
-        self._sockets = DeferredSemaphore(max_sockets)
+        self._sockets = Sockets(max_sockets) if max_sockets else _shared_sockets(clock)
+        self._sockets.pools.add(self)
+        self._held = 0
         self._by_route: dict[Route, list[Connection]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._closed: Event | None = None
@@ -84,10 +113,18 @@ class Pool:
 
     def claim_socket(self) -> Deferred[Any]:
         """Wait for the right to open a socket, which `free_socket` gives back."""
-        claim = self._sockets.acquire()
+        claim = self._sockets.acquire().addCallback(self._claimed)
         if not claim.called:
-            self.evict(1)
+            max(self._sockets.pools, key=lambda pool: len(pool._idle_since), default=self).evict(1)
         return claim
+
+    def _claimed(self, _: object) -> None:
+        self._held += 1
+
+    def make_room(self) -> None:
+        """Close the idle connections of every crawl, as the program has run out of files."""
+        for pool in list(self._sockets.pools):
+            pool.evict()
 
     def evict(self, count: int = MAX_IDLE) -> None:
         """Close up to `count` idle connections, the longest idle first."""
@@ -95,6 +132,7 @@ class Pool:
             next(iter(self._idle_since)).close()
 
     def free_socket(self) -> None:
+        self._held -= 1
         self._sockets.release()
         self._check_closed()
 
@@ -111,7 +149,8 @@ class Pool:
         self._check_closed()
 
     def _check_closed(self) -> None:
-        if self._closed and self._sockets.tokens == self._sockets.limit:
+        if self._closed and not self._held:
+            self._sockets.pools.discard(self)
             if self._close_timer is not None and self._close_timer.active():
                 self._close_timer.cancel()
             self._closed.fire()
