@@ -18,11 +18,13 @@ from twisted.python.failure import Failure
 
 from crawlkit import exceptions, signals
 from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.extensions.feedexport.files import try_lock
 from crawlkit.http import Headers, Request, Response
 from crawlkit.http.urls import mask_url
 from crawlkit.middleware.hooks import Hook
 from crawlkit.net import errors
 from crawlkit.responsetypes import responsetypes
+from crawlkit.utils.job import open_private
 from crawlkit.utils.request import fingerprint
 
 if TYPE_CHECKING:
@@ -44,14 +46,33 @@ class Recorder:
         return cls(crawler)
 
     def _open(self) -> None:
+        log = getattr(self._crawler.engine.scheduler, "item_log", None)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("w", encoding="ascii")
+            self._file = open(self._path, "a+b", opener=open_private)  # noqa: SIM115
+            if not try_lock(self._file):
+                self._file.close()
+                raise BlockingIOError(0, "another crawl is recording to it")
+            self._begin(is_resumed=log is not None and log.is_resumed)
         except OSError as error:
             raise SetupError(f"RECORD_FILE: cannot write {self._path}: {error.strerror}") from error
-        print(json.dumps(FORMAT), file=self._file)
         self._crawler.engine.wrap_hooks(self._observe)
         self._crawler.signals.connect(lambda: self._file.close(), signals.engine_stopped)
+
+    def _begin(self, is_resumed: bool) -> None:
+        """A resumed job adds to its recording, after the last line that a kill left whole."""
+        file, header = self._file, f"{json.dumps(FORMAT)}\n".encode()
+        if not self._path.is_file():  # A device cannot be read back or cut.
+            file.write(header)
+            return
+        file.seek(0)
+        if is_resumed and file.readline(len(header)) == header:
+            file.truncate(len(header) + sum(len(line) for line in file if line.endswith(b"\n")))
+        else:
+            self._path.chmod(0o600)
+            file.truncate(0)
+            file.write(header)
+        file.flush()
 
     def _observe(self, hook: Hook) -> Callable[..., Any]:
         call = hook.call
@@ -74,7 +95,8 @@ class Recorder:
             }
             entry["body"] = b64encode(outcome.body).decode()
         try:
-            print(json.dumps(entry), file=self._file, flush=True)
+            self._file.write(f"{json.dumps(entry)}\n".encode())
+            self._file.flush()
         except OSError:
             self._crawler.abort("record_failed", f"Cannot write {self._path}", Failure())
         return outcome

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Coroutine
+import os
+from collections.abc import Callable, Coroutine, Iterator
 from datetime import datetime, timezone
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, DeferredList
+from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.exceptions import NotConfigured, SetupError
+from crawlkit.exceptions import NotConfigured, RequestLost, SetupError
 from crawlkit.exporters.base import is_overridden
+from crawlkit.extensions.feedexport import previous
 from crawlkit.extensions.feedexport.feed import Feed, describe
 from crawlkit.extensions.feedexport.options import (
     ItemFilter,
@@ -21,6 +25,7 @@ from crawlkit.extensions.feedexport.options import (
     scheme_of,
 )
 from crawlkit.extensions.feedexport.slot import FeedSlot
+from crawlkit.extensions.feedexport.storages import local_path
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import gather
 from crawlkit.utils.eras import takes_keyword
@@ -51,18 +56,21 @@ class LiveWriter:
     async def open(self) -> None:
         slot = self._new_slot(self.feed)
         await slot.open_patiently(0 if slot.overwrites else None)
+        await slot.keep_previous_patiently()
         self.slot = slot
 
-    def write(self, item: Any) -> Deferred[Any] | None:
-        """Returns a Deferred to wait for when batches fill faster than they are stored."""
+    def write(self, item: Any) -> Deferred[Any] | Exception | None:
+        """Why the item is left out, or a Deferred to wait for when storing falls behind."""
         slot = self.slot or self._next_batch()
         if slot is None:
-            return None
+            wanted = self.feed.filter.accepts(item)
+            return RequestLost(self.feed.name, reason="the feed had failed") if wanted else None
         try:
-            slot.write(item)
+            if left_out := slot.write(item):
+                return left_out
         except OSError as error:
             self._retire(slot.fail(error))
-            return None
+            return error
         if slot.is_full():
             self._retire(slot.store())
             if len(self._storing) > _BATCHES_IN_STORAGE:
@@ -73,11 +81,11 @@ class LiveWriter:
 
     def _next_batch(self) -> FeedSlot | None:
         if self.feed.broken:
-            self.feed.crawler.stats.inc_value("feedexport/unwritten_item_count")
             return None
         try:
             slot = self._new_slot(self.feed)
             slot.open(0 if slot.overwrites else None)
+            slot.keep_previous()
         except Exception as error:
             self.feed.give_up(self.feed.template, error)
             return None
@@ -135,9 +143,14 @@ class FeedExporter:
         self.exporters = self._enabled("FEED_EXPORTERS")
         self.storages = self._enabled("FEED_STORAGES")
         self.feeds = read_feeds(self.settings, self.exporters)
-        if not self.feeds or not writes_feeds(self.settings):
+        if not self.feeds:
             raise NotConfigured
         self.filters = {uri: self._load_filter(options) for uri, options in self.feeds.items()}
+        if not writes_feeds(self.settings):  # Another worker does, and must be able to.
+            crawler.signals.connect(self._check_for_other_worker, signals.spider_opened)
+            raise NotConfigured
+        #: The positions in the job's log of the items that this run has counted as lost.
+        self._lost: set[int] = set()
         self._writers: list[LiveWriter | JobWriter] = []
         self._live: list[LiveWriter] = []
         self._log: ItemLog | None = None
@@ -170,28 +183,40 @@ class FeedExporter:
             while self._writers:
                 self._writers.pop().discard()
             raise
+        self._has_overwritten()
+        if self.settings["FRONTIER_WORKER"] is None:  # Or else the parent has the last word.
+            self.crawler.finished.wait().addCallback(self._settle_copies)
         if self._log is None:
             self._live = [each for each in self._writers if isinstance(each, LiveWriter)]
-        elif is_overridden(self, "item_scraped"):
+            return
+        self._log.checks += [writer.feed.check_item for writer in self._writers]
+        if is_overridden(self, "item_scraped"):
             logger.warning(
                 "Feeds are written from the job's committed items, so %s.item_scraped has no say "
                 "in them. Use a pipeline, or the feed's item_filter.",
                 type(self).__name__,
             )
 
-    async def _open_feed(self, template: str) -> LiveWriter | JobWriter:
+    def _check_for_other_worker(self) -> None:
+        log = self.crawler.engine.scheduler.item_log
+        log.checks += [self._feed(template).check_item for template in self.feeds]
+
+    def _feed(self, template: str) -> Feed:
         options = self.feeds[template]
+        exporter = self.exporters[options["format"]]
+        return Feed(self.crawler, template, options, exporter, self.filters[template])
+
+    async def _open_feed(self, template: str) -> LiveWriter | JobWriter:
         writer: LiveWriter | JobWriter
         try:
-            exporter = self.exporters[options["format"]]
-            feed = Feed(self.crawler, template, options, exporter, self.filters[template])
+            feed = self._feed(template)
             feed.check_options()
             if self._log is None:
                 writer = LiveWriter(feed, self._new_slot)
             else:
                 from crawlkit.extensions.feedexport.job import JobWriter
 
-                writer = JobWriter(feed, self._new_slot, self._log)
+                writer = JobWriter(feed, self._new_slot, self._log, self._lost)
             await writer.open()
         except SetupError:
             raise
@@ -200,11 +225,21 @@ class FeedExporter:
             raise SetupError(message) from error
         return writer
 
-    def item_scraped(self, item: Any, spider: Any) -> Deferred[Any] | None:
-        backlog = None
+    def item_scraped(self, item: Any, spider: Any) -> Deferred[Any] | Failure | None:
+        """An item that a feed leaves out fails here, and so the scraper records its loss."""
+        backlog = error = None
         for writer in self._live:
-            backlog = writer.write(item) or backlog
-        return backlog
+            if (result := writer.write(item)) is None:
+                continue
+            if isinstance(result, Deferred):
+                backlog = result
+            else:
+                error = result
+        if error is None:
+            return backlog
+        if is_overridden(self, "item_scraped"):
+            raise error  # What is returned might not be passed on.
+        return Failure(error)
 
     def _note_reason(self, reason: str) -> None:
         for writer in self._writers:
@@ -216,9 +251,36 @@ class FeedExporter:
     async def _close(self) -> None:
         self._live = []
         await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
-        for writer in self._writers:
-            writer.feed.report_unwritten()
+        self._has_overwritten()
         await self.crawler.signals.send_catch_log_deferred(signals.feed_exporter_closed)
+
+    def _has_overwritten(self) -> None:
+        if self.settings["FRONTIER_WORKER"] is not None:
+            self.crawler.stats.set_value(previous.STAT, self._overwritten())
+
+    def _settle_copies(self, _: object) -> None:
+        previous.settle(self._overwritten(), self.crawler.exit_status)
+
+    def _overwritten(self) -> list[str]:
+        feeds = [writer.feed for writer in self._writers]
+        paths = [path for feed in feeds for path in (*feed.overwritten, *self._earlier_files(feed))]
+        return list(dict.fromkeys(paths))
+
+    def _earlier_files(self, feed: Feed) -> Iterator[str]:
+        """What other runs may have overwritten: more batches, or all of a job that is finished."""
+        template, names = feed.template, parameters_in(feed.template)
+        if not feed.options.get("overwrite") or scheme_of(template) not in ("", "file"):
+            return
+        if not names:
+            yield local_path(template)
+            return
+        params = feed.uri_params or self._get_uri_params(self._spider, feed.options["uri_params"])
+        seen = None
+        for batch_id in count(1):
+            path = local_path(apply_uri_params(template, {**params, "batch_id": batch_id}))
+            if path == seen or (batch_id > feed.batch_id and not os.path.exists(path)):
+                return
+            yield (seen := path)
 
     def _enabled(self, setting: str) -> dict[str, Any]:
         listed = self.settings.getwithbase(setting)
@@ -234,7 +296,7 @@ class FeedExporter:
             uri = feed.template
             if parameters_in(uri):
                 params = self._get_uri_params(self._spider, feed.options["uri_params"], feed)
-                uri = apply_uri_params(uri, params)
+                uri, feed.uri_params = apply_uri_params(uri, params), params
         feed.batch_id += 1
         return FeedSlot(feed, self._get_storage(uri, feed.options), uri, self._spider)
 

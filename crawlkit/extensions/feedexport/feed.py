@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import logging
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.exceptions import SetupError
+from crawlkit.exceptions import RequestLost, SetupError
 from crawlkit.exporters import CsvItemExporter
 from crawlkit.exporters.base import FileItemExporter
 from crawlkit.extensions.postprocessing import PostProcessingManager
@@ -16,18 +18,11 @@ from crawlkit.utils.overrides import warn_of_dead_overrides
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
 
-_ITEMS_REPORTED = 10
-_SIGNS_OF_TROUBLE = (
-    "downloader/exception_count",
-    "httperror/response_ignored_count",
-    "spider_exceptions/count",
-    "item_error_count",
-    "log_count/ERROR",
-)
+logger = logging.getLogger(__name__)
 
 
 class Feed:
-    """What the batches of one feed have in common, and the account of what went wrong."""
+    """What the batches of one feed have in common."""
 
     def __init__(
         self, crawler: Crawler, template: str, options: dict[str, Any], exporter: Any, filter: Any
@@ -42,7 +37,10 @@ class Feed:
         self.in_job = False
         self.broken = False
         self.finish_reason = "finished"
-        self._unwritten = 0
+        #: The values in the URI of the latest batch.
+        self.uri_params: dict[str, Any] | None = None
+        #: The local files that this run has opened in order to replace them.
+        self.overwritten: list[str] = []
         self._exporter_class = load_setting(exporter, "FEED_EXPORTERS")
         self.exporter_options = {
             "fields_to_export": options["fields"],
@@ -78,30 +76,39 @@ class Feed:
             exporter.escape_formulas &= crawler.settings.getbool("FEED_EXPORT_ESCAPE_FORMULAS")
         return exporter
 
-    def skip_item(self, item: object, error: Exception) -> None:
-        """Report an item that this feed cannot hold."""
+    @cached_property
+    def _trial(self) -> tuple[Any, io.BytesIO] | None:
+        """A second exporter, whose output is thrown away. A user's may do more than write."""
+        module = getattr(self._exporter_class, "__module__", "")
+        if not module.startswith("crawlkit.exporters."):
+            return None
+        exporter = self.build_exporter(file := io.BytesIO())
+        exporter.start_exporting()
+        return exporter, file
+
+    def check_item(self, item: Any) -> None:
+        """Raise if this feed wants `item` and is known to be unable to write it."""
+        try:
+            require_item(item)
+            if self._trial:
+                exporter, file = self._trial
+                file.seek(0)
+                exporter.export_item(item)
+        except Exception as error:
+            if self.filter.accepts(item):
+                self.log_left_out(item, error)
+                raise
+
+    def log_left_out(self, item: object, error: Exception) -> None:
         import reprlib
 
-        self.crawler.stats.inc_value("feedexport/unwritten_item_count")
-        self._unwritten += 1
-        if self._unwritten <= _ITEMS_REPORTED:
-            brief = reprlib.Repr()
-            brief.maxdict, brief.maxstring, brief.maxother = 20, 80, 200
-            self.crawler.report_failure(
-                f"An item was left out of {self.name}. {type(error).__name__}: {error}. "
-                f"The item: {brief.repr(item)}"
-            )
-
-    def report_unwritten(self) -> None:
-        if self._unwritten > _ITEMS_REPORTED:
-            self.crawler.report_failure(f"{self._unwritten} items were left out of {self.name}.")
-
-    def trouble(self) -> str | None:
-        """Why the crawl may have missed items, or None if nothing went wrong."""
-        if self.finish_reason != "finished":
-            return f"finish_reason: {self.finish_reason}"
-        counts = ((name, self.crawler.stats.get_value(name)) for name in _SIGNS_OF_TROUBLE)
-        return next((f"{name}: {count}" for name, count in counts if count), None)
+        brief = reprlib.Repr()
+        brief.maxdict, brief.maxstring, brief.maxother = 20, 80, 200
+        logger.error(
+            "An item was left out of %s. %s: %s. The item: %s",
+            *(self.name, type(error).__name__, error, brief.repr(item)),
+            extra={"spider": self.crawler.spider},
+        )
 
     def give_up(self, uri: str, error: BaseException) -> None:
         """Stop the crawl, whose items now have nowhere to go."""
@@ -109,6 +116,11 @@ class Feed:
         sequel = "Run the job again to complete it." if self.in_job else "It is incomplete."
         message = f"Cannot write the feed {mask_url(uri)}: {describe(error)}. {sequel}"
         self.crawler.abort("feed_error", message)
+
+
+def require_item(item: Any) -> None:
+    if item is None:
+        raise RequestLost("a pipeline returned None in place of the item", reason="no item")
 
 
 def describe(error: BaseException) -> str:

@@ -9,13 +9,14 @@ import os
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.task import deferLater
 
+from crawlkit.core.outcomes import ITEM, Loss
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions.feedexport.feed import Feed
 from crawlkit.extensions.feedexport.files import LocalFile, move_into_place, try_lock
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2  # 1 lacked `missing` and `owed`.
 _BYTES_CHECKED = 4096
 
 
@@ -57,6 +58,10 @@ class Cursor:
     finished_size: int = 0
     #: The finished content may still be in the part file.
     has_part: bool = False
+    #: The items up to `position` that could not be written. Each run tries them again.
+    missing: list[int] = field(default_factory=list)
+    #: Those that were missing when the batch began.
+    owed: list[int] = field(default_factory=list)
 
     def fits_file(self) -> bool:
         """Whether the file is still the one that this cursor describes."""
@@ -72,7 +77,12 @@ class Cursor:
         return replace(self, path=path, uri=path if self.uri == self.path else self.uri)
 
     def next_batch(self) -> Cursor:
-        return Cursor(self.batch_id + 1, self.position, self.position)
+        return Cursor.at(self.batch_id + 1, self.position, self.missing)
+
+    @classmethod
+    def at(cls, batch_id: int, position: int, missing: list[int]) -> Cursor:
+        """The start of a batch."""
+        return cls(batch_id, position, position, missing=missing, owed=missing)
 
 
 class CursorFile:
@@ -92,7 +102,7 @@ class CursorFile:
             return None
         try:
             saved = json.loads(self._path.read_bytes())
-            if saved["version"] != _VERSION:
+            if saved["version"] not in (1, _VERSION):
                 raise ValueError("another version of crawlkit wrote it")
             return Cursor(**saved["cursor"]).renamed(self._from_folder)
         except FileNotFoundError:
@@ -150,8 +160,13 @@ class JobWriter:
     """
 
     def __init__(
-        self, feed: Feed, new_slot: Callable[[Feed, str | None], FeedSlot], log: ItemLog
+        self,
+        feed: Feed,
+        new_slot: Callable[[Feed, str | None], FeedSlot],
+        log: ItemLog,
+        lost: set[int],
     ) -> None:
+        """`lost` is shared by a crawl's feeds, so that an item that several lack counts once."""
         feed.in_job = True
         self.feed = feed
         self.slot: FeedSlot | None = None
@@ -162,7 +177,11 @@ class JobWriter:
         self._claimed = False
         self._saved = Cursor()
         self._saved_at = 0.0
-        self._position = 0
+        self._position = self._end_at_start = 0
+        self._lost = lost
+        self._missing: set[int] = set()
+        #: Those of them that this run has yet to try, the last first.
+        self._due: list[int] = []
         self._timer: Any = None
         self._polling: Deferred[None] = succeed(None)
         self._closing = False
@@ -226,7 +245,7 @@ class JobWriter:
             path = Path(os.path.realpath(cursor.path))
             if LocalFile.part_of(path).exists():
                 move_into_place(LocalFile.part_of(path), path)
-        end = await self._log.end()
+        end = self._end_at_start = await self._log.end()
         if end < cursor.position:
             logger.warning(
                 "The job has lost its last commits, as after a power cut. Their items will be "
@@ -237,9 +256,12 @@ class JobWriter:
         if cursor.finished and self.feed.batch_size > 0:
             cursor = cursor.next_batch()
         elif cursor.path and not (os.path.exists(cursor.path) and os.path.getsize(cursor.path)):
-            cursor = Cursor(cursor.batch_id, cursor.first, cursor.first, uri=cursor.uri)
+            cursor = replace(Cursor.at(cursor.batch_id, cursor.first, cursor.owed), uri=cursor.uri)
         await self._save(replace(cursor, has_part=False))
         self._claimed, self._position = True, cursor.position
+        self.feed.batch_id = cursor.batch_id - 1
+        self._missing = {position for position in cursor.missing if position <= end}
+        self._due = sorted(self._missing, reverse=True)
         if not cursor.finished and (cursor.uri or cursor.batch_id == 1):
             await self._open_slot()
 
@@ -260,8 +282,12 @@ class JobWriter:
                 "is written again from the job."
             )
         if not continued:
+            if cursor.path or cursor.position != cursor.first:  # The batch begins again.
+                self._missing, self._due = set(cursor.owed), cursor.owed[::-1]
             cursor = replace(cursor, position=cursor.first, count=0)
         await slot.open_patiently(cursor.keep, cursor.exporter_state)
+        if not cursor.path:  # Later on, the file is the job's own.
+            await slot.keep_previous_patiently()
         self.slot, slot.itemcount, self._position = slot, cursor.count, cursor.position
         if not continued and cursor.keep is None and slot.output.local:
             await self._save_progress(slot, slot.output.local.old_size)
@@ -271,26 +297,43 @@ class JobWriter:
     async def _copy_items(self) -> None:
         limit = min(_RECORDS_READ, max(self.feed.batch_size, 0) or _RECORDS_READ)
         pacer = Pacer(self._reactor)
-        while not self.feed.broken and (records := await self._log.read(self._position, limit)):
+        while not self.feed.broken and (records := await self._read(limit)):
             if self.slot is None:
                 await self._open_slot()
                 continue  # That may have moved the position back.
             slot = self.slot
-            for self._position, record in records:
-                self._write(slot, record)
+            for position, record in records:
+                self._write(slot, position, record)
                 if slot.is_full():
                     await self._finish(slot)
                     break
                 if pacer.is_due():
                     await pacer.pause()
 
-    def _write(self, slot: FeedSlot, record: bytes) -> None:
+    def _read(self, limit: int) -> Deferred[list[tuple[int, bytes]]]:
+        if self._due:
+            return self._log.read(self._due[-1] - 1, 1)
+        return self._log.read(self._position, limit)
+
+    def _write(self, slot: FeedSlot, position: int, record: bytes) -> None:
+        if self._due:
+            self._missing.discard(self._due.pop())
+        else:
+            self._position = position
+        left_out: Exception | None
         try:
             item = unpack_item(record, self._log.trusted)
         except Exception as error:
-            self.feed.skip_item(f"number {self._position} in the job", error)
+            self.feed.log_left_out(f"number {position} in the job", left_out := error)
         else:
-            slot.write(item)
+            left_out = slot.write(item)
+        if left_out is None:
+            return
+        self._missing.add(position)
+        if position not in self._lost:
+            self._lost.add(position)
+            is_new = position > self._end_at_start
+            self.feed.crawler.outcomes.lose(Loss.of(ITEM, "", left_out), was_done=is_new)
 
     async def _mark(self, slot: FeedSlot) -> None:
         if not slot.itemcount:
@@ -314,15 +357,18 @@ class JobWriter:
             checksum=checksum_at(slot.path, keep),
             exporter_state=state,
             finished=False,
+            missing=sorted(self._missing),
         )
         await self._save(cursor, after=slot.path)
 
     async def _finish(self, slot: FeedSlot) -> None:
+        missing = sorted(self._missing)
         if not slot.is_worth_storing():
-            await self._save(Cursor(slot.batch_id, self._position, self._position))
+            await self._save(Cursor.at(slot.batch_id, self._position, missing))
             return
         self.slot = None
-        done = replace(self._saved, position=self._position, count=slot.itemcount, finished=True)
+        done = replace(self._saved, position=self._position, count=slot.itemcount)
+        done = replace(done, finished=True, missing=missing)
 
         def promise() -> None:
             nonlocal done

@@ -30,7 +30,11 @@ class Output(ABC):
 
     @abstractmethod
     def write(self, item: Any) -> None:
-        """An OSError means that the feed is broken; any other error, only the item."""
+        """Export one item."""
+
+    @abstractmethod
+    def is_broken_by(self, error: OSError) -> bool:
+        """Whether an error from `write` is the destination's, and not the item's alone."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -62,6 +66,7 @@ class InPlaceOutput(Output):
     """A built-in format in a local file, which is a whole document after every flush."""
 
     local: LocalFile
+    _has_failed = False
 
     def __init__(self, slot: FeedSlot, path: str, keep: int | None, state: Any) -> None:
         """Follow the first `keep` bytes of the file, or if None, the items that it holds."""
@@ -89,6 +94,9 @@ class InPlaceOutput(Output):
         if self.file.tell() >= _CHUNK:
             self.flush()
 
+    def is_broken_by(self, error: OSError) -> bool:
+        return self._has_failed  # The exporter itself writes only to memory.
+
     def flush(self) -> None:
         data, target = self.file.getvalue(), self.local.file
         if self._trimmed and not data:
@@ -98,6 +106,7 @@ class InPlaceOutput(Output):
         try:
             write_all(target, data + self._closing)
         except OSError:
+            self._has_failed = True
             # The bytes of the old ending had room, so they have room again.
             with suppress(OSError):
                 target.truncate(target.seek(start))
@@ -237,6 +246,10 @@ class PipedOutput(Output):
         if self.exporter is None:
             self._start()
         self.exporter.export_item(item)
+
+    def is_broken_by(self, error: OSError) -> bool:
+        """A write that the system refused has an error number, and names no file."""
+        return self.exporter is None or (error.errno is not None and error.filename is None)
 
     def flush(self) -> None:
         if self.file is self._destination and isinstance(self.file, io.BufferedWriter):

@@ -10,8 +10,10 @@ from typing import Any
 from twisted.internet.defer import execute
 
 from crawlkit import signals
+from crawlkit.core.outcomes import FILTERED, REQUEST
 from crawlkit.exporters.base import is_overridden
-from crawlkit.extensions.feedexport.feed import Feed, describe
+from crawlkit.extensions.feedexport import previous
+from crawlkit.extensions.feedexport.feed import Feed, describe, require_item
 from crawlkit.extensions.feedexport.outputs import InPlaceOutput, Output, PipedOutput
 from crawlkit.extensions.feedexport.storages import (
     BlockingFeedStorage,
@@ -78,16 +80,38 @@ class FeedSlot:
         else:
             self.open(keep, state)
 
-    def write(self, item: Any) -> None:
-        """Export `item` if the filter takes it. Only an OSError is raised."""
+    def keep_previous(self) -> None:
+        """Copy the opened file, if this slot is to replace it. This blocks."""
+        if self.path and self.overwrites:
+            self.feed.overwritten.append(self.path)
+            try:
+                previous.keep_copy(self.path)
+            except OSError:
+                self.output.discard()
+                raise
+
+    async def keep_previous_patiently(self) -> None:
+        if self.overwrites and self.output.local and self.output.local.old_size:
+            await in_thread(self.crawler.reactor, self.keep_previous)
+        else:
+            self.keep_previous()
+
+    def write(self, item: Any) -> Exception | None:
+        """Export `item` if the filter takes it, and return the error if it is left out.
+
+        An error that leaves the feed itself broken is raised.
+        """
         try:
             if self.filter.accepts(item):
+                require_item(item)
                 self.output.write(item)
                 self.itemcount += 1
-        except OSError:
-            raise
         except Exception as error:
-            self.feed.skip_item(item, error)
+            if isinstance(error, OSError) and self.output.is_broken_by(error):
+                raise
+            self.feed.log_left_out(item, error)
+            return error
+        return None
 
     def is_full(self) -> bool:
         return 0 < self.feed.batch_size <= self.itemcount
@@ -105,13 +129,21 @@ class FeedSlot:
         if not self.store_empty or (self.feed.in_job and self.feed.finish_reason != "finished"):
             logger.warning("%s.", stale, extra={"spider": self.spider})
             return False
-        if self.feed_options.get("replace_with_empty") or not (trouble := self.feed.trouble()):
+        if self.feed_options.get("replace_with_empty"):
             return True
-        self.crawler.report_failure(
-            f"{stale}, which did not go well ({trouble}). "
-            "To have it emptied even so, set FEED_STORE_EMPTY = True."
-        )
-        return False
+        if self.crawler.exit_status:
+            logger.warning("%s.", stale, extra={"spider": self.spider})
+            return False
+        # A site that turns the crawl away loses nothing, but that is no proof that it has no items.
+        filtered = self.crawler.outcomes.by_reason(FILTERED)
+        doubts = [why for kind, why in filtered if kind == REQUEST and why.startswith("HTTP ")]
+        doubts += {self.feed.finish_reason} - {"finished"}
+        if doubts:
+            self.crawler.report_failure(
+                f"{stale}, which did not go well ({doubts[0]}). "
+                "To have it emptied even so, set FEED_STORE_EMPTY = True."
+            )
+        return not doubts
 
     async def store(self, before_replacing: Callable[[], None] | None = None) -> bool:
         """Finish the file and hand it to its storage. A failure is reported, and gives False.

@@ -11,6 +11,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.core.outcomes import Loss
 from crawlkit.exceptions import RequestLost, SetupError
 from crawlkit.frontier.base import Frontier, Order, Slots, Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
@@ -76,7 +77,7 @@ class JobFrontier(Frontier):
                 "crashes to tell the request that causes them from those beside it"
             )
         self.seen = SeenSet(store, is_empty=not (session.is_shared or any(session.status)))
-        self.item_log = ItemLog(store, crawler.reactor)
+        self.item_log = ItemLog(store, crawler.reactor, is_resumed=session.status.ended > 0)
         self._crawler = crawler
         self._stats = crawler.stats
         self._session = session
@@ -191,13 +192,21 @@ class JobFrontier(Frontier):
 
     def pack_item(self, lease: JobLease, item: Any) -> bytes | None:
         """The stored form of an item; None, once recorded as lost, if it has none."""
+        url = lease.request.url if lease.request else ""
         try:
-            return pack_item(item, self._session.store.local)
+            data = pack_item(item, self._session.store.local)
         except ValueError as error:
             self._crawler.report_failure(str(error))
-            url = lease.request.url if lease.request else ""
             self._lose(lease, "item", url, "not stored", str(error))
             return None
+        try:
+            for check in self.item_log.checks:
+                check(item)
+        except Exception as error:
+            loss = Loss.of("item", url, error)
+            self._lose(lease, "item", url, loss.cause, loss.message)
+            return None
+        return data
 
     def _lose(self, lease: JobLease, kind: str, url: str, cause: str, message: str) -> None:
         """Record a loss of the job's own, and list the leased request as failed by it."""

@@ -122,7 +122,7 @@ class JobLease:
             for data in self.items:
                 # After a failure the items may be an errback's, and must not take the positions
                 # of those that a later success will bring.
-                keys = (self.replay_keys.item_key(data),) if loss else ()
+                keys = (self.replay_keys.item_key(data),) if self.failure else ()
                 self._leases.add(Output(self, data, keys))
             self.items = []
         self.release()

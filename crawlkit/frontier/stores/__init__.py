@@ -60,7 +60,11 @@ def off_reactor(reactor: Any, function: Callable[..., T], *args: Any) -> Deferre
 class ItemLog:
     """A job's items in the order of their commits, for feeds and exports. None ever changes."""
 
-    def __init__(self, store: Store, reactor: Any) -> None:
+    def __init__(self, store: Store, reactor: Any, is_resumed: bool = False) -> None:
+        #: Whether earlier runs have done some of the job.
+        self.is_resumed = is_resumed
+        #: Each raises for an item that must not enter the log, as a feed could never write it.
+        self.checks: list[Callable[[Any], None]] = []
         self.job_id = store.job_id
         #: Whether only the job's owner can have written the items.
         self.trusted = store.local

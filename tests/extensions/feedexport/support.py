@@ -4,10 +4,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from twisted.internet.task import Clock
+from twisted.python.failure import Failure
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Spider
 from crawlkit.extensions.feedexport import FeedExporter
+from crawlkit.testing import run_crawl
 from crawlkit.utils.test import get_crawler
 
 GZIP = {"postprocessing": ["crawlkit.extensions.postprocessing.GzipPlugin"]}
@@ -27,9 +29,12 @@ class Run:
         only_feeds = {"EXTENSIONS_BASE": {FeedExporter: 0}}
         self.crawler = get_crawler(TeaSpider, {**only_feeds, **settings}, reactor=self.clock)
         self.crawler.spider = self.spider = TeaSpider.from_crawler(self.crawler)
-        self.stops = []
+        self.stops, self.left_out = [], []
         self.crawler.engine = SimpleNamespace(
-            scheduler=SimpleNamespace(item_log=log), spider=self.spider, stop=self.stops.append
+            scheduler=SimpleNamespace(item_log=log),
+            spider=self.spider,
+            stop=self.stops.append,
+            finish_reason="finished",
         )
         self.feeds = self.crawler.get_extension(FeedExporter)
         self.failures = self.crawler.failures
@@ -39,11 +44,14 @@ class Run:
 
     def scrape(self, *items):
         for item in items:
-            self.feeds.item_scraped(item, self.spider)
+            if isinstance(result := self.feeds.item_scraped(item, self.spider), Failure):
+                self.left_out.append(result.value)
         return self
 
     def close(self):
-        return self.wait(self.feeds.close_spider(self.spider))
+        self.wait(self.feeds.close_spider(self.spider))
+        self.crawler.finished.fire()
+        return self
 
     def wait(self, deferred):
         outcome = []
@@ -52,6 +60,22 @@ class Run:
         if outcome[0] is not None:
             outcome[0].raiseException()
         return self
+
+
+def crawl(items, path, settings=None, **options):
+    """A whole crawl of one page that gives `items`, with `-O path`."""
+
+    class OnePage(Spider):
+        name, start_urls = "one", ["http://tea.example/"]
+
+        def parse(self, response):
+            for item in items:
+                if isinstance(item, Exception):
+                    raise item
+                yield item
+
+    settings = {"FEEDS": {str(path): {"overwrite": True, **options}}, **(settings or {})}
+    return run_crawl(OnePage, lambda _: "Tea", settings, allow_errors=True).crawler
 
 
 class FeedCase(SynchronousTestCase):

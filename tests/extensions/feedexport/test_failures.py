@@ -6,7 +6,7 @@ from crawlkit import Spider
 from crawlkit.exceptions import CloseSpider, SetupError
 from crawlkit.exporters import BaseItemExporter
 from crawlkit.testing import Timeout, run_crawl
-from tests.extensions.feedexport.support import TEXT_FORMATS, FeedCase, Run
+from tests.extensions.feedexport.support import TEXT_FORMATS, FeedCase, Run, crawl
 from tests.support import run_python
 
 OLD = b"what was there"
@@ -29,6 +29,7 @@ CRAWL = """
     process = CrawlerProcess({"FEEDS": json.loads(sys.argv[1]), "LOG_LEVEL": "INFO"})
     process.crawl(Items)
     process.start()
+    sys.exit(process.exit_status)
 """
 
 
@@ -49,7 +50,7 @@ class OverwriteTests(FeedCase):
             path.write_bytes(OLD)
             run = self.start(name, settings, overwrite=True)
             run.clock.advance(60)
-            run.crawler.stats.inc_value("downloader/exception_count")
+            run.crawler.outcomes.filter("request", "HTTP 403")
             run.close()
             self.assertIn("FEED_STORE_EMPTY", run.failures[0])
             self.assertEqual(path.read_bytes(), OLD)
@@ -77,14 +78,8 @@ class OverwriteTests(FeedCase):
         self.assertEqual(json.loads(self.read("x.json")), [])
 
     def test_a_bad_crawl_that_finds_nothing_keeps_it_and_fails(self):
-        for page, trouble in [
-            (403, "httperror"),
-            (Timeout, "downloader/exception_count"),
-            ("no number", "spider_exceptions"),
-            ("banned", "finish_reason: banned"),
-        ]:
-            (failure,) = self.crawl_for_nothing(page).failures
-            self.assertIn(trouble, failure)
+        for page, status in [(403, 1), (Timeout, 3), ("no number", 3), ("banned", 3)]:
+            self.assertEqual(self.crawl_for_nothing(page).exit_status, status)
             self.assertEqual(self.read("x.json"), OLD)
         self.assertEqual(self.crawl_for_nothing(403, {"FEED_STORE_EMPTY": True}).failures, [])
         self.assertEqual(json.loads(self.read("x.json")), [])
@@ -97,7 +92,7 @@ class OverwriteTests(FeedCase):
 
     def test_an_item_that_cannot_be_written_replaces_nothing(self):
         (self.folder / "x.json").write_bytes(OLD)
-        self.write("x.json", [{"a": object()}], overwrite=True)
+        self.assertEqual(crawl([{"a": object()}], self.folder / "x.json").exit_status, 3)
         self.assertEqual(self.read("x.json"), OLD)
 
     def test_asking_for_empty_feeds_empties_it_unless_the_crawl_failed(self):
@@ -146,15 +141,8 @@ class ItemErrorTests(FeedCase):
     def test_it_is_reported_and_the_rest_are_written(self):
         run = self.write("x.csv", [{"a": "é"}, {"a": "☺"}, {"☺": 1}, {"a": "e"}], encoding="latin1")
         self.assertEqual(self.read("x.csv"), b"a\r\n\xe9\r\ne\r\n")
-        self.assertEqual(len(run.failures), 2)
-        self.assertIn("{'a': '☺'}", run.failures[0])
-        self.assertEqual(run.stops, [])
-
-    def test_many_are_summed_up(self):
-        run = self.write("x.jsonl", [{"a": object()}] * 50)
-        self.assertEqual(len(run.failures), 11)
-        self.assertIn("50 items were left out", run.failures[-1])
-        self.assertEqual(run.crawler.stats.get_value("feedexport/unwritten_item_count"), 50)
+        self.assertEqual(len(run.left_out), 2)
+        self.assertEqual((run.failures, run.stops), ([], []))
 
     def test_a_file_is_valid_while_it_is_being_written(self):
         run = self.start("x.json")
@@ -165,11 +153,11 @@ class ItemErrorTests(FeedCase):
 
 
 class ExitStatusTests(FeedCase):
-    def crawl(self, feeds, items, *size_limit):
+    def crawl(self, feeds, items, *size_limit, status=1):
         done = run_python(
             CRAWL, json.dumps(feeds), items, *size_limit, cwd=self.folder, check=False
         )
-        self.assertEqual(done.returncode, 1, done.stderr)
+        self.assertEqual(done.returncode, status, done.stderr)
         self.assertNotIn("Traceback", done.stderr)
         return done.stderr
 
@@ -180,7 +168,8 @@ class ExitStatusTests(FeedCase):
         self.assertEqual(self.read("x.json"), OLD)
 
     def test_an_unwritable_item(self):
-        self.assertIn("left out of x.jl", self.crawl({"x.jl": {}}, "[{'a': 1j}, {'a': 1}]"))
+        log = self.crawl({"x.jl": {}}, "[{'a': 1j}, {'a': 1}]", status=3)
+        self.assertIn("left out of x.jl", log)
         self.assertEqual(self.read("x.jl"), b'{"a": 1}\n')
 
     def test_no_room_stops_an_endless_crawl_and_leaves_valid_files(self):

@@ -23,6 +23,7 @@ class Log:
     def __init__(self, folder, items=()):
         self.folder = folder
         self.items = list(items)
+        self.checks = []
 
     def read(self, after, limit):
         records = [pack_item(item, True) for item in self.items[after : after + limit]]

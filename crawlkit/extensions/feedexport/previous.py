@@ -1,0 +1,61 @@
+"""Keep a copy of each file that a feed overwrites, until a run has ended well."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+#: How a worker tells the process that started it which files to settle.
+STAT = "feedexport/overwritten"
+_COMPRESSED = (".br", ".bz2", ".gz", ".lz4", ".lzma", ".xz", ".zip", ".zst")
+
+
+def previous_of(path: str) -> Path:
+    """`items.previous.csv` for `items.csv`, and `items.previous.csv.gz` for `items.csv.gz`."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() in _COMPRESSED:
+        stem, inner = os.path.splitext(stem)
+        suffix = inner + suffix
+    return Path(f"{stem}.previous{suffix}")
+
+
+def keep_copy(path: str) -> None:
+    """Made before the file is touched, since a killed process has no later chance."""
+    import shutil
+
+    previous = previous_of(path)
+    if previous.exists() or not os.path.getsize(path):
+        return  # A copy that is there already is of a better run than the one that left it.
+    draft = previous.with_name(f"{previous.name}.part")
+    try:
+        draft.touch(0o600)
+    except PermissionError:
+        logger.warning("No copy of %s is kept, since its folder cannot be written.", path)
+        return
+    try:
+        shutil.copyfile(path, draft)
+        with draft.open("ab") as file:
+            os.fsync(file.fileno())
+        shutil.copystat(path, draft)
+        draft.replace(previous)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def settle(paths: Iterable[str], exit_status: int) -> None:
+    """Once nothing more can fail, remove the copies of these files, or say that they are kept."""
+    copies = [(path, copy) for path in paths if (copy := previous_of(path)).is_file()]
+    if exit_status and copies:
+        others = f", and {len(copies) - 1} more likewise" if copies[1:] else ""
+        message = "This run is not complete, so the earlier %s is kept as %s%s."
+        logger.warning(message, *copies[0], others)
+        return
+    for _, copy in copies:
+        try:
+            copy.unlink(missing_ok=True)
+        except OSError as error:
+            logger.warning("Cannot remove %s: %s", copy, error.strerror)
