@@ -137,7 +137,7 @@ class WorkersTests(ProcessTestCase):
         process.send_signal(signal.SIGINT)
         wait_until(lambda: "Closing spider (shutdown)" in self.read("log"))
         self.allowed = float("inf")
-        self.assertEqual(process.wait(60), 0)
+        self.assertEqual(process.wait(60), 130)
         done = self.crawlkit("job", "status", "-s", "JOBDIR=job").stdout
         self.assertRegex(done, rf"items +{len(json.loads(self.read('out.json')))}\n")
 
@@ -146,8 +146,9 @@ class WorkersTests(ProcessTestCase):
 
     def test_a_request_that_kills_workers_is_set_aside_and_can_be_retried(self):
         words = [*self.words, "--workers", "2", "-s", "JOBDIR=job", "-O", "out.json"]
-        log = self.crawlkit(*words, "-a", "poison=300").stderr
+        log = self.crawlkit(*words, "-a", "poison=300", status=3).stderr
         self.assertIn("'workers/crashed': 4", log)
+        self.assertIn(f" {PAGES - 1} items, 1 error\n4 workers died.", log)
         self.assert_each_page_once(but=[300])
         status = self.crawlkit("job", "status", "-s", "JOBDIR=job").stdout
         self.assertRegex(status, r"(?s)failed +1\n.*/300  set aside: 4 workers died")
@@ -181,6 +182,67 @@ class WorkersTests(ProcessTestCase):
         self.assertIn(
             "file/out.json", self.refusal(*self.words, "--workers=2", "-O", "file/out.json")
         )
+
+
+SHOP = """
+    import os, scrapy
+
+    class Shop(scrapy.Spider):
+        name, bad = "shop", None
+        start_urls = [f"data:,{n}" for n in range(10)]
+
+        def parse(self, response):
+            if response.text == self.bad:
+                raise ValueError("no price")
+            yield {"command": " ".join(__import__("sys").orig_argv)}
+"""
+
+
+class AsOneProcessTests(FolderTestCase):
+    words = ("runspider", "shop.py", "--workers=2", "-O", "out.jl", "-L", "INFO")
+
+    def setUp(self):
+        super().setUp()
+        self.write("shop.py", SHOP)
+
+    def test_a_loss_is_judged_over_the_whole_and_keeps_the_earlier_feed(self):
+        self.write("out.jl", "old")
+        log = self.crawlkit(*self.words, "-a", "bad=3", status=3).stderr
+        self.assertIn("1 request: ValueError. The first: data:,3: no price", log)
+        self.assertNotIn("crawlkit job retry -s", log)
+        self.assertEqual(log.count("kept as out.previous.jl"), 1)
+        self.assertEqual(self.read("out.previous.jl"), "old")
+        self.crawlkit(*self.words, "-a", "bad=3", "-s", "LOSS_TOLERANCE=0.1")
+        self.assertFalse((self.folder / "out.previous.jl").exists())
+
+    def test_no_argument_is_in_a_workers_command_line(self):
+        self.crawlkit(*self.words, "-s", "API_KEY=hush", "-a", "password=hush")
+        self.assertEqual(self.read("out.jl").count("--as-worker"), 10)
+        self.assertNotIn("hush", self.read("out.jl"))
+
+    def test_a_recording_is_refused(self):
+        self.assertIn("without --workers", self.refusal(*self.words, "-s", "RECORD_FILE=x"))
+
+    def test_a_pipeline_that_opens_a_file_through_a_library_is_stopped_before_it_does(self):
+        self.write("own", "old")
+        pipeline = """
+    class Copier:
+        def open_spider(self, spider):
+            __import__("shutil").copyfile("shop.py", "own")
+
+    Shop.custom_settings = {"ITEM_PIPELINES": {Copier: 1}}
+"""
+        self.write("shop.py", SHOP + pipeline)
+        self.assertIn("Copier writes own", self.refusal(*self.words))
+        self.assertEqual(self.read("own"), "old")
+
+    def test_the_job_may_be_named_in_the_environment(self):
+        job = {"FRONTIER_URL": RedisServer(self).url}
+        log = self.crawlkit(*self.words, "-a", "bad=3", status=3, **job).stderr
+        self.assertIn("crawlkit job retry shop\n", log)
+        self.assertIn("Queued 1 ", self.crawlkit("job", "retry", "shop", **job).stdout)
+        self.crawlkit("export", "shop", "-O", "all.jl", **job)
+        self.assertEqual(self.read("all.jl").count("\n"), 9)
 
 
 class RedisWorkersTests(ProcessTestCase):

@@ -33,6 +33,10 @@ class CrawlingCommand(BaseRunSpiderCommand):
             crawler = self.crawler_process.create_crawler(spider_class)
             if (opts.output or opts.overwrite_output) and writes_feeds(self.settings):
                 crawler.signals.connect(_warn_if_nothing_exports, signals.engine_started)
+            if self.settings["FRONTIER_WORKER"] is not None:
+                from crawlkit.pipelines.sharing import watch_file_writers
+
+                watch_file_writers(crawler)
             self.crawler_process.crawl(crawler, **opts.spargs)
             self.crawler_process.start()
             return

@@ -16,10 +16,13 @@ if TYPE_CHECKING:
 
     from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
+    from crawlkit.frontier.job.workerpipe import SharedCounters
     from crawlkit.http import Request, Response
 
 logger = logging.getLogger(__name__)
 
+#: Seconds for which the work in hand may go on after a limit, before the crawl is stopped.
+GRACE = 30.0
 _LIMITS = (
     "errorcount",
     "itemcount",
@@ -28,6 +31,9 @@ _LIMITS = (
     "timeout",
     "timeout_no_item",
 )
+# Among workers, each limit has the shared counter at its index.
+_PAGES, _PAGES_AT_ITEM = _LIMITS.index("pagecount"), _LIMITS.index("pagecount_no_item")
+_TIME_OF_ITEM = _LIMITS.index("timeout_no_item")
 
 
 class CloseSpider:
@@ -45,6 +51,11 @@ class CloseSpider:
         self.counter: Counter[str] = Counter()
         self._timers: dict[str, IDelayedCall] = {}
         self._closing = False
+        self._shared: SharedCounters | None = None
+        if worker := crawler.settings["FRONTIER_WORKER"]:
+            from crawlkit.frontier.job import workerpipe
+
+            self._shared = workerpipe.SharedCounters(workerpipe.Worker.parse(worker))
         crawler.signals.connect(self.spider_opened, signals.spider_opened)
         crawler.signals.connect(self.page_count, signals.response_received)
         crawler.signals.connect(self.item_scraped, signals.item_scraped)
@@ -58,7 +69,7 @@ class CloseSpider:
     def spider_opened(self, spider: Spider) -> None:
         for limit in ("timeout", "timeout_no_item"):
             if seconds := self.close_on[limit]:
-                self._timers[limit] = self.crawler.reactor.callLater(seconds, self._reached, limit)
+                self._timers[limit] = self.crawler.reactor.callLater(seconds, self._expired, limit)
 
     def page_count(self, response: Response, request: Request, spider: Spider) -> None:
         self._count("pagecount")
@@ -66,6 +77,9 @@ class CloseSpider:
 
     def item_scraped(self, item: Any, spider: Spider) -> None:
         self.counter["pagecount_no_item"] = 0
+        if shared := self._shared:
+            shared.own[_PAGES_AT_ITEM] = sum(shared.of_all(_PAGES))
+            shared.own[_TIME_OF_ITEM] = self.crawler.reactor.seconds()
         timer = self._timers.get("timeout_no_item")
         if timer is not None and timer.active():
             timer.reset(self.close_on["timeout_no_item"])
@@ -81,8 +95,27 @@ class CloseSpider:
 
     def _count(self, limit: str) -> None:
         self.counter[limit] += 1
-        if 0 < self.close_on[limit] <= self.counter[limit]:
+        if self._shared and limit != "pagecount_no_item":
+            self._shared.own[_LIMITS.index(limit)] += 1
+        if 0 < self.close_on[limit] <= self._total(limit):
             self._reached(limit)
+
+    def _total(self, limit: str) -> float:
+        """The count over all of `--workers`."""
+        if (shared := self._shared) is None:
+            return self.counter[limit]
+        if limit == "pagecount_no_item":
+            return float(sum(shared.of_all(_PAGES)) - max(shared.of_all(_PAGES_AT_ITEM)))
+        return float(sum(shared.of_all(_LIMITS.index(limit))))
+
+    def _expired(self, limit: str) -> None:
+        reactor = self.crawler.reactor
+        if self._shared and limit == "timeout_no_item":  # Another worker may have had an item.
+            due = max(self._shared.of_all(_TIME_OF_ITEM)) + self.close_on[limit]
+            if (left := due - reactor.seconds()) > 0:
+                self._timers[limit] = reactor.callLater(left, self._expired, limit)
+                return
+        self._reached(limit)
 
     def _reached(self, limit: str) -> None:
         if self._closing:
@@ -94,6 +127,9 @@ class CloseSpider:
             self.close_on[limit],
             extra={"spider": self.crawler.spider},
         )
+        engine = self.crawler.engine
+        if not engine.closing:  # Or else no one might be left to cancel the timer.
+            self._timers["grace"] = self.crawler.reactor.callLater(GRACE, engine.stop)
         self._close_spider(f"closespider_{limit}")
 
     def _close_spider(self, reason: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shlex
 import sys
 import textwrap
@@ -97,6 +98,8 @@ def report(
     dropped = f" ({n:,} dropped)" if (n := outcomes.total(FILTERED, ITEM)) else ""
     figures = counted(pages, "page"), counted(items, "item") + dropped, counted(errors, "error")
     lines = [f"{name} {ended} {took}: {', '.join(figures)}"]
+    if died := stats.get("workers/crashed"):
+        lines.append(f"{counted(died, 'worker')} died. What was unfinished went back to the queue.")
     is_trouble = bool(errors or outcomes.job_failed)
     if is_trouble or not items:
         from crawlkit.extensions.masking import Secrets, printable
@@ -162,7 +165,9 @@ def _explained(reason: str) -> str:
 
 
 def _how_to_retry(spider: str, settings: BaseSettings) -> str:
-    if settings["FRONTIER_URL"]:
+    if settings["FRONTIER_URL"] and settings["FRONTIER_URL"] == os.environ.get("FRONTIER_URL"):
+        job = shlex.quote(spider)
+    elif settings["FRONTIER_URL"]:
         job = shlex.join([spider, "-s", f"FRONTIER_URL={settings['FRONTIER_URL']}"])
     elif settings["JOBDIR"]:
         job = shlex.join(["-s", f"JOBDIR={settings['JOBDIR']}"])

@@ -59,6 +59,8 @@ def get_project_settings() -> Settings:
     for name in ENVIRONMENT_SETTINGS:
         if (value := os.environ.get(f"SCRAPY_{name}")) is not None:
             settings.set(name, value, "project")
+    if url := os.environ.get("FRONTIER_URL"):  # Its password then shows in no command line.
+        settings.set("FRONTIER_URL", url, "project")
     return settings
 
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import secrets
 import socket
 import threading
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.internet.defer import Deferred
+
+from crawlkit.core.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -16,19 +21,60 @@ if TYPE_CHECKING:
 # A message is one of these and a value.
 JOINED = "joined"  # To the parent, first of all.
 CLOSING = "closing"  # To the parent, with the reason.
-STATS = "stats"  # To the parent, last of all.
+PROGRESS = "progress"  # To the parent, with a Report, in case the worker dies.
+REPORT = "report"  # To the parent, last of all.
 STOP = "stop"  # To a worker, with the reason.
-MAY_CLOSE = "may close"  # To a worker. The one with the feeds hears it after the others.
+MAY_CLOSE = "may close"  # To a worker. The one with the feeds hears it last, with all the counts.
+
+PROGRESS_INTERVAL = 0.5
+_COUNTERS = 8
+
+
+class Report(NamedTuple):
+    """What a worker has done."""
+
+    stats: dict[str, Any]
+    outcomes: Outcomes
+    failures: list[str]
+
+
+class Worker(NamedTuple):
+    """The value of `FRONTIER_WORKER`."""
+
+    number: int
+    #: The descriptors of the pipe, and of the file with the SharedCounters.
+    pipe: int
+    counters: int
+    ended_before: int
+    name: str
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+    @classmethod
+    def parse(cls, setting: str) -> Worker:
+        number, pipe, counters, ended_before, name = setting.split(",", 4)
+        return cls(int(number), int(pipe), int(counters), int(ended_before), name)
+
+
+class SharedCounters:
+    """Numbers in memory that all the workers see. Each writes only its own, with no lock."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._all = memoryview(mmap.mmap(worker.counters, 0)).cast("d")
+        self.own = self._all[worker.number * _COUNTERS :][:_COUNTERS]
+
+    @staticmethod
+    def size(workers: int) -> int:
+        return workers * _COUNTERS * 8
+
+    def of_all(self, index: int) -> Any:
+        return self._all[index::_COUNTERS]
 
 
 def worker_name() -> str:
     """A name that no other worker has had."""
     return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
-
-
-def worker_setting(number: int, descriptor: int, ended_before: int, name: str) -> str:
-    """The value of `FRONTIER_WORKER` for a new process."""
-    return f"{number},{descriptor},{ended_before},{name}"
 
 
 class WorkerPipe:
@@ -37,26 +83,45 @@ class WorkerPipe:
     def __init__(self, crawler: Crawler) -> None:
         from multiprocessing.connection import Connection
 
-        number, descriptor, ended, self.name = crawler.settings["FRONTIER_WORKER"].split(",", 3)
-        self.number = int(number)
+        worker = Worker.parse(crawler.settings["FRONTIER_WORKER"])
+        self.name, self.number = worker.name, worker.number
         #: How many of the job's requests had ended before the first worker began.
-        self.ended_before = int(ended)
+        self.ended_before = worker.ended_before
+        self._others: Counter[tuple[str, str, str]] = Counter()
         self._crawler = crawler
-        self._connection = Connection(int(descriptor))
+        self._connection = Connection(worker.pipe)
         self._may_close: Deferred[None] = Deferred()
-        os.set_inheritable(int(descriptor), False)
+        os.set_inheritable(worker.pipe, False)
         threading.Thread(target=self._listen, name="crawlkit-parent", daemon=True).start()
         self._connection.send((JOINED, None))
+        self._has_reported = False
+        crawler.reactor.callFromThread(self._send_progress)
 
     def closing(self, reason: str) -> Deferred[None]:
         """Say that this worker has committed all it will. Fires when it may close its feeds."""
+        self._send_report(PROGRESS)
         self._connection.send((CLOSING, reason))
         return self._may_close
 
     def send_stats(self) -> None:
-        stats = self._crawler.stats.get_stats()
-        plain = {str(key): _portable(value) for key, value in stats.items()}
-        self._connection.send((STATS, plain))
+        """Report once the crawl is over, when nothing more can fail."""
+        self._crawler.finished.wait().addCallback(lambda _: self._send_report(REPORT))
+
+    def _send_progress(self) -> None:
+        if not self._has_reported:
+            self._crawler.reactor.callLater(PROGRESS_INTERVAL, self._send_progress)
+            self._send_report(PROGRESS)
+
+    def _send_report(self, message: str) -> None:
+        crawler, own = self._crawler, Outcomes(announce=id)  # The default cannot be pickled.
+        self._has_reported = message == REPORT
+        stats = {str(key): _portable(value) for key, value in crawler.stats.get_stats().items()}
+        account = crawler.outcomes
+        own.counts, own.first_filtered = account.counts - self._others, account.first_filtered
+        own.job_failed, own.job_done = account.job_failed, account.job_done
+        for key, loss in account.examples.items():
+            own.examples[key] = replace(loss, exception=None)
+        self._connection.send((message, Report(stats, own, crawler.failures)))
 
     def _listen(self) -> None:
         try:
@@ -65,15 +130,20 @@ class WorkerPipe:
         except (EOFError, OSError):
             os._exit(1)  # As if killed with the parent. The job resumes from its last commit.
 
-    def _handle(self, message: str, reason: str) -> None:
+    def _handle(self, message: str, value: Any) -> None:
         if message == MAY_CLOSE:
+            # Whether an empty feed may replace a file depends on how the whole crawl went.
+            self._others = value
+            self._crawler.outcomes.counts.update(value)
             self._may_close.callback(None)
-        elif reason == "shutdown":
-            self._crawler.engine.stop(reason)
+        elif value == "shutdown":
+            self._crawler.engine.stop(value)
         else:
-            self._crawler.engine.close_spider(self._crawler.spider, reason)
+            self._crawler.engine.close_spider(self._crawler.spider, value)
 
 
 def _portable(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_portable, value))
     is_plain = isinstance(value, int | float) or type(value).__module__ == "datetime"
     return value if is_plain else str(value)
