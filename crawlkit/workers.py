@@ -170,16 +170,16 @@ class _Supervisor:
     def _counts_beside(self, worker: _Worker) -> Counter[tuple[str, str, str]]:
         live = [each.report for each in self._workers if each.report and each is not worker]
         others = [] if worker.number else self._reports + live
-        return sum((report.outcomes.counts for report in others), Counter())
+        return sum((report.counts for report in others), Counter())
 
     def account(self) -> Outcomes:
         """The account of the whole crawl."""
         whole = Outcomes()
-        for _, part, _ in self._reports:
+        whole.job_failed, whole.job_done = self._before.failed, self._before.done
+        for part in self._reports:
             whole.counts += part.counts
             whole.examples = part.examples | whole.examples
             whole.first_filtered = part.first_filtered | whole.first_filtered
-            whole.job_failed, whole.job_done = part.job_failed, part.job_done
         with suppress(SessionLost, StoreError):
             now, before = self._store.status(), self._before
             whole.job_failed, whole.job_done = now.failed, now.done
@@ -254,7 +254,7 @@ class _Supervisor:
             return
         if worker.report:  # The job has the losses that it committed, and the rest is done again.
             self.has_failed |= bool(worker.report.failures)
-            counts = worker.report.outcomes.counts
+            counts = worker.report.counts
             for key in [key for key in counts if key[1] in (LOST, LEFT)]:
                 del counts[key]
         self._crashes += 1

@@ -11,7 +11,6 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from crawlkit import signals
-from crawlkit.core.outcomes import Loss
 from crawlkit.exceptions import RequestLost, SetupError
 from crawlkit.frontier.base import Frontier, Order, Slots, Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
@@ -203,8 +202,8 @@ class JobFrontier(Frontier):
             for check in self.item_log.checks:
                 check(item)
         except Exception as error:
-            loss = Loss.of("item", url, error)
-            self._lose(lease, "item", url, loss.cause, loss.message)
+            reason = error.reason if isinstance(error, RequestLost) else None
+            self._lose(lease, "item", url, reason or type(error).__name__, str(error))
             return None
         return data
 

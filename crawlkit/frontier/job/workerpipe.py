@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.internet.defer import Deferred
 
-from crawlkit.core.outcomes import Outcomes
-
 if TYPE_CHECKING:
+    from crawlkit.core.outcomes import Loss
     from crawlkit.crawler import Crawler
 
 # A message is one of these and a value.
@@ -34,8 +33,11 @@ class Report(NamedTuple):
     """What a worker has done."""
 
     stats: dict[str, Any]
-    outcomes: Outcomes
     failures: list[str]
+    # As in the account.
+    counts: Counter[tuple[str, str, str]]
+    examples: dict[tuple[str, str], Loss]
+    first_filtered: dict[tuple[str, str], str]
 
 
 class Worker(NamedTuple):
@@ -113,15 +115,16 @@ class WorkerPipe:
             self._send_report(PROGRESS)
 
     def _send_report(self, message: str) -> None:
-        crawler, own = self._crawler, Outcomes(announce=id)  # The default cannot be pickled.
+        crawler, account = self._crawler, self._crawler.outcomes
         self._has_reported = message == REPORT
-        stats = {str(key): _portable(value) for key, value in crawler.stats.get_stats().items()}
-        account = crawler.outcomes
-        own.counts, own.first_filtered = account.counts - self._others, account.first_filtered
-        own.job_failed, own.job_done = account.job_failed, account.job_done
-        for key, loss in account.examples.items():
-            own.examples[key] = replace(loss, exception=None)
-        self._connection.send((message, Report(stats, own, crawler.failures)))
+        report = Report(
+            {str(key): _portable(value) for key, value in crawler.stats.get_stats().items()},
+            crawler.failures,
+            account.counts - self._others,
+            {key: replace(loss, exception=None) for key, loss in account.examples.items()},
+            account.first_filtered,
+        )
+        self._connection.send((message, report))
 
     def _listen(self) -> None:
         try:
