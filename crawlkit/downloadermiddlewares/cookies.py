@@ -52,21 +52,17 @@ class CookiesMiddleware:
         middleware._host_only = crawler.settings.getbool("COOKIES_HOST_ONLY")
         return middleware
 
-    @property
-    def changes(self) -> int:
-        """A number that grows whenever a jar changes."""
-        return self._tracked_jars.changes
+    def export_jars(self) -> dict[str, Any]:
+        """The jars as JSON-able data."""
+        return self.tracked_jars.export()
 
-    def export_jars(self, since: int | None = None) -> dict[str, Any]:
-        """The jars as JSON-able data: all, or those changed after `changes` was `since`."""
-        return self._tracked_jars.export(since)
-
-    def import_jars(self, data: dict[str, Any], replace: bool = False) -> None:
-        """Add the cookies from `export_jars`; with `replace`, each jar in it is emptied first."""
-        self._tracked_jars.load(data, replace)
+    def import_jars(self, data: dict[str, Any]) -> None:
+        """Add the cookies from `export_jars`."""
+        self.tracked_jars.load(data)
 
     @property
-    def _tracked_jars(self) -> Jars:
+    def tracked_jars(self) -> Jars:
+        """`jars`, able to tell a job what has changed in them."""
         if not isinstance(self.jars, Jars):  # A subclass put a mapping of its own there.
             self.jars = Jars(self.jars)
         return self.jars

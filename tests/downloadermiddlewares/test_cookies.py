@@ -33,7 +33,7 @@ class CookieCase(SynchronousTestCase):
 class CookiesTests(CookieCase):
     def test_a_crawl_without_cookies_makes_no_jar(self):
         answer(self.cookies, sent(self.cookies, Request(URL)))
-        self.assertEqual((len(self.cookies.jars), self.cookies.changes), (0, 0))
+        self.assertEqual((len(self.cookies.jars), self.cookies.tracked_jars.changes), (0, 0))
 
     def test_jars_are_apart(self):
         self.receive("a=1")
@@ -162,25 +162,23 @@ class SavedJarTests(CookieCase):
         self.restart()
         self.assertEqual(self.header(headers={"Cookie": "id=old"}), b"id=new")
 
-    def test_only_changed_jars_are_exported_since_a_count(self):
+    def test_only_changed_jars_are_listed_since_a_count(self):
         for key in "abc":
             self.receive("n=1", meta={"cookiejar": key})
-        count = self.cookies.changes
+        count = self.cookies.tracked_jars.changes
         self.receive("n=1", meta={"cookiejar": "a"})
-        self.assertEqual(self.cookies.changes, count)
+        self.assertEqual(self.cookies.tracked_jars.changes, count)
         self.receive("n=2", meta={"cookiejar": "b"})
         self.cookies.jars.pop("c")
-        changed = self.cookies.export_jars(since=count)["jars"]
+        changed = {name: now for name, _, now in self.cookies.tracked_jars.changed(count)}
         self.assertEqual((set(changed), changed["'c'"]), ({"'b'", "'c'"}, []))
 
-    def test_import_adds_or_replaces(self):
+    def test_import_adds(self):
         self.receive("a=1")
         data = self.cookies.export_jars()
         self.receive("b=2")
         self.cookies.import_jars(data)
         self.assertEqual(self.header(), b"a=1; b=2")
-        self.cookies.import_jars(data, replace=True)
-        self.assertEqual(self.header(), b"a=1")
 
     def test_another_format_is_refused(self):
         self.assertRaises(ValueError, self.cookies.import_jars, {"version": 2, "jars": {}})
@@ -189,6 +187,6 @@ class SavedJarTests(CookieCase):
         self.receive("a=1")
         self.cookies.jars = dict(pickle.loads(pickle.dumps(self.cookies.jars)))
         self.assertEqual(self.header(), b"a=1")
-        count = self.cookies.changes
+        count = self.cookies.tracked_jars.changes
         self.receive("a=2")
-        self.assertGreater(self.cookies.changes, count)
+        self.assertGreater(self.cookies.tracked_jars.changes, count)

@@ -28,7 +28,7 @@ class JobState:
     def __init__(self, spider: Any, downloader: Any, codec: Codec) -> None:
         self._parts: list[SpiderState | CookieState] = [SpiderState(spider, codec)]
         chain = getattr(getattr(downloader, "middleware", None), "middlewares", ())
-        self._parts += [CookieState(each) for each in chain if hasattr(each, "export_jars")][:1]
+        self._parts += [CookieState(each) for each in chain if hasattr(each, "tracked_jars")][:1]
         self._due_at = 0.0
 
     def is_due(self, now: float) -> bool:
@@ -109,7 +109,7 @@ class CookieState:
     def __init__(self, middleware: Any) -> None:
         self._middleware = middleware
         self._checked = 0
-        self._saved: dict[str, dict[str, bytes]] = {}
+        self._saved: dict[str, dict[str, dict[str, bytes]]] = {}  # By jar, domain and name.
         self._unsent: dict[str, bytes] = {}
 
     def changes(self) -> dict[str, bytes]:
@@ -118,35 +118,37 @@ class CookieState:
         return changes
 
     def restore(self, values: dict[str, bytes]) -> None:
-        self._collect()  # Each jar is replaced whole, so it must lose nothing newer.
-        touched = {}
+        self._collect()  # Each domain is replaced whole, so it must lose nothing newer.
+        touched: dict[str, dict[str, dict[str, bytes]]] = {}
         for name, data in values.items():
-            jar = json.loads(name.removeprefix(self.prefix))[0]
-            touched[jar] = saved = self._saved.setdefault(jar, {})
+            jar, domain, *_ = json.loads(name.removeprefix(self.prefix))
+            saved = self._saved.setdefault(jar, {}).setdefault(domain, {})
+            touched.setdefault(jar, {})[domain] = saved
             if name in self._unsent:
                 continue
             if data:
                 saved[name] = data
             else:
                 saved.pop(name, None)
-        exported = self._middleware.export_jars(since=self._checked)
-        exported["jars"] = {
-            jar: [cookie for data in saved.values() for cookie in json.loads(data)]
-            for jar, saved in touched.items()
-        }
-        self._middleware.import_jars(exported, replace=True)
-        self._checked = self._middleware.changes
+        jars = self._middleware.tracked_jars
+        for jar, domains in touched.items():
+            groups = [json.loads(data) for saved in domains.values() for data in saved.values()]
+            jars.replace(jar, domains, [cookie for group in groups for cookie in group])
+        self._checked = jars.changes
 
     def _collect(self) -> None:
-        if self._checked == self._middleware.changes:
-            return
-        for jar, cookies in self._middleware.export_jars(since=self._checked)["jars"].items():
+        jars = self._middleware.tracked_jars
+        for jar, domains, cookies in jars.changed(since=self._checked):
             # A jar lists a cookie's earlier values beside it.
-            grouped: dict[str, list[Any]] = {}
+            grouped: dict[str, dict[str, list[Any]]] = {}
             for cookie in cookies:
                 place = [jar, cookie["domain"], cookie["path"], cookie["name"]]
-                grouped.setdefault(self.prefix + json.dumps(place), []).append(cookie)
-            current = {name: json.dumps(group).encode() for name, group in grouped.items()}
-            self._unsent |= _differences(self._saved.get(jar, {}), current)
-            self._saved[jar] = current
-        self._checked = self._middleware.changes
+                groups = grouped.setdefault(cookie["domain"], {})
+                groups.setdefault(self.prefix + json.dumps(place), []).append(cookie)
+            saved = self._saved.setdefault(jar, {})
+            for domain in dict.fromkeys([*grouped, *(domains or saved)]):
+                groups = grouped.get(domain, {})
+                current = {name: json.dumps(group).encode() for name, group in groups.items()}
+                self._unsent |= _differences(saved.get(domain, {}), current)
+                saved[domain] = current
+        self._checked = jars.changes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import http.cookiejar
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from http.cookiejar import Cookie, CookiePolicy
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +44,8 @@ class CookieJar:
         self.policy = policy
         self.check_expired_frequency = check_expired_frequency
         self.processed = 0
-        self.on_change: Callable[[], None] | None = None
+        #: Called with the domain that has changed, or with None for all.
+        self.on_change: Callable[[str | None], None] | None = None
         #: By domain, path and name.
         self._cookies: dict[str, dict[str, dict[str, Cookie]]] = {}
         #: The pairs that a server has replaced or deleted, with the domain and path it did so for.
@@ -86,7 +87,7 @@ class CookieJar:
         self._created[cookie] = self._clock if old is None else self._forget_times(old)
         self._used[cookie] = self._clock
         if old is None or old is cookie or vars(old) != vars(cookie):
-            self._changed()
+            self._changed(cookie.domain)
 
     def set_cookie_if_ok(self, cookie: Cookie, request: Request) -> bool:
         """Store `cookie` if the site of `request` may set it, and say whether it may."""
@@ -115,7 +116,7 @@ class CookieJar:
         for cookie in cookies:
             if not self.set_cookie_if_ok(cookie, request):
                 continue
-            self._outdated.pop((cookie.name, cookie.value), None)
+            self._forget_outdated((cookie.name, cookie.value))
             if cookie.name in sent and (sent[cookie.name] != cookie.value or cookie.is_expired()):
                 self._outdate((cookie.name, sent[cookie.name]), scope_of(cookie), cookie.path)
             paths = self._cookies.get(cookie.domain, {})
@@ -183,7 +184,7 @@ class CookieJar:
         """Delete every cookie, or those that match. Raises KeyError if none matches."""
         if (domain, path, name) == (None, None, None):
             self._cookies, self._outdated, self._created, self._used = {}, {}, {}, {}
-            self._changed()
+            self._changed(None)
         elif not self._remove_all(
             lambda c: (
                 domain in (None, c.domain) and path in (None, c.path) and name in (None, c.name)
@@ -197,8 +198,8 @@ class CookieJar:
     def clear_expired_cookies(self) -> None:
         self._remove_all(Cookie.is_expired)
 
-    def to_list(self) -> list[dict[str, Any]]:
-        """The jar as plain data, for `update`."""
+    def to_list(self, domains: Collection[str] | None = None) -> list[dict[str, Any]]:
+        """The jar, or its part for exactly these `domains`, as plain data for `update`."""
         cookies = [
             {
                 **{key: getattr(cookie, key) for key in ("name", "value", "domain", "path")},
@@ -207,11 +208,13 @@ class CookieJar:
                 "http_only": cookie.has_nonstandard_attr("HttpOnly"),
                 "subdomains": cookie.domain_specified,
             }
-            for cookie in self
+            for domain in (self._cookies if domains is None else domains)
+            for cookie in self._of_domain(domain)
         ]
         return cookies + [
             {"name": name, "value": value, "domain": domain, "path": path, "outdated": True}
             for (name, value), (domain, path) in self._outdated.items()
+            if domains is None or domain in domains
         ]
 
     def update(self, cookies: list[dict[str, Any]]) -> None:
@@ -222,15 +225,30 @@ class CookieJar:
             else:
                 self.set_cookie(make_cookie(**fields))
 
+    def replace_domains(self, domains: Collection[str], cookies: list[dict[str, Any]]) -> None:
+        """`update`, having deleted what the jar held for exactly these `domains`."""
+        for domain in domains:
+            for cookie in self._of_domain(domain):
+                self._remove(cookie)
+        for pair in [pair for pair, (domain, _) in self._outdated.items() if domain in domains]:
+            self._forget_outdated(pair)
+        self.update(cookies)
+
     def _of_domain(self, domain: str) -> list[Cookie]:
-        return [cookie for names in self._cookies[domain].values() for cookie in names.values()]
+        paths = self._cookies.get(domain, {})
+        return [cookie for names in paths.values() for cookie in names.values()]
 
     def _outdate(self, pair: Pair, domain: str, path: str) -> None:
         if self._outdated.get(pair) != (domain, path):
+            self._forget_outdated(pair)
             self._outdated[pair] = domain, path
             if len(self._outdated) > REMEMBERED_OLD_VALUES:
-                del self._outdated[next(iter(self._outdated))]
-            self._changed()
+                self._forget_outdated(next(iter(self._outdated)))
+            self._changed(domain)
+
+    def _forget_outdated(self, pair: Pair) -> None:
+        if scope := self._outdated.pop(pair, None):
+            self._changed(scope[0])
 
     def _remove_all(self, matches: Callable[[Cookie], bool]) -> int:
         doomed = list(filter(matches, self))
@@ -247,16 +265,16 @@ class CookieJar:
             del paths[path]
         if not paths:
             del self._cookies[cookie.domain]
-        self._changed()
+        self._changed(cookie.domain)
 
     def _forget_times(self, cookie: Cookie) -> int:
         """Returns when `cookie` was first set, which its replacement inherits."""
         self._used.pop(cookie, None)
         return self._created.pop(cookie, 0)
 
-    def _changed(self) -> None:
+    def _changed(self, domain: str | None) -> None:
         if self.on_change is not None:
-            self.on_change()
+            self.on_change(domain)
 
     def _policy_returns(self, cookie: Cookie, request: Request) -> bool:
         # A policy can only be asked through a standard jar, which tells it the time.
