@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import time
 from email.utils import formatdate
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet import defer, error
 
 from crawlkit import exceptions, signals
+from crawlkit.downloadermiddlewares._accounts import Accounts, account_of
+from crawlkit.downloadermiddlewares._origins import carries_credentials
 from crawlkit.http.meta import DONT_CACHE, is_exempt
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import in_thread
@@ -29,10 +31,19 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # In a 304 reply these do not describe the stored body.
-_FRAMING_HEADERS = (b"Content-Length", b"Content-Encoding", b"Transfer-Encoding")
+_FRAMING_HEADERS = (b"Content-Length", b"Content-Encoding", b"Content-Range", b"Transfer-Encoding")
 _SLOW_TO_WRITE = 256 * 1024
 #: Holds the policy's `variant` while a response is stored, since every storage keeps headers.
 _VARIANT = b"X-Crawlkit-Variant"
+#: Holds the account likewise, since a project's own storage has one entry for all of them.
+_ACCOUNT = b"X-Crawlkit-Account"
+#: Marks an entry as removed, which storages have no method for.
+_REMOVED = b"X-Crawlkit-Removed"
+_MARKS = (_VARIANT, _ACCOUNT, _REMOVED)
+
+
+def _is_temporary(response: Response) -> bool:
+    return response.status == 429 or 500 <= response.status < 600
 
 
 def _is_refetch(request: Request) -> bool:
@@ -65,6 +76,10 @@ class HttpCacheMiddleware:
         if not settings.getbool("HTTPCACHE_ENABLED"):
             raise exceptions.NotConfigured("HTTPCACHE_ENABLED is off")
         self.stats = stats
+        self._accounts = Accounts()
+        self._separates = settings.getbool("HTTPCACHE_SEPARATE_ACCOUNTS", True)
+        words = ["authorization", *settings.getlist("REDIRECT_CREDENTIAL_HEADERS")]
+        self._is_credential = lru_cache(256)(partial(carries_credentials, words=words))
         self._opened_at = time.time()
         self.ignore_missing = settings.getbool("HTTPCACHE_IGNORE_MISSING")
         self.policy, self.storage = (
@@ -93,6 +108,8 @@ class HttpCacheMiddleware:
         if not self.policy.should_cache_request(request):
             request.meta[DONT_CACHE] = True
             return None
+        if self._separates:
+            self._accounts.identify(request, self._is_credential)
         cached = self._retrieve(spider or self.crawler.spider, request)
         if cached is None:
             request.meta.pop("cache_timestamp", None)
@@ -122,23 +139,41 @@ class HttpCacheMiddleware:
             return None
         if cached is None:
             return None
-        stored_for = cached.headers.get(_VARIANT)
-        if stored_for is not None:
-            del cached.headers[_VARIANT]
-            if self._variant(cached, request) not in (None, stored_for):
-                return None
+        variant, account, removed = map(cached.headers.get, _MARKS)
+        for name in _MARKS:
+            cached.headers.pop(name, None)
+        if (
+            removed
+            or _is_temporary(cached)  # An older cache may hold one.
+            or (account or b"").decode() != (account_of(request) or "")
+            or (variant and self._variant(cached, request) not in (None, variant))
+        ):
+            return None
         # What this crawl has just been told is no answer to asking again.
         is_new = request.meta.get("cache_timestamp", 0) >= self._opened_at
         return None if is_new and _is_refetch(request) and not self.ignore_missing else cached
 
     def _variant(self, response: Response, request: Request) -> bytes | None:
-        return getattr(self.policy, "variant", lambda *_: None)(response, request)
+        variant: bytes | None = self._ask("variant", None, response, request)
+        return variant
+
+    def _ask(self, method: str, default: Any, response: Response, request: Request) -> Any:
+        """Call one of the methods that a policy need not have."""
+        return getattr(self.policy, method, lambda *_: default)(response, request)
 
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Any:
         meta = request.meta
-        if meta.pop(DONT_CACHE, False) or meta.get("dont_cache") or "cached" in response.flags:
+        if self._separates:
+            if account_of(request) is None:  # An earlier middleware may have answered.
+                self._accounts.identify(request, self._is_credential)
+            self._accounts.learn(request, response)
+        if "cached" in response.flags:
+            return response
+        if self._ask("invalidates", False, response, request):
+            self._remove(spider or self.crawler.spider, request)
+        if meta.pop(DONT_CACHE, False) or meta.get("dont_cache"):
             return response
         if b"Date" not in response.headers:  # A later run needs it to tell the response's age.
             response.headers[b"Date"] = formatdate(usegmt=True)
@@ -152,9 +187,9 @@ class HttpCacheMiddleware:
         else:
             self.stats.inc_value("httpcache/revalidate")
             if response.status != 304:
-                return stale
+                return self._reuse(stale, request)
             self._freshen_cached_response(stale, response)
-            response = stale
+            response = self._reuse(stale, request)
         if self._hook_takes_spider:
             storing = self._cache_response(spider or self.crawler.spider, response, request, stale)
         else:
@@ -168,11 +203,33 @@ class HttpCacheMiddleware:
     ) -> Response | None:
         request.meta.pop(DONT_CACHE, None)
         stale = self._take_stale(request)
-        if stale is None or not isinstance(exception, self.DOWNLOAD_EXCEPTIONS):
+        if (
+            stale is None
+            or not isinstance(exception, self.DOWNLOAD_EXCEPTIONS)
+            or not self._ask("may_serve_stale", True, stale, request)
+        ):
             request.meta.pop("cache_timestamp", None)
             return None
         self.stats.inc_value("httpcache/errorrecovery")
         return stale
+
+    def _reuse(self, stale: Response, request: Request) -> Response:
+        """The cookies that the entry sets are the site's, like those of the reply it replaces."""
+        if self._separates:
+            self._accounts.learn(request, stale)
+        return stale
+
+    def _remove(self, spider: Spider, request: Request) -> None:
+        """Remove the entry for a GET of the URL that `request` has changed."""
+        plain = request.replace(method="GET", body=b"")
+        if self._separates:
+            self._accounts.identify(plain, self._is_credential)
+        if (entry := self._retrieve(spider, plain)) is not None:
+            entry.headers[_REMOVED] = b"1"
+            try:
+                self.storage.store_response(spider, plain, entry)
+            except OSError as problem:
+                self._count_store(problem, spider, plain)
 
     def _take_stale(self, request: Request) -> Response | None:
         """Undo a revalidation's marks, so that a redirect does not take them to another URL."""
@@ -201,12 +258,13 @@ class HttpCacheMiddleware:
         if len(arguments) == 2:
             arguments = (self.crawler.spider, *arguments)
         spider, response, request = arguments[:3]
-        if not self.policy.should_cache_response(response, request):
+        if _is_temporary(response) or not self.policy.should_cache_response(response, request):
             self.stats.inc_value("httpcache/uncacheable")
             return None
-        if variant := self._variant(response, request):
+        marks = {_VARIANT: self._variant(response, request), _ACCOUNT: account_of(request)}
+        if any(marks.values()):
             response = response.replace()
-            response.headers[_VARIANT] = variant
+            response.headers.update({name: mark for name, mark in marks.items() if mark})
 
         def store() -> OSError | None:
             try:
@@ -215,15 +273,16 @@ class HttpCacheMiddleware:
                 return problem
             return None
 
-        def count(problem: OSError | None) -> None:
-            self.stats.inc_value("httpcache/store_failed" if problem else "httpcache/store")
-            if problem:
-                logger.error("Cannot cache %s: %s", request, problem, extra={"spider": spider})
-
         if len(response.body) > _SLOW_TO_WRITE and self._may_store_in_thread():
-            return in_thread(spider.crawler.reactor, store).addCallback(count)
-        count(store())
+            storing = in_thread(spider.crawler.reactor, store)
+            return storing.addCallback(self._count_store, spider, request)
+        self._count_store(store(), spider, request)
         return None
+
+    def _count_store(self, problem: OSError | None, spider: Spider, request: Request) -> None:
+        self.stats.inc_value("httpcache/store_failed" if problem else "httpcache/store")
+        if problem:
+            logger.error("Cannot cache %s: %s", request, problem, extra={"spider": spider})
 
     def _may_store_in_thread(self) -> bool:
         """A user's storage may not be thread-safe, and a subclass expects no Deferred."""

@@ -32,6 +32,8 @@ REFETCH = "_refetch"
 ROTATED_PROXY = "_rotated_proxy"
 #: True if the proxy is the environment's for the URL's scheme, and so is chosen anew for each URL.
 SCHEME_PROXY = "_scheme_proxy"
+#: An origin at which the crawl starts, for a process that has not read the start requests.
+START_ORIGIN = "_start_origin"
 #: How often in a row, and since when, `process_request` has replaced the request.
 TURNED_BACK = "_turned_back"
 

@@ -138,10 +138,18 @@ class UnsafeUrlPolicy(StandardPolicy):
 
 
 class DefaultReferrerPolicy(NoReferrerWhenDowngradePolicy):
-    """`no-referrer-when-downgrade`, which also never names a local file or an S3 object."""
+    """`no-referrer-when-downgrade`, but a query stays within its origin, as it may hold a key.
+
+    It also never names a local file or an S3 object.
+    """
 
     name = POLICY_SCRAPY_DEFAULT
     NOREFERRER_SCHEMES = (*LOCAL_SCHEMES, "file", "s3")
+
+    def referrer(self, response_url: str, request_url: str) -> str | None:
+        if "?" in response_url and split_url(response_url).origin != split_url(request_url).origin:
+            response_url = response_url.partition("?")[0]
+        return super().referrer(response_url, request_url)
 
 
 BUILT_IN: frozenset[type[ReferrerPolicy]] = frozenset(
@@ -160,7 +168,7 @@ class RefererMiddleware(LinkMiddleware):
 
     def __init__(self, settings: BaseSettings | None = None) -> None:
         self.policies = {policy.name: policy for policy in BUILT_IN}
-        self.policies[""] = NoReferrerWhenDowngradePolicy
+        self.policies[""] = DefaultReferrerPolicy
         self.default_policy: type[ReferrerPolicy] = DefaultReferrerPolicy
         if settings is not None:
             self._configure(settings)

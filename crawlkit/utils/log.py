@@ -216,6 +216,8 @@ def _open_handler(settings: BaseSettings) -> logging.Handler:
     mode = "a" if reopened or settings.getbool("LOG_FILE_APPEND") else "w"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            path.touch(0o600)  # URLs, items and cookies may be secrets.
         return logging.FileHandler(path, mode, settings["LOG_ENCODING"], errors="backslashreplace")
     except OSError as error:
         raise SetupError(f"LOG_FILE: cannot write to {path}: {error.strerror}") from error

@@ -1,8 +1,9 @@
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit import Request
+from crawlkit import Request, Spider
 from crawlkit.downloadermiddlewares.defaultheaders import DefaultHeadersMiddleware
 from crawlkit.downloadermiddlewares.redirect import RedirectMiddleware
+from crawlkit.testing import run_crawl
 from tests.downloadermiddlewares.support import build, moved, sent
 
 HEADERS = {"accept": "text/csv", "X-Api-Key": "k", "Cookie": "a=1", "Dropped": None}
@@ -42,5 +43,54 @@ class DefaultHeadersTests(SynchronousTestCase):
 
     def test_meta_passed_on_by_the_spider_withholds_nothing(self):
         away = self.hop(self.first, "http://b.test/")
-        chosen = sent(self.defaults, Request("http://b.test/next", meta=away.meta))
+        chosen = sent(self.defaults, Request("http://a.test/next", meta=away.meta))
         self.assertEqual(set(self.hop(chosen, "/last").headers), ALL)
+
+
+class Follower(Spider):
+    name = "follower"
+
+    def start_requests(self):
+        yield Request("http://a.test/")
+
+    def parse(self, response):
+        return response.follow_all(css="a", meta=response.meta, dont_filter=True)
+
+
+class OwnSitesTests(SynchronousTestCase):
+    LINKS = [
+        *("http://a.test/b", "https://a.test/b", "http://a.test:81/b"),
+        *("http://www.a.test/b", "http://b.test/b", "http://nota.test/b"),
+    ]
+
+    def trusted(self, settings=None, **attributes):
+        """The URLs that were sent credentials."""
+        links = "".join(f'<a href="{url}">.</a>' for url in self.LINKS)
+        defaults = {"Authorization": "Bearer 1", "X-Token": "1", "Accept": "*/*"}
+        crawl = run_crawl(
+            Follower,
+            lambda request: links if request.url == "http://a.test/" else "end",
+            {"DEFAULT_REQUEST_HEADERS": defaults, **(settings or {})},
+            **attributes,
+        )
+        for request in crawl.requests:
+            self.assertIn("Accept", request.headers)
+            self.assertEqual("X-Token" in request.headers, "Authorization" in request.headers)
+        return {request.url for request in crawl.requests if "Authorization" in request.headers}
+
+    def test_only_the_start_origin_and_its_upgrade_get_credentials(self):
+        with self.assertLogs("crawlkit", "WARNING") as logs:
+            trusted = self.trusted({"ROBOTSTXT_OBEY": True})
+        robots = {"http://a.test/robots.txt", "https://a.test/robots.txt"}
+        self.assertEqual(trusted - robots, {"http://a.test/", *self.LINKS[:2]})
+        self.assertEqual(sum("Authorization, X-Token" in line for line in logs.output), 1)
+
+    def test_allowed_domains_and_start_urls_get_them_too(self):
+        trusted = self.trusted(allowed_domains=["a.test"], start_urls=["http://b.test/later"])
+        self.assertEqual(trusted, {"http://a.test/", *self.LINKS[:5]})
+
+    def test_a_resumed_job_knows_where_it_started(self):
+        job = {"JOBDIR": self.mktemp(), "CONCURRENT_REQUESTS": 1}
+        first = self.trusted({**job, "CLOSESPIDER_PAGECOUNT": 1})
+        self.patch(Follower, "start_requests", lambda spider: [])
+        self.assertEqual((first, self.trusted(job)), ({"http://a.test/"}, set(self.LINKS[:2])))

@@ -1,15 +1,24 @@
 import errno
 import gzip
+import os
 import tempfile
+from functools import partial
+from itertools import product
+from pathlib import Path
 
 from twisted.internet.defer import inlineCallbacks
 from twisted.trial.unittest import SynchronousTestCase, TestCase
 
-from crawlkit import Request, Spider
+from crawlkit import FormRequest, Request, Spider
 from crawlkit.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from crawlkit.exceptions import IgnoreRequest, SetupError
-from crawlkit.extensions.httpcache import FilesystemCacheStorage, RFC2616Policy
-from crawlkit.http import Response
+from crawlkit.extensions.httpcache import (
+    DbmCacheStorage,
+    DummyPolicy,
+    FilesystemCacheStorage,
+    RFC2616Policy,
+)
+from crawlkit.http import JsonRequest, Response
 from crawlkit.testing import Page, Refused, run_crawl
 from crawlkit.utils.test import get_crawler
 from tests.support import run_python
@@ -67,7 +76,7 @@ class ReplayTests(CacheCase):
 
     def test_ignored_codes_and_schemes_are_not_kept(self):
         crawl = self.visit(
-            [500, "ok"], HTTPCACHE_IGNORE_HTTP_CODES="500", HTTPCACHE_IGNORE_SCHEMES=""
+            [408, "ok"], HTTPCACHE_IGNORE_HTTP_CODES="408", HTTPCACHE_IGNORE_SCHEMES=""
         )
         self.assert_read(crawl, "ok", cached=False)
         self.assert_read(self.visit("new", HTTPCACHE_IGNORE_SCHEMES="http"), "new", cached=False)
@@ -75,14 +84,38 @@ class ReplayTests(CacheCase):
 
     def test_asking_again_reaches_the_server_and_replays_as_it_ended(self):
         gate = Page(status=302, headers={"Location": URL, "Set-Cookie": "pass=yes"})
-        for first in 500, gate:
+        for first in 408, gate:
             self.settings = cache_settings(self)
             self.assert_read(self.visit([first, "ok"]), "ok", cached=False)
             self.assert_read(self.visit("new"), "ok", cached=True)
 
     def test_a_lasting_error_is_replayed_without_a_download(self):
-        self.assertEqual(self.visit(500).urls, [URL] * 3)
+        self.assertEqual(self.visit(408).urls, [URL] * 3)
         self.assertEqual(self.visit("new").urls, [])
+
+    def test_a_429_or_5xx_is_not_kept_by_any_policy(self):
+        for status, policy in product((429, 500, 503, 522), (DummyPolicy, RFC2616Policy)):
+            reply = Page(status=status, headers={"Cache-Control": "max-age=999"})
+            crawl = self.visit(reply, HTTPCACHE_POLICY=policy, RETRY_ENABLED=False)
+            self.assertEqual((crawl.urls, crawl.stats["httpcache/uncacheable"]), ([URL], 1))
+        self.assertEqual(list(Path(self.settings["HTTPCACHE_DIR"]).iterdir()), [])
+
+    def test_one_that_an_older_cache_holds_is_not_served(self):
+        class Keeping(FilesystemCacheStorage):
+            def store_response(self, spider, request, response):
+                super().store_response(spider, request, response.replace(status=503))
+
+        self.visit("busy", HTTPCACHE_STORAGE=Keeping)
+        self.assert_read(self.visit("new"), "new", cached=False)
+
+    def test_only_the_owner_can_read_the_cache(self):
+        self.addCleanup(os.umask, os.umask(0))
+        root = Path(self.settings["HTTPCACHE_DIR"])
+        self.visit("page", HTTPCACHE_DIR=str(root / "a/files"))
+        self.visit("page", HTTPCACHE_DIR=str(root / "gzip"), HTTPCACHE_GZIP=True)
+        self.visit("page", HTTPCACHE_DIR=str(root / "dbm"), HTTPCACHE_STORAGE=DbmCacheStorage)
+        modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in root.rglob("*")}
+        self.assertEqual(modes, {(True, 0o700), (False, 0o600)})
 
     def test_only_a_cached_response_has_a_timestamp(self):
         moved = Page(status=302, headers={"Location": "/b"})
@@ -190,6 +223,135 @@ class RevalidationTests(CacheCase):
 
         crawl = self.visit(Page("", 302, {"Location": "/b"}), others={f"{URL}b": target})
         self.assert_read(crawl, "moved", cached=False)
+
+    def test_a_page_that_forbids_it_stands_in_for_no_failure(self):
+        for rule, fault in product(("must-revalidate", "no-cache"), (Refused, 503)):
+            self.visit(Page("strict", headers={"ETag": '"2"', "Cache-Control": rule}))
+            self.assertEqual(self.visit(fault).items, [], (rule, fault))
+
+    def test_a_guessed_lifetime_ends_with_the_run(self):
+        dated = {URL: Page("dated", headers={"Last-Modified": "Mon, 01 Jan 2018 00:00:00 GMT"})}
+        for _ in range(2):
+            crawl = run_crawl(Steps, dated, self.settings, steps=[Request(URL), Request(URL)])
+            self.assertEqual((crawl.urls, len(crawl.items)), ([URL], 2))
+
+    def test_a_post_reaches_the_server_and_outdates_the_page(self):
+        def site(request):
+            return Page(
+                f"{request.method} {next(numbers)}", headers={"Cache-Control": "max-age=99"}
+            )
+
+        numbers = iter(range(9))
+        steps = [
+            Request(URL, method=method) for method in ["GET", "GET", "POST", "POST", "GET", "GET"]
+        ]
+        crawl = run_crawl(Steps, site, self.settings, steps=steps)
+        self.assertEqual(texts(crawl), ["GET 0", "GET 0", "POST 1", "POST 2", "GET 3", "GET 3"])
+
+    def test_the_spiders_own_condition_is_answered_by_the_server(self):
+        own = Request(URL, headers={"If-None-Match": '"9"'}, meta={"handle_httpstatus_all": True})
+        crawl = run_crawl(Steps, {URL: 304}, self.settings, steps=[own])
+        self.assertEqual(crawl.requests[0].headers["If-None-Match"], b'"9"')
+        self.assertEqual(crawl.responses[0].status, 304)
+
+
+class Steps(Spider):
+    """Makes the requests in `steps`, each once the one before has been answered."""
+
+    name = "steps"
+
+    def start_requests(self):
+        if self.steps:
+            yield self.steps[0].replace(dont_filter=True)
+
+    def parse(self, response):
+        self.steps = self.steps[1:]
+        yield {"text": response.text}
+        yield from self.start_requests()
+
+
+def texts(crawl):
+    return [item["text"] for item in crawl.items]
+
+
+class OneEntryPerUrl(FilesystemCacheStorage):
+    def _get_request_path(self, spider, request):
+        return os.path.join(self.cachedir, request.url_parts.host)
+
+
+class AccountTests(CacheCase):
+    WAYS = {
+        "jar": lambda user: Request(URL, meta={"cookiejar": user}),
+        "authorization": lambda user: Request(URL, headers={"Authorization": user}),
+        "key": lambda user: Request(URL, headers={"x-api-key": user}),
+        "header": lambda user: Request(URL, headers={"Cookie": f"sid={user}"}),
+        "unmerged": lambda user: Request(
+            URL, headers={"Cookie": f"sid={user}"}, meta={"dont_merge_cookies": True}
+        ),
+        "cookies": lambda user: Request(URL, cookies={"sid": user}),
+        "http_user": lambda user: Request(URL, meta={"http_user": "me", "http_pass": user}),
+        "ftp_user": lambda user: Request(URL, meta={"ftp_user": user}),
+        "url": lambda user: Request(URL.replace("//", f"//me:{user}@")),
+    }
+
+    def last(self, reply, *steps, **settings):
+        site = reply if callable(reply) else lambda request: reply
+        return texts(run_crawl(Steps, site, self.settings | settings, steps=steps))[-1]
+
+    def test_each_account_has_its_own_entry(self):
+        for (name, way), storage in product(
+            self.WAYS.items(), (FilesystemCacheStorage, DbmCacheStorage)
+        ):
+            self.settings = cache_settings(self) | {"HTTPCACHE_STORAGE": storage}
+            requests = {"ann": way("ann"), "Ann": way("Ann"), "nobody": Request(URL)}
+            for is_rerun, (user, request) in product((False, True), requests.items()):
+                self.assertEqual(self.last("new" if is_rerun else user, request), user, name)
+
+    def test_a_storage_with_one_entry_for_all_misses_instead(self):
+        self.settings["HTTPCACHE_STORAGE"] = OneEntryPerUrl
+        for user in ("ann", "bob", None):
+            request = Request(URL, meta={"cookiejar": user})
+            self.assertEqual(self.last(str(user), request), str(user))
+            self.assertEqual(self.last("new", request), str(user))
+
+    def test_accounts_can_share_entries(self):
+        self.last("old", Request(URL))
+        for name, way in self.WAYS.items():
+            if name != "url":
+                self.assertEqual(self.last("new", way("ann"), HTTPCACHE_SEPARATE_ACCOUNTS=0), "old")
+
+    def test_a_login_holds_for_the_later_pages_of_its_jar(self):
+        def site(text, renews, request):
+            return Page(text, headers={"Set-Cookie": f"sid={next(numbers)}"} if renews else {})
+
+        login, numbers = f"{URL}login", iter(range(999))
+        ways = [
+            lambda user: Request(login, cookies={"sid": user}),
+            lambda user: Request(login, headers={"Authorization": user}),
+            lambda user: Request(f"{login}?user={user}&pass=1"),
+            lambda user: FormRequest(
+                login, formdata={"u": "me", "pwd": user, "csrf": str(next(numbers))}
+            ),
+            lambda user: JsonRequest(login, data={"email": user, "password": "1"}),
+        ]
+        for way, renews in product(ways, (True, False)):
+            self.settings = cache_settings(self)
+            self.last(Page("nobody", headers={"Set-Cookie": "sid=first"}), Request(URL))
+            for user, text in ("ann", "ann"), ("bob", "bob"), ("ann", "new"):
+                steps = Request(URL), way(user), Request(f"{URL}home"), Request(URL)
+                self.assertEqual(self.last(partial(site, text, renews), *steps), user, steps[1])
+
+    def test_a_sites_own_cookies_do_not_spoil_a_replay_in_another_order(self):
+        def site(request):
+            return Page(
+                "old", headers={"Set-Cookie": [f"seen={request.url}", f"{request.url[-1]}=1"]}
+            )
+
+        steps = [Request(URL + name) for name in "abc"]
+        self.last(site, *steps)
+        crawl = run_crawl(Steps, {}, self.settings, steps=steps[::-1])
+        self.assertEqual((texts(crawl), crawl.urls), (["old"] * 3, []))
+        self.assertNotIn("X-Crawlkit-Account", crawl.responses[0].headers)
 
 
 class LargeResponseTests(TestCase):

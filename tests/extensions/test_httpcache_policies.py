@@ -66,11 +66,41 @@ class RFCPolicyTests(SynchronousTestCase):
             ({CC: "max-age=50, must-revalidate"}, "max-stale", False),
             ({"Expires": date(99)}, "", True),
             ({"Expires": "0", "Last-Modified": date(-9999)}, "", False),
-            ({"Last-Modified": date(-2000)}, "", True),
-            ({"Last-Modified": date(-500)}, "", False),
+            ({CC: "max-age=50, max-age=999"}, "", False),
+            ({CC: "max-age=soon", "Expires": date(999)}, "", False),
+            ({CC: "max-age=2_00"}, "", False),
+            ({CC: f"max-age={'9' * 5000}"}, "", True),
+            ({CC: 'private="a, max-age=999"'}, "", False),
+            ({CC: "max-age=200", "Age": "300, 1"}, "", False),
+            ({CC: "max-age=200", "Vary": "Accept, *"}, "", False),
+            ({CC: "max-age=200"}, "min-fresh=150", False),
+            ({CC: "max-age=200"}, "min-fresh=50", True),
+            ({CC: "max-age=50"}, "max-age=60, max-stale", False),
+            ({"Expires": [date(-9), date(999)]}, "", False),
+            ({"Expires": date(999).replace("GMT", "EST")}, "", False),
         ]:
             self.assertEqual(is_fresh(headers, wish), fresh, (headers, wish))
         self.assertTrue(is_fresh({}, status=308))
+
+    def test_a_lifetime_is_guessed_within_a_run_and_for_some_statuses(self):
+        policy = RFC2616Policy(Settings())
+        for modified, status, stored, fresh in [
+            (-2000, 200, 0, True),
+            (-500, 200, 0, False),
+            (-2000, 200, -50, False),
+            (-2000, 401, 0, False),
+        ]:
+            cached = Response(URL, status, {"Date": date(-100), "Last-Modified": date(modified)})
+            request = Request(URL, meta={"cache_timestamp": time.time() + stored})
+            self.assertEqual(policy.is_cached_response_fresh(cached, request), fresh)
+
+    def test_time_in_the_cache_adds_to_the_age_whatever_the_servers_clock(self):
+        policy = RFC2616Policy(Settings())
+        for headers in {"Date": date(-100), "Age": "150"}, {"Date": date(9999), "Age": "150"}:
+            for lifetime, fresh in (200, False), (300, True):
+                cached = Response(URL, headers={CC: f"max-age={lifetime}", **headers})
+                request = Request(URL, meta={"cache_timestamp": time.time() - 100})
+                self.assertEqual(policy.is_cached_response_fresh(cached, request), fresh)
 
     def test_must_revalidate_forbids_hiding_a_server_error(self):
         cached, error = Response(URL, headers={CC: "must-revalidate"}), Response(URL, 500)
@@ -100,4 +130,5 @@ class HeaderTests(SynchronousTestCase):
             "Sun Nov  6 08:49:37 1994",
         ):
             self.assertEqual(rfc1123_to_epoch(text), 784111777)
+        self.assertGreater(rfc1123_to_epoch("Sunday, 06-Nov-72 08:49:37 GMT"), time.time())
         self.assertEqual([rfc1123_to_epoch(text) for text in (None, "", "-1")], [None] * 3)

@@ -14,7 +14,7 @@ SOURCE = "https://me:secret@a.test:443/x?q=1#top"
 URL, ORIGIN = b"https://a.test/x?q=1", b"https://a.test/"
 TARGETS = "https://a.test/y", "https://b.test/", "http://a.test/y"
 REVEALED = {
-    "scrapy-default": [URL, URL, None],
+    "scrapy-default": [URL, b"https://a.test/x", None],
     "no-referrer": [None, None, None],
     "no-referrer-when-downgrade": [URL, URL, None],
     "same-origin": [URL, None, None],
@@ -45,6 +45,30 @@ class PolicyTests(SynchronousTestCase):
             self.assertEqual(referrers({"REFERRER_POLICY": Echo}, declared=name), expected, name)
             chosen = {"referrer_policy": name}
             self.assertEqual(referrers(declared="origin", meta=chosen), expected, name)
+
+    def test_by_default_a_query_stays_within_its_origin(self):
+        targets = "http://a.test:81/", "https://a.test/", "http://www.a.test/", "http://a.test/"
+        for declared in None, [""]:
+            self.assertEqual(
+                referrers(source="http://a.test/x?key=1", declared=declared, targets=targets),
+                [b"http://a.test/x"] * 3 + [b"http://a.test/x?key=1"],
+            )
+
+    def test_a_redirect_to_another_origin_loses_the_query(self):
+        class Follower(Spider):
+            name, start_urls = "follower", ["http://a.test/x?key=1"]
+
+            def parse(self, response):
+                return response.follow_all(css="a")
+
+        site = {
+            "http://a.test/x?key=1": '<a href="/out">out</a>',
+            "http://a.test/out": Page(status=302, headers={"Location": "http://b.test/"}),
+            "http://b.test/": "away",
+        }
+        self.assertEqual(
+            run_crawl(Follower, site).requests[2].headers["Referer"], b"http://a.test/x"
+        )
 
     def test_a_header_counts_by_its_last_known_name(self):
         for header in "unsafe-url, Same-Origin ,novel", ["origin", "same-origin"], "same-origin,":

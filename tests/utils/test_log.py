@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from twisted.trial.unittest import SynchronousTestCase
 
 from tests.support import run_python
@@ -26,3 +28,21 @@ class TwistedLogTests(SynchronousTestCase):
         self.assertEqual(done.stdout.count("sample info {braces} stay None"), 2)
         self.assertRegex(done.stdout, "crawlkit.core.scraper error Spider error .*KeyError")
         self.assertNotIn(" debug ", done.stdout)
+
+
+class LogFileTests(SynchronousTestCase):
+    def test_a_new_log_is_private_and_an_old_one_keeps_its_mode(self):
+        new, old = (Path(self.mktemp()).absolute() for _ in range(2))
+        old.touch()
+        old.chmod(0o640)
+        run_python(f"""
+            import logging, os
+            from crawlkit.utils.log import configure_logging
+
+            os.umask(0)
+            for path in {str(new)!r}, {str(old)!r}:
+                configure_logging({{"LOG_FILE": path}})
+                logging.error("secret")
+        """)
+        self.assertIn("secret", new.read_text())
+        self.assertEqual([path.stat().st_mode & 0o777 for path in (new, old)], [0o600, 0o640])

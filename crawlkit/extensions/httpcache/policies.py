@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 import time
 from typing import TYPE_CHECKING
 
@@ -24,27 +25,44 @@ _PERMANENT_STATUSES = (300, 301, 308)
 _REVALIDATED_STATUSES = (200, 203, 401)
 # Neither is a whole page, so neither can answer a plain request later.
 _INCOMPLETE_STATUSES = (206, 304)
+#: Only for these may a lifetime be guessed (RFC 9110, section 15.1).
+_HEURISTIC_STATUSES = (200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501)
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
+_DIRECTIVE = re.compile(rb'(?:"(?:[^"\\]|\\.){0,999}"|[^,])+')
+_OTHER_ZONE = re.compile(rb" (?!GMT)[A-Z]+$", re.IGNORECASE)
 
 
 def parse_cachecontrol(header: bytes) -> Directives:
     """The directives of a Cache-Control header by lower-case name; None for a bare one."""
-    parts = (directive.partition(b"=") for directive in header.split(b","))
-    return {
-        name.strip().lower(): value.strip().strip(b'"') if equals else None
-        for name, equals, value in parts
-        if name.strip()
-    }
+    directives: Directives = {}
+    for directive in _DIRECTIVE.findall(header):
+        name, equals, value = directive.partition(b"=")
+        if name := name.strip().lower():
+            directives.setdefault(name, value.strip().strip(b'"') if equals else None)
+    return directives
 
 
 def _seconds(value: bytes | None) -> int | None:
-    try:
-        return min(max(0, int(value or b"")), 2**31)  # RFC 9111, section 1.2.2
-    except ValueError:
+    """RFC 9111, section 1.2.2."""
+    if not (value and value.isdigit()):
         return None
+    return min(int(value.lstrip(b"0")[:11] or b"0"), 2**31)
+
+
+def _first(response: Response, name: bytes) -> bytes:
+    return next(iter(response.headers.getlist(name)), b"").strip()
+
+
+def _varies_by(response: Response) -> set[bytes]:
+    return set(b",".join(response.headers.getlist(b"Vary")).lower().replace(b",", b" ").split())
+
+
+def _is_conditional(request: Request) -> bool:
+    return any(request.headers.get(condition) for condition in VALIDATORS)
 
 
 class DummyPolicy:
-    """Keep every response and never ask the server again: a crawl replays exactly."""
+    """Keep every answer and never ask the server again: a crawl replays exactly."""
 
     def __init__(self, settings: BaseSettings) -> None:
         self.ignore_schemes = settings.getlist("HTTPCACHE_IGNORE_SCHEMES")
@@ -73,6 +91,7 @@ class RFC2616Policy(DummyPolicy):
 
     def __init__(self, settings: BaseSettings) -> None:
         super().__init__(settings)
+        self._began_at = time.time()
         self.always_store = settings.getbool("HTTPCACHE_ALWAYS_STORE")
         self._obeys_vary = settings.getbool("HTTPCACHE_OBEY_VARY")
         self.ignore_response_cache_controls = [
@@ -91,6 +110,7 @@ class RFC2616Policy(DummyPolicy):
             b"no-store" in rules
             or status in _INCOMPLETE_STATUSES
             or status in self.ignore_http_codes
+            or not self._may_answer(request)
         ):
             return False
         has_lifetime = b"max-age" in rules or b"Expires" in headers or status in _PERMANENT_STATUSES
@@ -102,19 +122,19 @@ class RFC2616Policy(DummyPolicy):
     def is_cached_response_fresh(self, cachedresponse: Response, request: Request) -> bool:
         """If it is not, `request` is made conditional, so that the server may answer 304."""
         wishes, rules = self._parse_cachecontrol(request), self._parse_cachecontrol(cachedresponse)
-        if b"no-cache" in wishes:
+        if b"no-cache" in wishes or not self._may_answer(request):
             return False
-        if self._obeys_vary and b"*" in cachedresponse.headers.getlist(b"Vary"):
-            rules[b"no-cache"] = None
         now = time.time()
-        lifetime = self._compute_freshness_lifetime(cachedresponse, request, now)
-        if (wanted := self._get_max_age(wishes)) is not None:
-            lifetime = min(lifetime, wanted)
+        age = self._compute_current_age(cachedresponse, request, now)
+        left = self._compute_freshness_lifetime(cachedresponse, request, now) - age
+        left -= _seconds(wishes.get(b"min-fresh")) or 0
         if b"max-stale" in wishes and b"must-revalidate" not in rules:
             grace = wishes[b"max-stale"]
-            lifetime += math.inf if grace is None else _seconds(grace) or 0
-        age = self._compute_current_age(cachedresponse, request, now)
-        if age < lifetime and b"no-cache" not in rules:
+            left += math.inf if grace is None else _seconds(grace) or 0
+        if (oldest := self._get_max_age(wishes)) is not None:
+            left = min(left, oldest - age)
+        never_matches = self._obeys_vary and b"*" in _varies_by(cachedresponse)
+        if left > 0 and b"no-cache" not in rules and not never_matches:
             return True
         self._set_conditional_validators(request, cachedresponse)
         return False
@@ -122,13 +142,32 @@ class RFC2616Policy(DummyPolicy):
     def is_cached_response_valid(
         self, cachedresponse: Response, response: Response, request: Request
     ) -> bool:
-        may_be_stale = b"must-revalidate" not in self._parse_cachecontrol(cachedresponse)
-        return response.status == 304 or (response.status >= 500 and may_be_stale)
+        if response.status == 304:
+            # The cache's conditions are gone by now. One that is left is the spider's question.
+            return not _is_conditional(request)
+        return response.status >= 500 and self.may_serve_stale(cachedresponse, request)
+
+    def may_serve_stale(self, cachedresponse: Response, request: Request) -> bool:
+        """Say whether it may stand in for a failure (RFC 9111, sections 4.2.4 and 5.2)."""
+        rules = self._parse_cachecontrol(cachedresponse)
+        return self._may_answer(request) and not (
+            rules.keys() & {b"must-revalidate", b"no-cache"}
+            or b"no-cache" in self._parse_cachecontrol(request)
+        )
+
+    def invalidates(self, response: Response, request: Request) -> bool:
+        """Say whether `request` may have changed the page at its URL (RFC 9111, section 4.4)."""
+        return (
+            request.method not in _SAFE_METHODS and response.status < 400 and not self.always_store
+        )
+
+    def _may_answer(self, request: Request) -> bool:
+        """Any other method is meant to reach the server (RFC 9111, section 4)."""
+        return request.method in ("GET", "HEAD") or self.always_store
 
     def variant(self, response: Response, request: Request) -> bytes | None:
         """A digest of the request's headers that `response` says it depends on (RFC 9111, 4.1)."""
-        listed = b",".join(response.headers.getlist(b"Vary")).lower().replace(b",", b" ")
-        names = sorted(set(listed.split()) - {b"accept-encoding"})  # Any coding can be unpacked.
+        names = sorted(_varies_by(response) - {b"accept-encoding"})  # Any coding can be unpacked.
         if not (names and self._obeys_vary):
             return None
         values = [(name, request.headers.getlist(name)) for name in names]
@@ -140,9 +179,11 @@ class RFC2616Policy(DummyPolicy):
         return {name: value for name, value in directives.items() if name not in ignored}
 
     def _get_max_age(self, cc: Directives) -> int | None:
-        return _seconds(cc.get(b"max-age"))
+        return (_seconds(cc[b"max-age"]) or 0) if b"max-age" in cc else None
 
     def _set_conditional_validators(self, request: Request, cachedresponse: Response) -> None:
+        if _is_conditional(request):
+            return
         for condition, validator in VALIDATORS.items():
             if value := cachedresponse.headers.get(validator):
                 request.headers[condition] = value
@@ -151,20 +192,29 @@ class RFC2616Policy(DummyPolicy):
         self, response: Response, request: Request, now: float
     ) -> float:
         """RFC 9111, sections 4.2.1 and 4.2.2."""
-        if (stated := self._get_max_age(self._parse_cachecontrol(response))) is not None:
+        rules = self._parse_cachecontrol(response)
+        if (stated := self._get_max_age(rules)) is not None:
             return stated
-        date, expires, modified = (
-            rfc1123_to_epoch(response.headers.get(name))
-            for name in (b"Date", b"Expires", b"Last-Modified")
-        )
-        made = date or now
+        made, received = self._times(response, request, now)
         if b"Expires" in response.headers:
-            return max(0, (expires or 0) - made)  # An unreadable date has passed.
-        if modified and modified <= made:
-            return (made - modified) / 10
-        return self.MAXAGE if response.status in _PERMANENT_STATUSES else 0
+            expires = _first(response, b"Expires")
+            moment = None if _OTHER_ZONE.search(expires) else rfc1123_to_epoch(expires)
+            return max(0, (moment or 0) - made)  # An unreadable date has passed.
+        modified = rfc1123_to_epoch(_first(response, b"Last-Modified"))
+        if not modified or modified > made:
+            return self.MAXAGE if response.status in _PERMANENT_STATUSES else 0
+        may_guess = response.status in _HEURISTIC_STATUSES or rules.keys() & {b"public", b"private"}
+        # A crawl is run again to find changes, so a guess holds only for the run that made it.
+        return (made - modified) / 10 if may_guess and received >= self._began_at else 0
 
     def _compute_current_age(self, response: Response, request: Request, now: float) -> float:
-        """RFC 9111, section 4.2.3, without the times of the request and the reply."""
-        made = rfc1123_to_epoch(response.headers.get(b"Date")) or now
-        return max(now - made, _seconds(response.headers.get(b"Age")) or 0)
+        """RFC 9111, section 4.2.3, without the time that the download took."""
+        made, received = self._times(response, request, now)
+        stated = _seconds(_first(response, b"Age").partition(b",")[0].strip()) or 0
+        return max(received - made, stated) + max(0, now - received)
+
+    def _times(self, response: Response, request: Request, now: float) -> tuple[float, float]:
+        """When `response` was made and when it was stored. Either stands in for the other."""
+        made = rfc1123_to_epoch(_first(response, b"Date"))
+        received = request.meta.get("cache_timestamp")
+        return made or received or now, received or made or now

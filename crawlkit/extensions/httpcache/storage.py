@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import hashlib
 import io
 import logging
 import os
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from w3lib.http import headers_raw_to_dict
 
+from crawlkit.downloadermiddlewares._accounts import account_of
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Headers, Request, Response, TextResponse
 from crawlkit.http.urls import canonical_url, mask_url
@@ -106,6 +108,13 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
+def _make_private_folder(folder: Path) -> None:
+    """`mkdir` gives its mode to the last folder only."""
+    if not folder.parent.exists():
+        _make_private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
 _CREDENTIAL_HEADERS = (b"Authorization", b"Proxy-Authorization", b"Cookie")
 
 
@@ -117,7 +126,7 @@ class _Storage:
     def open_spider(self, spider: Spider) -> None:
         self._fingerprinter = spider.crawler.request_fingerprinter
         try:
-            os.makedirs(self.cachedir, exist_ok=True)
+            _make_private_folder(Path(self.cachedir))
         except OSError as error:
             raise SetupError(f"HTTPCACHE_DIR: cannot use {self.cachedir}: {error}") from error
         logger.debug("The HTTP cache is in %s", self.cachedir, extra={"spider": spider})
@@ -152,6 +161,8 @@ class _Storage:
 
     def _key(self, spider: Spider, request: Request) -> str:
         fingerprint: bytes = spider.crawler.request_fingerprinter.fingerprint(request)
+        if account := account_of(request):
+            fingerprint = hashlib.sha256(fingerprint + account.encode()).digest()[:20]
         return fingerprint.hex()
 
     def _has_expired(self, stored_at: float) -> bool:
@@ -225,11 +236,12 @@ class FilesystemCacheStorage(_Storage):
 
         The folder itself is not swapped, since a subclass may nest entries or add files to it.
         """
-        folder.mkdir(parents=True, exist_ok=True)
+        _make_private_folder(folder)
         with TemporaryDirectory(dir=folder, prefix=".writing-") as draft:
             for name, content in files.items():
                 with self._open(Path(draft, name), "wb") as file:
                     file.write(content)
+                Path(draft, name).chmod(0o600)  # Until it is moved, the draft folder hides it.
             (folder / "pickled_meta").unlink(missing_ok=True)
             for name in sorted(files, key=lambda name: name == "pickled_meta"):
                 os.replace(Path(draft, name), folder / name)
@@ -250,7 +262,7 @@ class DbmCacheStorage(_Storage):
         super().open_spider(spider)
         path = os.path.join(self.cachedir, f"{spider.name}.db")
         try:
-            self.db = self.dbmodule.open(path, "c")
+            self.db = self.dbmodule.open(path, "c", 0o600)
         except Exception as error:  # Each DBM module has error classes of its own.
             raise SetupError(f"HTTPCACHE_DIR: cannot open {path}: {error}") from error
 
