@@ -40,9 +40,10 @@ class Driver:
         self._on_request: Callable[[Message], None] | None = None
         self._calls: set[Event] = set()
         self._connections: list[Session | DevTools] = []
+        owner = ":".join(map(str, programs.owner or ()))
         # In a session of its own, Ctrl-C does not reach it, so that pages in hand can finish.
         self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", _WATCHDOG, programs.driver, "--port=0"],
+            [sys.executable, "-I", "-S", _WATCHDOG, owner, programs.driver, "--port=0"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

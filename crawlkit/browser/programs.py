@@ -42,12 +42,16 @@ _ARGUMENTS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     f"--disable-features={','.join(_UNWANTED_FEATURES)}",
 )
+#: The usual id of the user nobody, for a system that does not list one.
+_NOBODY = 65534
 
 
 class Programs(NamedTuple):
     browser: str
     driver: str
     arguments: list[str]
+    #: The ids of the user and group to run them as, if not the crawl's own.
+    owner: tuple[int, int] | None = None
 
 
 def find_programs(settings: BaseSettings) -> Programs:
@@ -56,8 +60,6 @@ def find_programs(settings: BaseSettings) -> Programs:
         raise SetupError("meta['browser'] works on Linux and macOS only")
     if find_spec("selenium") is None:  # Importing it here would hold the reactor up.
         require("selenium", "meta['browser']")
-    # Chromium will not start as root with its sandbox on.
-    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     extra = settings["BROWSER_ARGUMENTS"]
     if isinstance(extra, str) and extra.startswith("-"):  # An argument may hold commas of its own.
         extra = shlex.split(extra)
@@ -66,8 +68,27 @@ def find_programs(settings: BaseSettings) -> Programs:
     return Programs(
         _find(settings, "BROWSER_PATH", "Chromium", _BROWSERS),
         _find(settings, "BROWSER_DRIVER_PATH", "ChromeDriver", ("chromedriver",)),
-        [*_ARGUMENTS, *as_root, *extra],
+        [*_ARGUMENTS, *extra],
     )
+
+
+def ways_to_start(programs: Programs) -> list[tuple[Programs, str | None]]:
+    """The safest first, each with how it falls short. Chromium has no sandbox for root."""
+    if os.geteuid() != 0:
+        return [(programs, None)]
+    import pwd
+
+    try:
+        nobody = pwd.getpwnam("nobody")
+        owner = nobody.pw_uid, nobody.pw_gid
+    except KeyError:
+        owner = _NOBODY, _NOBODY
+    bare = programs._replace(arguments=["--no-sandbox", *programs.arguments])
+    return [
+        (programs._replace(owner=owner), None),
+        (bare._replace(owner=owner), "without its sandbox, which this system does not allow"),
+        (bare, "as root and without its sandbox, since it did not start as the user nobody"),
+    ]
 
 
 def _find(settings: BaseSettings, setting: str, title: str, names: tuple[str, ...]) -> str:

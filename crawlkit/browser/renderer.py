@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,7 +18,7 @@ from crawlkit import signals
 from crawlkit.browser import BrowserError, BrowserResponse
 from crawlkit.browser.driver import Driver
 from crawlkit.browser.page import Page, read_options
-from crawlkit.browser.programs import find_programs
+from crawlkit.browser.programs import Programs, find_programs, ways_to_start
 from crawlkit.browser.relay import Services, check_scheme
 from crawlkit.browser.traffic import is_page
 from crawlkit.exceptions import SetupError
@@ -26,6 +27,8 @@ from crawlkit.utils.defer import gather
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -39,9 +42,10 @@ class Pool:
         if size < 1:
             raise SetupError(f"BROWSER_POOL_SIZE is {size}, so no page could ever be rendered")
         self._crawler = crawler
-        self._programs = find_programs(crawler.settings)
+        self._ways = ways_to_start(find_programs(crawler.settings))
         self._semaphore = DeferredSemaphore(size)
         self._drivers: set[Driver] = set()
+        self._is_closed = False
         self._idle: list[Driver] = []
         self._stopping: set[Deferred[None]] = set()
 
@@ -69,8 +73,26 @@ class Pool:
         return None
 
     async def _start(self) -> Driver:
+        """Take the safest way that works, and keep to it even if a later start fails."""
+        ways = self._ways
+        for way in ways:
+            try:
+                driver = await self._start_with(way[0])
+                break
+            except BrowserError as error:
+                is_slow = isinstance(error.__cause__, TimeoutError)
+                if is_slow or self._is_closed or way is self._ways[-1] or way is ways[-1]:
+                    raise
+                logger.debug("Trying a less safe way, as %s", error)
+        if len(self._ways) > 1:
+            self._ways = [way]
+            if way[1]:
+                logger.warning("Chromium runs %s. Render only sites that you trust.", way[1])
+        return driver
+
+    async def _start_with(self, programs: Programs) -> Driver:
         reactor = self._crawler.reactor
-        driver = Driver(reactor, self._programs)
+        driver = Driver(reactor, programs)
         self._drivers.add(driver)
         try:
             await Deferred.fromCoroutine(driver.start()).addTimeout(START_TIMEOUT, reactor)
@@ -80,7 +102,7 @@ class Pool:
                 raise
             reason = f"no answer in {START_TIMEOUT} s" if isinstance(error, TimeoutError) else error
             raise BrowserError(
-                f"{self._programs.browser} did not start (see BROWSER_PATH and "
+                f"{programs.browser} did not start (see BROWSER_PATH and "
                 f"BROWSER_DRIVER_PATH, whose versions must match). {reason}"
             ) from error
         self._crawler.stats.inc_value("browser/started")
@@ -94,6 +116,7 @@ class Pool:
             stopping.addCallback(lambda _: self._stopping.remove(stopping))
 
     def close(self) -> Deferred[list[None]]:
+        self._is_closed = True
         for driver in list(self._drivers):
             self._retire(driver)
         return gather(self._stopping)

@@ -7,6 +7,8 @@ import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
+from unittest import mock
 
 from twisted.trial.unittest import SynchronousTestCase
 
@@ -84,6 +86,53 @@ class ReplacementTests(BrowserTestCase):
             await self.open(**{setting: require_program("false")})
             self.assertIn(setting, await self.error(BrowserError, site.url()))
             await self.close()
+
+
+class RootTests(BrowserTestCase):
+    def setUp(self):
+        super().setUp()
+        if os.geteuid() != 0 or sys.platform != "linux":
+            self.skipTest("Only root can start the browser as another user")
+
+    def wrapper(self, script, mode):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        os.chmod(folder.name, mode)
+        path = Path(folder.name, "chromium")
+        path.write_text(f'#!/bin/sh\n{script}\nexec {require_program("chromium")} "$@"\n')
+        path.chmod(0o755)
+        return str(path)
+
+    async def render(self, **settings):
+        """Whether the browser is root's, whether it has a sandbox, and the warnings."""
+        site = serve_raw(self, page("show('ok')"))
+        await self.open(**settings)
+        with self.assertLogs("crawlkit", "DEBUG") as logs:
+            for _ in range(2):
+                self.assertEqual(shown(await self.get(site.url())), ["ok"])
+        pid, command = next(p for p in descendants(os.getpid()).items() if PARTS["browser"](p[1]))
+        status = Path(f"/proc/{pid}/status").read_text()
+        warnings = [line for line in logs.output if "Chromium runs" in line]
+        return "Uid:\t0\t" in status, "--no-sandbox" not in command, warnings
+
+    async def test_it_runs_as_another_user_who_gets_no_secrets(self):
+        secret = mock.patch.dict(os.environ, SECRET="1")
+        secret.start()
+        self.addCleanup(secret.stop)
+        path = self.wrapper('test -z "$SECRET" || exit 1', 0o755)
+        is_root, has_sandbox, warnings = await self.render(BROWSER_PATH=path)
+        self.assertEqual((is_root, len(warnings)), (False, 0 if has_sandbox else 1))
+
+    async def test_a_system_with_no_sandbox_is_named_once(self):
+        path = self.wrapper('case "$*" in *--no-sandbox*) ;; *) exit 1 ;; esac', 0o755)
+        is_root, has_sandbox, (warning,) = await self.render(BROWSER_PATH=path)
+        self.assertEqual((is_root, has_sandbox), (False, False))
+        self.assertIn("without its sandbox", warning)
+
+    async def test_a_browser_that_only_root_can_reach_is_named_once(self):
+        is_root, _, (warning,) = await self.render(BROWSER_PATH=self.wrapper("", 0o700))
+        self.assertTrue(is_root)
+        self.assertIn("as root", warning)
 
 
 SPIDER = """

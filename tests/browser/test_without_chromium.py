@@ -11,7 +11,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
 from crawlkit.browser.page import read_options
-from crawlkit.browser.programs import find_programs
+from crawlkit.browser.programs import Programs, find_programs, ways_to_start
 from crawlkit.browser.relay import FILES_PER_HOST, Relay
 from crawlkit.browser.renderer import Pool
 from crawlkit.downloadermiddlewares.browser import BrowserMiddleware
@@ -103,11 +103,16 @@ class SettingTests(SynchronousTestCase):
         with absent, self.assertRaisesRegex(SetupError, "Chromium.*apt install.*BROWSER_PATH"):
             find_programs(Settings())
 
-    def test_the_sandbox_is_off_for_root_alone(self):
-        require_browser()
-        for user, is_off in [(0, True), (1000, False)]:
-            with mock.patch("os.geteuid", return_value=user):
-                self.assertEqual("--no-sandbox" in find_programs(Settings()).arguments, is_off)
+    def test_only_root_may_go_without_the_sandbox(self):
+        programs = Programs("chromium", "chromedriver", [])
+        with mock.patch("os.geteuid", return_value=1000):
+            self.assertEqual(ways_to_start(programs), [(programs, None)])
+        with mock.patch("os.geteuid", return_value=0):
+            ways = [
+                (bool(p.owner), p.arguments, bool(fault)) for p, fault in ways_to_start(programs)
+            ]
+        bare = ["--no-sandbox"]
+        self.assertEqual(ways, [(True, [], False), (True, bare, True), (False, bare, True)])
 
     def test_arguments_as_a_list_or_as_a_command_line(self):
         require_browser()
