@@ -201,6 +201,12 @@ class StandardTests(SynchronousTestCase):
             self.assertIsNone(comes_back(f"a=1; Domain={domain}"), domain)
         self.assertIsNone(comes_back("a=1; Domain=co.uk.", "http://a.co.uk./"))
 
+    def test_no_cookie_spans_a_domain_with_an_empty_label(self):
+        for domain in ("..", "com.."):
+            self.assertIsNone(
+                comes_back(f"a=1; Domain={domain}", "http://a.com../", "http://b.com../")
+            )
+
     def test_of_equal_paths_the_older_cookie_goes_first(self):
         lines = "a=1; Domain=a.com", "b=1", "c=1; Path=/x", "d=1; Domain=a.com", "a=2; Domain=a.com"
         jar = receive(CookieJar(), "http://www.a.com/", *lines)

@@ -21,7 +21,7 @@ def is_public_suffix(domain: str) -> bool:
     """Say whether unrelated parties own the names under `domain`, as under co.uk."""
     with contextlib.suppress(UnicodeError):
         domain = domain.encode("ascii").decode("idna")
-    return bool(_suffix_list().is_public(domain))
+    return _suffix_list().privatesuffix(domain) is None  # Nobody owns a name with an empty label.
 
 
 @lru_cache(maxsize=4096)
