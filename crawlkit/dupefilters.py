@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from crawlkit.utils.eras import parameters
 from crawlkit.utils.job import job_dir, open_private
-from crawlkit.utils.request import RequestFingerprinter, referer_str
+from crawlkit.utils.request import RequestFingerprinter, jar_suffix, referer_str
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
@@ -46,13 +46,14 @@ class BaseDupeFilter:
 
 
 class RFPDupeFilter(BaseDupeFilter):
-    """Filters requests by fingerprint.
+    """Filters requests by fingerprint and cookie jar.
 
     Under a job the scheduler swaps `fingerprints` for the job's seen set. Beside any other
     scheduler, fingerprints are kept in `requests.seen` in the folder `path`, one a line.
     """
 
     _never_called = ("_fingerprint",)
+    _separates_jars = True
 
     def __init__(
         self, path: str | None = None, debug: bool = False, *, fingerprinter: Any = None
@@ -71,10 +72,12 @@ class RFPDupeFilter(BaseDupeFilter):
     def from_settings(cls, settings: BaseSettings, *, fingerprinter: Any = None) -> Any:
         path, debug = job_dir(settings), settings.getbool("DUPEFILTER_DEBUG")
         if "fingerprinter" in parameters(cls):
-            return cls(path, debug, fingerprinter=fingerprinter)
-        dupefilter = cls(path, debug)  # A subclass from before fingerprinters.
-        if fingerprinter is not None:
-            dupefilter.fingerprinter = fingerprinter
+            dupefilter = cls(path, debug, fingerprinter=fingerprinter)
+        else:
+            dupefilter = cls(path, debug)  # A subclass from before fingerprinters.
+            if fingerprinter is not None:
+                dupefilter.fingerprinter = fingerprinter
+        dupefilter._separates_jars = settings.getbool("DUPEFILTER_SEPARATE_JARS", True)
         return dupefilter
 
     @classmethod
@@ -91,6 +94,8 @@ class RFPDupeFilter(BaseDupeFilter):
     def request_fingerprint(self, request: Request) -> str:
         """What makes two requests the same."""
         fingerprint: bytes = self.fingerprinter.fingerprint(request)
+        if request._meta and self._separates_jars:
+            return fingerprint.hex() + jar_suffix(request)
         return fingerprint.hex()
 
     def request_seen(self, request: Request) -> bool:

@@ -2,7 +2,9 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
 from crawlkit.dupefilters import BaseDupeFilter, RFPDupeFilter
+from crawlkit.testing import Page, run_crawl
 from crawlkit.utils.misc import build_from_crawler
+from crawlkit.utils.request import fingerprint
 from crawlkit.utils.test import get_crawler
 from tests.frontier.support import temporary_folder
 
@@ -57,3 +59,58 @@ class DupeFilterTests(SynchronousTestCase):
                     dupefilter.log(Request("http://a/", headers={"Referer": "http://r/"}), spider)
             self.assertEqual([line.endswith(ending) for line in logs.output], [True] * lines)
             self.assertEqual(crawler.stats.get_value("dupefilter/filtered"), 2)
+
+
+class Accounts(Spider):
+    """Each of `jars` asks for each of `paths`."""
+
+    name = "accounts"
+    jars, paths = ("ann", "bob", 0, None), ("orders", "orders")
+
+    def start_requests(self):
+        for jar in self.jars:
+            for path in self.paths:
+                yield Request(f"http://a.test/{path}", meta={"cookiejar": jar})
+
+    def parse(self, response):
+        yield {"jar": response.meta["cookiejar"], "page": response.url.rpartition("/")[2]}
+
+
+def moved(location):
+    return Page(status=302, headers={"Location": location})
+
+
+class CookieJarTests(SynchronousTestCase):
+    def askers(self, site=lambda request: "ok", settings=None, **arguments):
+        return [item["jar"] for item in run_crawl(Accounts, site, settings, **arguments).items]
+
+    def test_each_jar_asks_once(self):
+        self.assertCountEqual(self.askers(), Accounts.jars)
+        job = {"JOBDIR": str(temporary_folder(self))}
+        self.assertEqual(self.askers(settings=job, jars=["ann"]), ["ann"])
+        self.assertCountEqual(self.askers(settings=job), ["bob", 0, None])
+
+    def test_jars_can_be_left_out(self):
+        self.assertEqual(self.askers(settings={"DUPEFILTER_SEPARATE_JARS": False}), ["ann"])
+
+    def test_the_default_jar_keeps_the_fingerprint(self):
+        request = Request("http://a.test/", meta={"cookiejar": None})
+        self.assertEqual(build().request_fingerprint(request), fingerprint(request).hex())
+
+    def test_each_jar_follows_a_redirect_once(self):
+        def site(request):
+            return "ok" if request.url.endswith("home") else moved("/home")
+
+        self.assertCountEqual(self.askers(site, paths=["a", "b"]), Accounts.jars)
+
+    def test_one_jars_page_is_still_a_hop_for_another(self):
+        def site(request):
+            page, jar = request.url.rpartition("/")[2], request.meta["cookiejar"]
+            if page == "gate" and jar == "bob":
+                return moved(request.meta["redirect_urls"][0] + "-page")
+            return moved("/gate") if len(page) == 1 else "ok"
+
+        for jars in ("ann", "bob"), ("bob", "ann"):
+            crawl = run_crawl(Accounts, site, jars=jars, paths="abc")
+            pages = [(item["jar"], item["page"]) for item in crawl.items]
+            self.assertCountEqual(pages, [("ann", "gate"), *(("bob", f"{p}-page") for p in "abc")])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from crawlkit import signals
 from crawlkit.http.meta import exempt_once, is_exempt
 from crawlkit.http.urls import canonical_url
+from crawlkit.utils.request import jar_suffix
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -27,14 +28,20 @@ class LoopFinder:
     has entered the loop at two points, neither chain holds all of it, so recent hops are kept.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, separates_jars: bool) -> None:
+        self._separates_jars = separates_jars
         self._targets: OrderedDict[str, str] = OrderedDict()
+
+    def key(self, request: Request, url: str | None = None) -> str:
+        """How the request's URL, or one on its way, is remembered: for each jar, as it is seen."""
+        jar = jar_suffix(request) if self._separates_jars else ""
+        return canonical_url(url or request.url) + jar
 
     def closes_loop(self, chain: list[str], redirected: Request, crawler: Crawler | None) -> bool:
         """Record the hop from the end of `chain` to `redirected`; say whether it closes a loop."""
-        visited = set(map(canonical_url, chain))
-        url: str | None = canonical_url(redirected.url)
-        self._targets[canonical_url(chain[-1])] = canonical_url(redirected.url)
+        visited = {self.key(redirected, url) for url in chain}
+        url: str | None
+        url = self._targets[self.key(redirected, chain[-1])] = self.key(redirected)
         if len(self._targets) > REMEMBERED_HOPS:
             self._targets.popitem(last=False)
         for _ in range(LONGEST_LOOP):
@@ -44,7 +51,7 @@ class LoopFinder:
         return crawler is not None and _looks_visited(chain, redirected, crawler)
 
     def only_redirected(self, url: str) -> bool:
-        """Say whether the canonical `url` has redirected lately, and has not been forgotten."""
+        """Say whether the URL with this `key` has redirected lately, and has not been forgotten."""
         return url in self._targets
 
     def forget(self, url: str) -> None:
@@ -81,7 +88,7 @@ class SharedTargets:
         """Exempt `redirected` from the filter if its target is shared, or see if it is dropped."""
         if redirected.method not in ("GET", "HEAD"):
             return
-        if (url := canonical_url(redirected.url)) in self._known:
+        if (url := self._loops.key(redirected)) in self._known:
             self._known.move_to_end(url)
             exempt_once(redirected)
         else:
@@ -92,8 +99,8 @@ class SharedTargets:
         # A redirect is scheduled at once, so there is no need to hear of every duplicate link.
         self._crawler.signals.disconnect(self._request_dropped, signals.request_dropped)
         if request is self._latest:
-            self._duplicates.append((canonical_url(request.url), request))
-            self._candidates += _temporary_hops(request)
+            self._duplicates.append((self._loops.key(request), request))
+            self._candidates += self._temporary_hops(request)
             if len(self._candidates) > REMEMBERED_DUPLICATES // 2:
                 self._check_candidates()
 
@@ -104,10 +111,10 @@ class SharedTargets:
     def _response_received(self, request: Request) -> None:
         if "redirect_urls" not in request.meta:
             return
-        page = canonical_url(request.url)
+        page = self._loops.key(request)
         self._known.pop(page, None)
         self._loops.forget(page)
-        self._add([url for url in _temporary_hops(request) if url != page])
+        self._add([url for url in self._temporary_hops(request) if url != page])
 
     def _add(self, urls: list[str]) -> None:
         new = {url: None for url in urls if url not in self._known}
@@ -117,18 +124,17 @@ class SharedTargets:
         for entry in [entry for entry in self._duplicates if entry[0] in new] if new else ():
             self._duplicates.remove(entry)
             request = entry[1]
-            chain = map(canonical_url, request.meta["redirect_urls"])
+            chain = [self._loops.key(request, url) for url in request.meta["redirect_urls"]]
             if all(map(self._loops.only_redirected, chain)):  # Or else it has had its page.
                 exempt_once(request)
                 self._crawler.engine.crawl(request)
 
-
-def _temporary_hops(request: Request) -> list[str]:
-    """The URLs on the way to `request` from which another might be led elsewhere."""
-    meta = request.meta
-    if meta.get("allow_offsite") or (request.dont_filter and not is_exempt(request)):
-        return []  # These may be offsite, and an exempt request is not checked for that.
-    hops = list(zip(meta["redirect_urls"], meta.get("redirect_reasons", ()), strict=False))
-    while hops and hops[-1][1] in PERMANENT:
-        hops.pop()
-    return [canonical_url(url) for url, _ in hops]
+    def _temporary_hops(self, request: Request) -> list[str]:
+        """The URLs on the way to `request` from which another might be led elsewhere."""
+        meta = request.meta
+        if meta.get("allow_offsite") or (request.dont_filter and not is_exempt(request)):
+            return []  # These may be offsite, and an exempt request is not checked for that.
+        hops = list(zip(meta["redirect_urls"], meta.get("redirect_reasons", ()), strict=False))
+        while hops and hops[-1][1] in PERMANENT:
+            hops.pop()
+        return [self._loops.key(request, url) for url, _ in hops]

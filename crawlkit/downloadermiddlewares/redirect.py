@@ -63,7 +63,7 @@ class BaseRedirectMiddleware:
         self.priority_adjust = settings.getint("REDIRECT_PRIORITY_ADJUST")
         self._credential_words = settings.getlist("REDIRECT_CREDENTIAL_HEADERS")
         self._body_may_leave = settings.getbool("REDIRECT_CROSS_ORIGIN_BODY")
-        self._loops = LoopFinder()
+        self._loops = LoopFinder(settings.getbool("DUPEFILTER_SEPARATE_JARS", True))
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -92,8 +92,9 @@ class BaseRedirectMiddleware:
             logger.warning("Discarding %s: %s", request, problem, extra=extra)
             if self.crawler:
                 self.crawler.stats.inc_value("redirect/max_reached")
+            loops = self._history_owner._loops
             for url in chain:  # So that no other request is let in to go the same way.
-                self._history_owner._loops.forget(canonical_url(url))
+                loops.forget(loops.key(request, url))
             raise RequestLost(problem, reason="too many redirects")
 
         redirected.priority = request.priority + self.priority_adjust

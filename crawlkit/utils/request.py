@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 HeaderNames = Iterable[bytes | str] | None
 
+JAR_MARK = "#jar="
+
 
 def _chosen_headers(request: Request, names: HeaderNames) -> list[tuple[bytes, list[bytes]]]:
     ordered = [to_bytes(name).lower() for name in sorted(names or (), key=to_bytes)]
@@ -95,6 +97,12 @@ def scrapy_twin(request: Request) -> Request | None:
 
     url = canonicalize_url(request.url)
     return None if url == canonical_url(request.url) else request.replace(url=url)
+
+
+def jar_suffix(request: Request) -> str:
+    """What to add to a key of the request to keep cookie jars apart; "" for the default jar."""
+    jar = request.meta.get("cookiejar")
+    return "" if jar is None else JAR_MARK + _digest(ascii(jar)).hex()[:16]
 
 
 def request_fingerprint(
