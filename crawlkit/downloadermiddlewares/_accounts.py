@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from crawlkit.http.cookies.parsing import Pair, parse_cookie_header
-from crawlkit.http.meta import COOKIE_HEADER
+from crawlkit.http.meta import CACHE_ACCOUNT, COOKIE_HEADER
 
 if TYPE_CHECKING:
     from crawlkit.http import Request, Response
@@ -59,7 +59,7 @@ class Accounts:
             **{key: meta.get(key) for key in ("ftp_user", "ftp_password")},
         }
         present = {name: part for name, part in parts.items() if part not in (None, [])}
-        vars(request)["_cache_account"] = _digest(present) if present else ""
+        vars(request)[CACHE_ACCOUNT] = _digest(present) if present else ""
 
     def learn(self, request: Request, response: Response) -> None:
         """Note the cookies that `response` sets."""
@@ -106,8 +106,3 @@ def _login(request: Request) -> str | None:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
-
-
-def account_of(request: Request) -> str | None:
-    """A digest, or "" for nobody's; None if this very request has not been identified."""
-    return vars(request).get("_cache_account")

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet import defer, error
 
 from crawlkit import exceptions, signals
-from crawlkit.downloadermiddlewares._accounts import Accounts, account_of
+from crawlkit.downloadermiddlewares._accounts import Accounts
 from crawlkit.downloadermiddlewares._origins import carries_credentials
-from crawlkit.http.meta import DONT_CACHE, is_exempt
+from crawlkit.http.meta import DONT_CACHE, account_of, is_exempt
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.eras import parameters

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 #: The proxy that the Proxy-Authorization header was written for.
 AUTH_PROXY = "_auth_proxy"
+#: Whose cache entries the request may have. An attribute, so that no copy of `meta` takes it along.
+CACHE_ACCOUNT = "_cache_account"
 #: The host, such as a Splash service, to which a middleware sent the request in place of its own.
 CHOSEN_HOST = "_chosen_host"
 #: A checksum of the Cookie header as it was written, and the length of the user's part of it. A
@@ -36,6 +38,11 @@ SCHEME_PROXY = "_scheme_proxy"
 START_ORIGIN = "_start_origin"
 #: How often in a row, and since when, `process_request` has replaced the request.
 TURNED_BACK = "_turned_back"
+
+
+def account_of(request: Request) -> str | None:
+    """A digest, or "" for nobody's; None if the cache has not looked at this very request."""
+    return vars(request).get(CACHE_ACCOUNT)
 
 
 def exempt_once(request: Request) -> None:

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from w3lib.http import headers_raw_to_dict
 
-from crawlkit.downloadermiddlewares._accounts import account_of
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Headers, Request, Response, TextResponse
+from crawlkit.http.meta import account_of
 from crawlkit.http.urls import canonical_url, mask_url
 from crawlkit.responsetypes import responsetypes
 from crawlkit.utils.misc import class_path, own_path
