@@ -54,7 +54,8 @@ class Accounts:
                 if values and is_credential(name)
             ),
             "cookies": sorted({repr(origin.given) for origin in origins if origin.given}),
-            "logins": sorted({origin.login for origin in origins if origin.login}),
+            # Its own counts already, and must count the same with cookies as without.
+            "logins": sorted({o.login for o in origins if o.login} - {_authorization(request)}),
             "url": userinfo and userinfo[1],
             **{key: meta.get(key) for key in ("ftp_user", "ftp_password")},
         }
@@ -66,7 +67,7 @@ class Accounts:
         jar, sent = request.meta.get("cookiejar"), self._sent(request)
         lines = response.headers.getlist(b"Set-Cookie")
         received = [pair for line in lines for pair in parse_cookie_header(line)[:1]]
-        login = _login(request)
+        login = _form_login(request) or _authorization(request)
         if login:  # A site may keep the session's cookie, and only change whose it is.
             for pair, origin in sent.items():
                 self._origins[jar, pair] = sent[pair] = origin._replace(login=login)
@@ -91,15 +92,18 @@ class Accounts:
         return sent
 
 
-def _login(request: Request) -> str | None:
+def _authorization(request: Request) -> str | None:
+    value = request.headers.get(b"Authorization")
+    return _digest(value) if value else None
+
+
+def _form_login(request: Request) -> str | None:
     """A digest of the user and password that `request` sends, less one-time tokens."""
-    if authorization := request.headers.get(b"Authorization"):
-        return _digest(authorization)
     text = request.body or request.url.partition("?")[2].encode()
     if len(text) > _LONGEST_LOGIN or not _PASSWORD.search(text):
         return None
     fields = [field for pattern in _FIELDS for field in pattern.findall(text)]
-    if not any(_PASSWORD.search(name) for name, _ in fields):
+    if not any(value and _PASSWORD.search(name) for name, value in fields):
         return None
     return _digest(sorted(f for f in fields if _PASSWORD.search(f[0]) or _USER.search(f[0])))
 

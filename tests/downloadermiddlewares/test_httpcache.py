@@ -347,11 +347,13 @@ class AccountTests(CacheCase):
                 "old", headers={"Set-Cookie": [f"seen={request.url}", f"{request.url[-1]}=1"]}
             )
 
-        steps = [Request(URL + name) for name in "abc"]
-        self.last(site, *steps)
-        crawl = run_crawl(Steps, {}, self.settings, steps=steps[::-1])
-        self.assertEqual((texts(crawl), crawl.urls), (["old"] * 3, []))
-        self.assertNotIn("X-Crawlkit-Account", crawl.responses[0].headers)
+        postback = {"method": "POST", "body": "name=tea&password="}
+        for options in {}, {"headers": {"Authorization": "ann"}}, postback:
+            steps = [Request(URL + name, **options) for name in "abc"]
+            self.last(site, *steps)
+            crawl = run_crawl(Steps, {}, self.settings, steps=steps[::-1])
+            self.assertEqual((texts(crawl), crawl.urls), (["old"] * 3, []))
+            self.assertNotIn("X-Crawlkit-Account", crawl.responses[0].headers)
 
 
 class LargeResponseTests(TestCase):
