@@ -40,12 +40,23 @@ class Loss:
     @classmethod
     def of(cls, kind: str, url: str, error: Any) -> Loss:
         """The loss that `error` caused."""
+        if isinstance(error, IncompleteItem):
+            return cls(kind, mask_url(url), error.part.cause, str(error), error.part.status)
         status = _refused_status(error)
         message = "" if status else safe_str(error)
         return cls(kind, mask_url(url), _reason(error), message, status, error)
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.message}" if self.message else self.cause
+
+
+class IncompleteItem(Exception):
+    """Raised by a pipeline to hold back an item because `part` of it, such as a file, was lost."""
+
+    def __init__(self, part: Loss) -> None:
+        detail = f" ({part.message})" if part.message else ""
+        super().__init__(f"an item lacks the {part.kind} {part.url}{detail}")
+        self.part = part
 
 
 def is_answer(error: BaseException) -> bool:

@@ -12,10 +12,10 @@ from twisted.python.failure import Failure
 from twisted.python.reflect import safe_str
 
 from crawlkit import signals
-from crawlkit.core.outcomes import ITEM, REQUEST, Loss
+from crawlkit.core.outcomes import ITEM, REQUEST, IncompleteItem, Loss
 from crawlkit.core.output import OutputReader, page_url
 from crawlkit.core.spidermw import SpiderChain, SpiderMiddlewareManager
-from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest
+from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest, RequestLost
 from crawlkit.http import Request, Response
 from crawlkit.middleware.hooks import Hook, HookWrapper
 from crawlkit.utils.defer import as_deferred, maybe_deferred_to_future
@@ -222,7 +222,14 @@ class Scraper:
             self.outcomes.filter(ITEM, type(error).__name__, safe_str(error))
             self._log_item("dropped", None, item, error, source)
             return channel(signals.item_dropped).send_and_wait(exception=error, **about)
-        (output or self.outcomes).lose(Loss.of(ITEM, page_url(source), error))
+        is_held_back = isinstance(error, IncompleteItem)
+        if is_held_back and output is not None and (output.stopped or output.unfinished):
+            return self.outcomes.leave(ITEM)  # The next run makes it again.
+        (output or self.outcomes).lose(loss := Loss.of(ITEM, page_url(source), error))
+        if is_held_back:
+            page = loss.url or "the start"
+            logger.warning("Held back an item of %s: %s", page, loss, extra={"spider": self.spider})
+            return None
         self._log_item("item_error", failure, item, error, source)
         self.stats.inc_value("item_error_count")
         if isinstance(error, CloseSpider):
@@ -310,6 +317,11 @@ class Scrape(OutputReader):
         assert chain is not None
         if isinstance(error, CloseSpider):
             self._interrupted, chain.failure = error.reason != "finished", chain.refusal
+        elif isinstance(error, RequestLost) and not isinstance(self.source, Failure):
+            self._raised = self._raised or failure  # The page is at fault, and not the code.
+            loss = Loss.of(REQUEST, self.request.url, error)
+            logger.warning("Lost %s: %s", self.request, loss, extra={"spider": self.scraper.spider})
+            return
         else:
             self._logged, chain.recoveries = True, 0
             if isinstance(self.source, Failure):

@@ -19,7 +19,7 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
-from crawlkit.http import Request, Response
+from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.request import NO_CALLBACK
 from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline
 from crawlkit.pipelines.stores import (
@@ -34,6 +34,7 @@ from crawlkit.utils.eras import call_offering, parameters
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import md5sum
 from crawlkit.utils.overrides import warn_of_dead_overrides
+from crawlkit.utils.python import binary_is_text
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -54,6 +55,8 @@ __all__ = [
 logger = logging.getLogger(__name__)
 
 _DAY = 24 * 3600
+#: The statuses whose body is the whole file.
+_WHOLE = (200, 201, 203)
 
 
 def url_digest(request: Request) -> str:
@@ -136,15 +139,18 @@ class FilesPipeline(MediaPipeline):
     def media_downloaded(
         self, response: Response, request: Request, info: Any, *, item: Any = None
     ) -> Any:
-        if response.status != 200:
+        if response.status not in _WHOLE:
             redirect = " (see MEDIA_ALLOW_REDIRECTS)" if 300 <= response.status < 400 else ""
             self._note_failure(
                 info, f"code: {response.status}", f"Error downloading file from {request}{redirect}"
             )
-            raise FileException("download-error")
+            is_unfinished = response.status in (202, 206)
+            raise FileException(
+                "download-error", reason=f"HTTP {response.status}", lost=is_unfinished
+            )
         if not response.body:
             self._note_failure(info, "empty-content", f"Empty file from {request}")
-            raise FileException("empty-content")
+            raise FileException("empty-content", reason="empty file")
         status = "cached" if "cached" in response.flags else "downloaded"
 
         def describe(checksum: str) -> FileInfo:
@@ -233,6 +239,10 @@ class FilesPipeline(MediaPipeline):
             except (TypeError, ValueError) as error:  # One bad link must not cost the item.
                 self._count("file_failed_count")
                 logger.warning("Skipping an entry of %s: %s", field, error)
+                is_given = url is not None and bool(str(url).strip())
+                problem = FileException(error, reason="malformed URL", lost=is_given)
+                if self.crawler and (held := self._record_failure(str(url), problem)):
+                    raise held from None
         return requests
 
     def _with_results(self, item: Any, field: str, results: list[Any]) -> Any:
@@ -241,6 +251,10 @@ class FilesPipeline(MediaPipeline):
         return item
 
     def _receive(self, response: Response, request: Request, info: Any, item: Any) -> Deferred[Any]:
+        if self._redirects_unasked and _was_sent_to_a_page(request, response):
+            text = f"{request} leads to the page {response} (see MEDIA_ALLOW_REDIRECTS)"
+            self._note_failure(info, "redirected", text)
+            raise FileException(text, reason="redirected to a page")
         return super()._receive(response, request, info, item).addBoth(self._access.after_uploads)
 
     def _path_of(self, response: Response, request: Request, info: Any, item: Any) -> Any:
@@ -259,11 +273,14 @@ class FilesPipeline(MediaPipeline):
         )
         return {"url": request.url, "path": path, "checksum": checksum, "status": status}
 
-    def _cache_result_and_execute_waiters(self, result: Any, fp: bytes, info: Any) -> None:
-        if isinstance(result, Failure) and not isinstance(result.value, FileException):
-            text = f"{type(self).__name__} raised {result.value!r}"
-            self._note_failure(info, "unknown-error", text, result)
-        super()._cache_result_and_execute_waiters(result, fp, info)
+    def _unstored(self, result: Any, request: Request) -> None:
+        """Report what a subclass's hook raised or swallowed. Our own hooks have reported theirs."""
+        name = type(self).__name__
+        if not isinstance(result, Failure):
+            self._note_failure(self.spiderinfo, "error", f"{name} has no file from {request}")
+        elif not isinstance(result.value, FileException):
+            text = f"{name} raised {result.value!r}"
+            self._note_failure(self.spiderinfo, "unknown-error", text, result)
 
     def _note_failure(self, info: Any, kind: str, text: str, bug: Failure | None = None) -> None:
         self._count("file_failed_count")
@@ -279,6 +296,16 @@ class FilesPipeline(MediaPipeline):
     def _count(self, stat: str) -> None:
         if self.crawler is not None:
             self.crawler.stats.inc_value(stat)
+
+
+def _was_sent_to_a_page(request: Request, response: Response) -> bool:
+    """Whether a redirect ended at a page, such as a login form, in place of the file."""
+    if not (isinstance(response, HtmlResponse) and response.status in _WHOLE and response.request):
+        return False
+    start = response.body[:1024]  # Scripts that serve files often leave them labelled as HTML.
+    is_page = binary_is_text(start) and not start.startswith(b"%PDF")
+    wants_a_page = _extension(request) in (".html", ".htm")
+    return is_page and not wants_a_page and "redirect_urls" in response.request.meta
 
 
 def _extension(request: Request) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
-from twisted.internet.defer import Deferred, execute
+from twisted.internet.defer import Deferred, execute, succeed
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.pipelines.files import FilesPipeline, url_digest
@@ -24,10 +25,25 @@ if TYPE_CHECKING:
     from crawlkit.pipelines.stores import StorePath
 
 _EXIF_ORIENTATION = 0x0112
+#: What sets an image of each orientation upright. Pillow's `exif_transpose` also rewrites the
+#: other tags, and fails if one is broken.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 class ImageException(FileException):
     """An image is unreadable or too small."""
+
+
+def _damaged(message: str) -> ImageException:
+    return ImageException(message, reason="damaged image", lost=True)
 
 
 class ImagesPipeline(FilesPipeline):
@@ -110,8 +126,14 @@ class ImagesPipeline(FilesPipeline):
             return self._access.persist(path, buf, info, meta=size, headers=headers)
 
         def persist_all(versions: list[tuple[str, Image, BytesIO]]) -> Deferred[str | None]:
-            checksum = md5sum(BytesIO(versions[0][2].getvalue())) if versions else None
-            return gather(persist(*version) for version in versions).addCallback(lambda _: checksum)
+            if not versions:
+                return succeed(None)
+            checksum = md5sum(BytesIO(versions[0][2].getvalue()))
+            # The full image goes last: a later crawl that finds it takes the rest to be there.
+            thumbs = gather(persist(*version) for version in versions[1:])
+            return thumbs.addCallback(lambda _: persist(*versions[0])).addCallback(
+                lambda _: checksum
+            )
 
         versions = call_offering(self.get_images, response, request, info, item=item)
         # A subclass's code may not be safe in a thread.
@@ -138,6 +160,7 @@ class ImagesPipeline(FilesPipeline):
         """`image` as an RGB JPEG that fits `size`. One that already is keeps its own bytes."""
         if image.format == "JPEG" and image.mode == "RGB" and not size and response_body:
             return image, response_body
+        image = _in_eight_bits(image)
         if image.mode == "RGB" and "transparency" not in image.info:
             flat = image.copy() if size else image
         else:
@@ -155,7 +178,8 @@ class ImagesPipeline(FilesPipeline):
         if image.width < self.min_width or image.height < self.min_height:
             raise ImageException(
                 f"Image too small ({image.width}x{image.height} < "
-                f"{self.min_width}x{self.min_height}); see IMAGES_MIN_WIDTH and IMAGES_MIN_HEIGHT"
+                f"{self.min_width}x{self.min_height}); see IMAGES_MIN_WIDTH and IMAGES_MIN_HEIGHT",
+                reason="too small",
             )
         buf = BytesIO(body)
         for path, size in sizes:
@@ -166,14 +190,38 @@ class ImagesPipeline(FilesPipeline):
                 image, buf = made, made_buf
 
     def _open_upright(self, body: bytes) -> Image:
+        from PIL import UnidentifiedImageError
+
         try:
             image: Image = self._Image.open(BytesIO(body))
-        except OSError:
-            raise ImageException("The body is not an image that Pillow can read") from None
+            if image.format == "EPS":  # Pillow would have Ghostscript run it.
+                message = "The body is a PostScript program, which is not run"
+                raise ImageException(message, reason="not an image")
+            image.load()  # Only decoding shows that it is whole.
         except self._Image.DecompressionBombError as error:
-            raise ImageException(str(error)) from None
-        if image.format == "EPS":  # Pillow would have Ghostscript run it.
-            raise ImageException("The body is a PostScript program, which is not run")
-        if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
-            image = self._ImageOps.exif_transpose(image)
+            raise ImageException(str(error), reason="image too large", lost=True) from None
+        except UnidentifiedImageError:
+            message = "The body is not an image that Pillow can read"
+            if body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):  # A page, or SVG.
+                raise ImageException(message, reason="not an image") from None
+            raise _damaged(message) from None
+        except (OSError, SyntaxError, ValueError, EOFError) as error:
+            raise _damaged(f"The image is damaged: {error}") from None
+        with suppress(Exception):  # Broken EXIF fails in many ways, and the pixels are sound.
+            if turn := _TURNS.get(image.getexif().get(_EXIF_ORIENTATION, 1)):
+                return image.transpose(self._Image.Transpose[turn])
         return image
+
+
+def _in_eight_bits(image: Image) -> Image:
+    """Scale a deep grey image down. Pillow's own conversion would clip it to white."""
+    if image.mode == "F":
+        is_fraction = image.getextrema()[1] <= 1  # type: ignore[operator]
+        return image.point(lambda level: level * 255 + 0.5) if is_fraction else image
+    if not image.mode.startswith("I"):
+        return image
+    deep = image.convert("I")
+    grey = deep.point(lambda level: level / 257 + 0.5).convert("L")
+    if (clear := grey.info.pop("transparency", None)) is not None:
+        grey.putalpha(deep.point([255 * (level != clear) for level in range(65536)], "L"))
+    return grey

@@ -8,10 +8,14 @@ from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
+from twisted.internet.defer import CancelledError, Deferred, DeferredList, maybeDeferred
 from twisted.python.failure import Failure
 
+from crawlkit.core.outcomes import FILE, IncompleteItem, Loss
+from crawlkit.exceptions import DropItem, IgnoreRequest
+from crawlkit.http import Response
 from crawlkit.http.request import NO_CALLBACK
+from crawlkit.http.urls import mask_url
 from crawlkit.settings import BaseSettings, Settings
 from crawlkit.utils.datatypes import SequenceExclude
 from crawlkit.utils.defer import as_deferred
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
 
     from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
-    from crawlkit.http import Request, Response
+    from crawlkit.http import Request
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +47,24 @@ class FileInfo(TypedDict):
 
 
 class FileException(Exception):
-    """A file was not stored, for the reason in the message."""
+    """A file was not stored, for the reason in the message.
+
+    The account has it under `reason`: as filtered, or with `lost` as a loss.
+    """
+
+    reason: str | None = None
+    lost = False
+
+    def __init__(self, *args: object, reason: str | None = None, lost: bool = False) -> None:
+        super().__init__(*args)
+        self.reason, self.lost = reason or self.reason, lost or self.lost
+
+
+class _Refused(IgnoreRequest):
+    """A reply outside 200-299, in the form in which the account reads its status."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
 
 
 FileInfoOrError = tuple[bool, "FileInfo | Failure"]
@@ -82,7 +103,9 @@ class MediaPipeline:
         if settings is None and self.crawler is not None:
             settings = self.crawler.settings
         self._settings = settings if isinstance(settings, BaseSettings) else Settings(settings)
-        self.allow_redirects = self._settings.getbool(self._key_for_pipe("MEDIA_ALLOW_REDIRECTS"))
+        redirects = self._key_for_pipe("MEDIA_ALLOW_REDIRECTS")
+        self._redirects_unasked = self._settings.get(redirects) is None
+        self.allow_redirects = self._redirects_unasked or self._settings.getbool(redirects)
         self._handle_statuses(self.allow_redirects)
 
     @classmethod
@@ -107,9 +130,12 @@ class MediaPipeline:
         info = self.spiderinfo
         requests = list(arg_to_iter(self.get_media_requests(item, info)))
         outcomes = [self._attempt(self._process_request, r, info, item=item) for r in requests]
-        return DeferredList(outcomes, consumeErrors=True).addCallback(
-            lambda results: self._attempt(self.item_completed, results, item, info)
-        )
+        return DeferredList(outcomes, consumeErrors=True).addCallback(self._complete, item, info)
+
+    def _complete(self, results: list[Any], item: Any, info: SpiderInfo) -> Any:
+        """An item that is held back skips `item_completed`, which might drop it for good."""
+        held = (result for succeeded, result in results if not succeeded and _holds_back(result))
+        return next(held, None) or self._attempt(self.item_completed, results, item, info)
 
     # Hooks for subclasses
 
@@ -184,8 +210,10 @@ class MediaPipeline:
         outcome: Deferred[Any] = Deferred()
         if request.callback not in (None, NO_CALLBACK):
             outcome.addCallback(request.callback)
-        if request.errback is not None:
-            outcome.addErrback(request.errback)
+        if (errback := request.errback) is not None:
+            outcome.addErrback(
+                lambda failure: failure if _holds_back(failure) else errback(failure)
+            )
         request.callback, request.errback = NO_CALLBACK, None
 
         if key in info.downloaded:
@@ -194,10 +222,15 @@ class MediaPipeline:
         info.waiting.setdefault(key, []).append(outcome)
         if key not in info.downloading:
             info.downloading.add(key)
+            troubles: list[Failure] = []
             known = self._attempt(self.media_to_download, request, info, item=item)
             known.addCallback(
-                lambda result: self._download(request, info, item) if result is None else result
-            ).addBoth(self._cache_result_and_execute_waiters, key, info)
+                lambda found: (
+                    self._download(request, info, item, troubles) if found is None else found
+                )
+            )
+            known.addBoth(self._settle, request, troubles)
+            known.addBoth(self._cache_result_and_execute_waiters, key, info)
         return outcome
 
     def _modify_media_request(self, request: Request) -> None:
@@ -206,7 +239,20 @@ class MediaPipeline:
         else:
             request.meta["handle_httpstatus_all"] = True
 
-    def _download(self, request: Request, info: SpiderInfo, item: Any) -> Deferred[Any]:
+    def _download(
+        self, request: Request, info: SpiderInfo, item: Any, troubles: list[Failure]
+    ) -> Deferred[Any]:
+        """What goes wrong is noted in `troubles` first, since a subclass's hook may hide it."""
+
+        def received(response: Response) -> Deferred[Any]:
+            if _is_refusal(response):
+                troubles.append(Failure(_Refused(response)))
+            return self._receive(response, request, info, item)
+
+        def failed(failure: Failure) -> Deferred[Any]:
+            troubles.append(failure)
+            return self._attempt(self.media_failed, failure, request, info)
+
         if self.download_func is not None:
             download = self._attempt(self.download_func, request, info.spider)
         else:
@@ -214,10 +260,7 @@ class MediaPipeline:
             self._modify_media_request(request)
             self.crawler.reach.made_for_item(request)
             download = self._attempt(engine.download_async, request)
-        return download.addCallbacks(
-            lambda response: self._receive(response, request, info, item),
-            lambda failure: self._attempt(self.media_failed, failure, request, info),
-        )
+        return download.addCallbacks(received, failed)
 
     def _receive(
         self, response: Response, request: Request, info: SpiderInfo, item: Any
@@ -226,11 +269,58 @@ class MediaPipeline:
 
     def _cache_result_and_execute_waiters(self, result: Any, fp: bytes, info: SpiderInfo) -> None:
         info.downloading.discard(fp)
-        info.downloaded[fp] = _without_frames(result) if isinstance(result, Failure) else result
+        if not _holds_back(result):  # The job may be told to retry while it runs.
+            info.downloaded[fp] = _without_frames(result) if isinstance(result, Failure) else result
         if len(info.downloaded) > REMEMBERED_DOWNLOADS:
             info.downloaded.popitem(last=False)
         for waiter in info.waiting.pop(fp):
             waiter.callback(_own_copy(result))
+
+    # The account
+
+    def _settle(self, result: Any, request: Request, troubles: list[Failure]) -> Any:
+        """Record how a file ended. As with an errback, a hook that gives something has coped."""
+        if self.crawler is None:
+            return result
+        is_failure = isinstance(result, Failure)
+        trouble = troubles[0] if troubles else result if is_failure else None
+        has_coped = not (result is None or is_failure or _is_refusal(result))
+        if trouble is None or has_coped or getattr(trouble, "handled", None) is True:
+            self.crawler.outcomes.done(FILE)
+            return result
+        held = self._record_failure(request.url, trouble.value)
+        self._unstored(result, request)
+        return result if held is None else Failure(held)
+
+    def _unstored(self, result: Any, request: Request) -> None:
+        """A file ended in `result`, and was not stored."""
+
+    def _record_failure(self, url: str, error: Any) -> IncompleteItem | None:
+        """Put a file in the account, and give the error that holds its items back, if any."""
+        outcomes, engine = self.crawler.outcomes, self.crawler.engine
+        if isinstance(error, FileException) and not error.reason:
+            error = error.__cause__ or error  # It only wraps what went wrong.
+        reason = getattr(error, "reason", None) or type(error).__name__
+        loss = None
+        if isinstance(error, CancelledError) and engine and engine.closing:
+            outcomes.leave(FILE)
+            loss = Loss.of(FILE, url, error)
+        elif not isinstance(error, FileException | DropItem):
+            loss = outcomes.fail(FILE, url, error)
+        elif getattr(error, "lost", False):
+            outcomes.lose(loss := Loss(FILE, mask_url(url), reason, str(error)))
+        else:
+            outcomes.filter(FILE, reason, mask_url(url))
+        in_job = engine and getattr(engine.scheduler, "item_log", None) is not None
+        return IncompleteItem(loss) if loss and in_job else None
+
+
+def _is_refusal(result: Any) -> bool:
+    return isinstance(result, Response) and not 200 <= result.status < 300
+
+
+def _holds_back(result: Any) -> bool:
+    return isinstance(result, Failure) and isinstance(result.value, IncompleteItem)
 
 
 def _own_copy(result: Any) -> Any:

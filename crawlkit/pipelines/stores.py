@@ -46,12 +46,16 @@ class FilesStoreProtocol(Protocol):
     def stat_file(self, path: str, info: Any) -> Any: ...
 
 
+def _bad_name(message: str) -> FileException:
+    return FileException(message, reason="bad file name", lost=True)
+
+
 def name_in_store(path: StorePath) -> str:
     """`path` as a name below a store's root, where a leading slash means that root."""
     name = os.fspath(path).lstrip("/")
     climbs = ".." in PureWindowsPath(name).parts  # Either kind of slash, on every system.
     if climbs or Path(name).anchor or "\0" in name or not PurePosixPath(name).name:
-        raise FileException(f"{os.fspath(path)!r} is not the name of a file inside the store")
+        raise _bad_name(f"{os.fspath(path)!r} is not the name of a file inside the store")
     return name
 
 
@@ -77,7 +81,7 @@ class FSFilesStore:
                 draft.unlink(missing_ok=True)
         except OSError as error:
             if error.errno in _BAD_NAME_ERRORS:
-                raise FileException(f"{path!r} cannot name a file: {error.strerror}") from error
+                raise _bad_name(f"{path!r} cannot name a file: {error.strerror}") from error
             raise
 
     def stat_file(self, path: StorePath, info: Any) -> StatInfo:
@@ -218,7 +222,6 @@ class StoreAccess:
         self._awaited = {name for name, is_async in styles if is_async}
         self._threads = DeferredSemaphore(_THREADS)
         self._uploads: list[Deferred[Any]] = []
-        self._reported = False
 
     def compute(self, function: Callable[..., Any], *args: Any) -> Deferred[Any]:
         """Call a function that is slow and safe in a thread."""
@@ -240,11 +243,11 @@ class StoreAccess:
                 return self.compute(store.persist_file, path, buf, info)
             written = as_deferred(store.persist_file(path, buf, info, **details), self._reactor)
             if self._at_once and isinstance(written, Deferred):
-                self._uploads.append(written.addErrback(self._report))
+                self._uploads.append(written)
                 return None
             return written
 
-        return maybeDeferred(write).addErrback(self._report)
+        return maybeDeferred(write)
 
     def after_uploads(self, result: Any) -> Deferred[Any]:
         """`result`, once the uploads that `persist` could not wait for have succeeded."""
@@ -269,12 +272,3 @@ class StoreAccess:
 
     def _in_thread(self, function: Callable[..., Any], *args: Any) -> Deferred[Any]:
         return self._threads.run(in_thread, self._reactor, function, *args)
-
-    def _report(self, failure: Failure) -> Failure:
-        """A store that cannot be written makes the crawl a failure; one bad name does not."""
-        crawler = self._pipeline.crawler
-        if crawler and not self._reported and not isinstance(failure.value, FileException):
-            self._reported = True
-            name = type(self._pipeline).__name__
-            crawler.report_failure(f"{name} cannot write to its store: {failure.value}")
-        return failure

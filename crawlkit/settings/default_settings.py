@@ -322,7 +322,7 @@ FILES_STORE = None
 FILES_STORE_S3_ACL = "private"
 IMAGES_STORE = None
 IMAGES_STORE_S3_ACL = "private"
-MEDIA_ALLOW_REDIRECTS = False
+MEDIA_ALLOW_REDIRECTS = None
 
 # Limits on a crawl
 

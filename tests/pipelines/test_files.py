@@ -56,7 +56,7 @@ class FilesPipelineTests(FilesCase):
         site = {**PAGES, "/empty": b"", "/moved": moved, "/down": Refused}
         urls = [URL, "/relative", None, *(SITE + p for p in ("/404", "/empty", "/moved", "/down"))]
         with self.assertLogs("crawlkit.pipelines", "WARNING") as logs:
-            crawl = self.crawl(site, {"file_urls": urls})
+            crawl = self.crawl(site, {"file_urls": urls}, MEDIA_ALLOW_REDIRECTS=False)
         self.assertEqual(crawl.items[0]["files"], [RESULT])
         self.assertEqual((crawl.stats["file_count"], crawl.stats["file_failed_count"]), (1, 6))
         self.assertEqual(len(logs.output), 6)
@@ -74,9 +74,18 @@ class FilesPipelineTests(FilesCase):
         self.assertEqual(files, [])
         self.assertRegex(line, "not wanted.*allow_offsite")
 
-    def test_redirects_can_be_allowed(self):
-        site = {"/a.pdf": Page("", 302, {"Location": "/b"}), "/b": b"tea"}
-        self.assertEqual(self.files(site, MEDIA_ALLOW_REDIRECTS=True), [RESULT])
+    def test_a_redirect_is_followed_unless_it_ends_at_a_page(self):
+        def stored(name, body, **settings):
+            moved = Page("", 302, {"Location": "/b"})
+            site = {name: moved, "/b": Page(body, 200, {"Content-Type": "text/html"})}
+            return len(self.files(site, [SITE + name], FILES_EXPIRES=-1, **settings))
+
+        self.assertEqual(stored("/a.pdf", b"<form>Log in</form>"), 0)
+        self.assertEqual(stored("/a.pdf", b"<form>Log in</form>", MEDIA_ALLOW_REDIRECTS=True), 1)
+        self.assertEqual(stored("/a.html", b"<p>Terms"), 1)
+        self.assertEqual(stored("/a.pdf", b"%PDF-1.7"), 1)
+        self.assertEqual(stored("/a.zip", b"PK\3\4"), 1)
+        self.assertEqual(stored("/a.zip", b"PK\3\4", MEDIA_ALLOW_REDIRECTS=False), 0)
 
     def test_one_url_in_place_of_a_list_is_an_error(self):
         crawl = self.crawl(PAGES, {"file_urls": URL}, allow_errors=True)
@@ -116,14 +125,14 @@ class FilesPipelineTests(FilesCase):
         self.crawl(PAGES, {"file_urls": [URL], "name": str(outside)}, pipeline=NamedByItem)
         self.assertEqual(self.stored(), [str(outside).lstrip("/")])
 
-    def test_a_full_disk_fails_the_crawl_and_leaves_no_part_of_a_file(self):
+    def test_a_full_disk_is_a_loss_and_leaves_no_part_of_a_file(self):
         def write_some(path, data):
             path.write_text("t")
             raise OSError(errno.ENOSPC, "No space left on device")
 
         with mock.patch.object(Path, "write_bytes", write_some):
             crawl = self.crawl(PAGES, {"file_urls": [URL]}, allow_errors=True)
-        self.assertIn("No space", crawl.crawler.failures[0])
+        self.assertIn("No space", crawl.crawler.outcomes.examples["file", "OSError"].message)
         self.assertEqual((crawl.items[0]["files"], self.stored()), ([], []))
 
     def test_a_bug_in_a_hook_is_logged(self):
@@ -223,7 +232,7 @@ class SubclassTests(FilesCase):
         for pipeline in Plain, Older:
             crawl = self.crawl(PAGES, {"file_urls": [URL]}, pipeline=pipeline, allow_errors=True)
             self.assertEqual((crawl.items[0]["files"], crawl.elapsed), ([], 5))
-            self.assertEqual(len(crawl.crawler.failures), 1)
+            self.assertEqual(crawl.stats["outcomes/file/lost/ZeroDivisionError"], 1)
 
 
 class RealCrawlTests(TestCase):

@@ -72,6 +72,49 @@ class ImagesPipelineTests(MediaCase):
         with mock.patch.object(self.Image, "MAX_IMAGE_PIXELS", 100):
             self.assert_refused(self.picture(), "exceeds limit")
 
+    def account(self, body, **settings):
+        crawl = self.crawl({"/a": body}, {"image_urls": [f"{SITE}/a"]}, **settings)
+        return [name[14:] for name in crawl.stats if name.startswith("outcomes/file/")]
+
+    def test_a_damaged_image_is_lost_and_an_unwanted_one_is_filtered(self):
+        for kind in "JPEG", "PNG", "GIF", "BMP", "TIFF":
+            encoded = BytesIO()
+            self.Image.radial_gradient("L").convert("RGB").save(encoded, kind)
+            for end in 12, encoded.tell() // 2:
+                self.assertEqual(
+                    self.account(encoded.getvalue()[:end]), ["lost/damaged image"], kind
+                )
+        self.assertEqual(self.account(b"<svg/>"), ["filtered/not an image"])
+        self.assertEqual(self.account(self.picture(), IMAGES_MIN_WIDTH=41), ["filtered/too small"])
+        self.assertEqual(self.stored(), [])
+
+    def test_deep_greys_keep_their_brightness(self):
+        for body, level in [
+            (self.picture("PNG", "I;16", 0x8000), 128),
+            (self.picture("PNG", "I;16", 0x00FF), 1),
+            (self.picture("PNG", "I;16", 0x8000, transparency=0x8000), 255),
+            (self.picture("TIFF", "I;16B", 0x4040), 64),
+            (self.picture("TIFF", "F", 0.5), 128),
+        ]:
+            [result] = self.results(body)
+            self.assertLessEqual(abs(self.read(result["path"]).getpixel((5, 5))[0] - level), 1)
+
+    def test_bad_exif_does_not_cost_the_image(self):
+        turned = b"II*\0\x08\0\0\0\x02\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0"
+        text_for_a_number = b"\x1a\x01\x02\0\x02\0\0\0a\0\0\0\0\0\0\0"
+        for kind in "PNG", "JPEG", "WEBP":
+            for exif, size in (b"not a table", (40, 20)), (turned + text_for_a_number, (20, 40)):
+                [result] = self.results(self.picture(kind, exif=b"Exif\0\0" + exif))
+                self.assertEqual(self.read(result["path"]).size, size, kind)
+
+    def test_an_image_whose_thumbnail_was_lost_is_not_up_to_date(self):
+        self.store.mkdir()
+        (self.store / "thumbs").touch()
+        settings = {"IMAGES_THUMBS": {"small": (10, 10)}, "IMAGES_EXPIRES": 1}
+        self.assertEqual(self.results(self.picture(), **settings), [])
+        (self.store / "thumbs").unlink()
+        self.assertEqual(self.results(self.picture(), **settings)[0]["status"], "downloaded")
+
     def test_older_overrides_are_called_with_what_they_take(self):
         class Older(ImagesPipeline):
             def thumb_path(self, request, thumb_id, response=None, info=None):

@@ -40,7 +40,7 @@ class S3Tests(TestCase):
         runner = CrawlerRunner({**self.settings, "ITEM_PIPELINES": {pipeline: 1}, **settings})
         crawler, item = runner.create_crawler(Lister), {"file_urls": ["data:,tea"]}
         yield runner.crawl(crawler, start_urls=["data:,"], items=[item])
-        return item["files"], crawler.failures
+        return item["files"], [str(loss) for loss in crawler.outcomes.examples.values()]
 
     def download(self, path):
         found = self.client.get_object(Bucket=self.bucket, Key=f"teas/{path}")
@@ -60,7 +60,7 @@ class S3Tests(TestCase):
         self.assertIsNone(S3FilesStore.AWS_SECRET_ACCESS_KEY)
 
     @inlineCallbacks
-    def test_a_missing_bucket_fails_the_crawl(self):
+    def test_a_missing_bucket_is_a_loss(self):
         files, [failure] = yield self.crawl(FILES_STORE="s3://no-such-bucket/")
         self.assertEqual(files, [])
         self.assertIn("NoSuchBucket", failure)
