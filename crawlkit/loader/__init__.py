@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from typing import Any
 
 import itemloaders
@@ -31,3 +32,8 @@ class ItemLoader(itemloaders.ItemLoader):
             # Not response.selector: the spider may have edited that tree.
             selector = self.default_selector_class(response)
         super().__init__(item, selector, parent, response=response, **context)
+
+    def _process_input_value(self, field_name: str, value: Any) -> Any:
+        """itemloaders drops whatever is false, but 0 and False are values."""
+        value = super()._process_input_value(field_name, value)
+        return value if value is None or isinstance(value, Sized) or value else [value]

@@ -15,6 +15,7 @@ logger = logging.getLogger(__package__)
 _PIECE = 16_384
 _VERBATIM_OR_AMPERSAND = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|<\?[^>]*"
+    r"|&#(?:x0*[dD][89a-fA-F][0-9a-fA-F]{2}|0*5[5-7][0-9]{3});"
     r"|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)([\w.:-]+;)?",
     re.DOTALL,
 )
@@ -43,6 +44,9 @@ def mended_xml(text: str) -> Iterator[bytes]:
         found, name = match[0], match[1]
         if found[0] == "<":
             return found
+        if found.startswith("&#"):  # Half a surrogate pair would leave text that lxml cannot read.
+            code = int(found[3:-1], 16) if found[2] == "x" else int(found[-6:-1])
+            return "\ufffd" if 0xD800 <= code <= 0xDFFF else found
         from html.entities import html5  # A large table, which sound XML never needs.
 
         if name in html5:

@@ -10,6 +10,7 @@ from twisted.internet.task import deferLater
 
 from crawlkit.basespider import Spider
 from crawlkit.core.output import is_async
+from crawlkit.exceptions import SetupError
 from crawlkit.utils.defer import maybe_deferred_to_future
 from crawlkit.utils.misc import arg_to_iter
 
@@ -26,6 +27,21 @@ class SelfParsingSpider(Spider):
             if getattr(inherited, "__func__", None) is Spider.parse:
                 return self._parse(response, **kwargs)
             return inherited(response, **kwargs)
+
+
+def rule_method(spider: Spider, method: Any) -> Any:
+    """The function that a rule gives, or the method of `spider` that it names."""
+    if not method or not isinstance(method, str):
+        return method or None
+    if callable(found := getattr(spider, method, None)):
+        return found
+    from difflib import get_close_matches
+
+    methods = [name for name in dir(type(spider)) if callable(getattr(type(spider), name, None))]
+    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(method, methods, n=1))
+    raise SetupError(
+        f"A rule names {method!r}, which is no method of {type(spider).__name__}.{hint}"
+    )
 
 
 class EitherWay:

@@ -11,7 +11,7 @@ from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
-from crawlkit.spiders._base import EitherWay, SelfParsingSpider, must_wait, output_then
+from crawlkit.spiders._base import EitherWay, SelfParsingSpider, must_wait, output_then, rule_method
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import arg_to_iter
 
@@ -27,14 +27,6 @@ _Method = Callable[..., Any] | str | None
 
 def _same(value: Any, response: Response | None = None) -> Any:
     return value
-
-
-def _method(spider: Spider, method: _Method) -> Any:
-    if not method or not isinstance(method, str):
-        return method or None
-    if not hasattr(spider, method):
-        spider.logger.error("A rule names %r, which is no method of this spider", method)
-    return getattr(spider, method, None)
 
 
 class Rule:
@@ -64,10 +56,10 @@ class Rule:
 
     def _compile(self, spider: Spider) -> None:
         """Replace the names of methods with those of `spider`."""
-        self.callback = _method(spider, self.callback)
-        self.errback = _method(spider, self.errback)
-        self.process_links = _method(spider, self.process_links) or _same
-        self.process_request = _method(spider, self.process_request) or _same
+        self.callback = rule_method(spider, self.callback)
+        self.errback = rule_method(spider, self.errback)
+        self.process_links = rule_method(spider, self.process_links) or _same
+        self.process_request = rule_method(spider, self.process_request) or _same
         process = self.process_request
         if process is not _same and not accepts(process, 2):
             self.process_request = lambda request, response=None: process(request)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from crawlkit.exceptions import NotSupported
+from crawlkit.exceptions import NotSupported, RequestLost
 from crawlkit.http import Response, TextResponse
 from crawlkit.selector import Selector
 from crawlkit.spiders._base import SelfParsingSpider
@@ -13,6 +14,27 @@ from crawlkit.utils.iterators import csviter, xmliter, xmliter_lxml
 from crawlkit.utils.misc import arg_to_iter
 
 __all__ = ["CSVFeedSpider", "XMLFeedSpider"]
+
+_COMMENT_OR_TAG = re.compile(r"<!--.*?(?:-->|\Z)|<([^\W\d][\w.:-]*)[^<>]*", re.DOTALL)
+
+
+def _is_open(text: str, name: str) -> bool:
+    """Whether `text` ends inside the last element of that local name."""
+    tags = re.findall(rf"<(/?)(?:[\w.-]+:)?{re.escape(name)}(?![\w.:-])([^<>]*)", text, re.I)
+    return bool(tags) and not (tags[-1][0] or tags[-1][1].endswith("/"))
+
+
+def _whole_nodes(text: str, nodes: Sequence[Selector]) -> Iterator[Selector]:
+    """A forgiving parser closes what a feed that breaks off left open, and so hides the loss."""
+    root = next((found[1] for found in _COMMENT_OR_TAG.finditer(text) if found[1]), "")
+    # HTML may leave tags open, in a page or in a server's warning before the feed.
+    is_html = root.lower() in ("html", "head", "meta", "body", "p", "br", "hr")
+    if is_html or not root or not _is_open(text, root.rpartition(":")[2]):
+        yield from nodes
+        return
+    is_cut = nodes and _is_open(text, nodes[-1].xpath("local-name()").get(""))
+    yield from nodes[:-1] if is_cut else nodes
+    raise RequestLost(f"the feed ends before </{root}>", reason="unreadable XML")
 
 
 class _FeedSpider(SelfParsingSpider):
@@ -59,7 +81,8 @@ class XMLFeedSpider(_FeedSpider):
             raise ValueError("Response content isn't text; iterator = 'iternodes' can read it")
         document = Selector(response, type=self.iterator)
         self._register_namespaces(document)
-        return self.parse_nodes(response, document.xpath(f"//{self.itertag}"))
+        nodes = document.xpath(f"//{self.itertag}")
+        return self.parse_nodes(response, _whole_nodes(response.text, nodes))
 
     def _iternodes(self, response: Response) -> Iterator[Selector]:
         prefix = self.itertag.rpartition(":")[0]

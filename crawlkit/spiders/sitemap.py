@@ -9,18 +9,28 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from crawlkit.basespider import Spider
+from crawlkit.core.outcomes import REQUEST
+from crawlkit.exceptions import RequestLost
 from crawlkit.http import Request, Response, XmlResponse
 from crawlkit.settings import default_settings
-from crawlkit.spiders._base import Paced
-from crawlkit.utils.gz import TooLarge, gunzip, gzip_magic_number
+from crawlkit.spiders._base import Paced, rule_method
+from crawlkit.utils._codings import Damaged, TooLarge, unpack
+from crawlkit.utils.gz import gzip_magic_number
 from crawlkit.utils.sitemap import Sitemap, sitemap_urls_from_robots
 
 __all__ = ["SitemapSpider", "iterloc", "regex"]
 
 logger = logging.getLogger(__name__)
 
-_SNIFFED_BYTES = 4096
 _QUICKLY_READ_BYTES = 20_000
+
+
+class _Partial(bytes):
+    """As much of a damaged gzip file as could be unpacked."""
+
+
+def _unreadable(why: str) -> RequestLost:
+    return RequestLost(why, reason="unreadable sitemap")
 
 
 def regex(x: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -53,7 +63,7 @@ class SitemapSpider(Spider):
         super().__init__(*args, **kwargs)
         self._follow = [regex(pattern) for pattern in self.sitemap_follow]
         self._cbs = [
-            (regex(pattern), getattr(self, callback) if isinstance(callback, str) else callback)
+            (regex(pattern), rule_method(self, callback))
             for pattern, callback in self.sitemap_rules
         ]
 
@@ -76,18 +86,16 @@ class SitemapSpider(Spider):
     def _read_sitemap(self, response: Response) -> Iterator[Request | None]:
         """Yield a request for each entry that is wanted, and None for each other step."""
         routes: Sequence[tuple[re.Pattern[str], Callable[..., Any]]]
+        sitemap = None
         if urlsplit(response.url).path.endswith("/robots.txt"):
             urls = sitemap_urls_from_robots(response.body)
             routes = [(regex(""), self._parse_sitemap)]
         else:
-            sitemap = Sitemap(self._get_sitemap_body(response) or b"")
-            if sitemap.type == "urlset":
-                routes = self._cbs
-            elif sitemap.type == "sitemapindex":
-                routes = [(pattern, self._parse_sitemap) for pattern in self._follow]
-            else:
-                logger.warning("Ignoring invalid sitemap: %s", response, extra={"spider": self})
-                return
+            sitemap = self._open_sitemap(response)
+            is_index = sitemap.type == "sitemapindex"
+            routes = (
+                [(each, self._parse_sitemap) for each in self._follow] if is_index else self._cbs
+            )
             if type(self).sitemap_filter is not SitemapSpider.sitemap_filter:
                 yield from sitemap.load()  # Nothing can pause a filter while it rejects entries.
             urls = iterloc(self.sitemap_filter(sitemap), self.sitemap_alternate_links)
@@ -103,8 +111,26 @@ class SitemapSpider(Spider):
                 logger.warning(
                     "Skipping an entry of %s: %s", response, error, extra={"spider": self}
                 )
+                if hasattr(self, "crawler"):
+                    self.crawler.outcomes.filter(REQUEST, "malformed URL")
             else:
                 yield request
+        if sitemap is not None and sitemap.fault:
+            raise _unreadable(f"entries may be missing: {sitemap.fault}")
+
+    def _open_sitemap(self, response: Response) -> Sitemap:
+        body = self._get_sitemap_body(response)
+        if body is None and gzip_magic_number(response):
+            raise _unreadable("it is damaged, or unpacks to more than DOWNLOAD_MAXSIZE")
+        sitemap = Sitemap(body or b"")
+        if sitemap.type not in ("urlset", "sitemapindex"):
+            raise _unreadable(
+                f"it is no sitemap, feed or list of URLs: {(body or response.body)[:60]!r}"
+            )
+        if isinstance(body, _Partial) and sitemap.is_text:  # XML shows for itself if it is whole.
+            sitemap = Sitemap(body[: body.rfind(b"\n") + 1])
+            sitemap.fault = "the gzip file is damaged"
+        return sitemap
 
     def _get_sitemap_body(self, response: Response) -> bytes | None:
         """Return the sitemap that `response` holds, unpacked, or None if it is something else."""
@@ -112,7 +138,7 @@ class SitemapSpider(Spider):
             return self._unpack(response)
         # A .gz file that is not packed was served with a Content-Encoding and already unpacked.
         is_xml = isinstance(response, XmlResponse) or response.url.endswith((".xml", ".xml.gz"))
-        if is_xml or Sitemap(response.body[:_SNIFFED_BYTES]).type in ("urlset", "sitemapindex"):
+        if is_xml or Sitemap(response.body).type in ("urlset", "sitemapindex"):
             return response.body
         return None
 
@@ -120,12 +146,10 @@ class SitemapSpider(Spider):
         max_size = self._size_limit(response, "download_maxsize")
         warn_size = self._size_limit(response, "download_warnsize")
         try:
-            body = gunzip(response.body, max_size=max_size)
-        except (OSError, TooLarge) as error:
-            remedy = " See DOWNLOAD_MAXSIZE." if isinstance(error, TooLarge) else ""
-            logger.warning(
-                "Cannot unpack %s: %s%s", response, error, remedy, extra={"spider": self}
-            )
+            body = unpack(response.body, b"gzip", max_size)
+        except Damaged as error:
+            return _Partial(error.partial) or None
+        except TooLarge:
             return None
         if len(response.body) < warn_size < len(body):
             logger.warning(

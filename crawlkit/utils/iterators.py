@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
+from crawlkit.exceptions import RequestLost
 from crawlkit.http import Response, TextResponse
 from crawlkit.selector import Selector
 from crawlkit.selector.xmltext import mended_xml
@@ -128,6 +129,12 @@ def xmliter_lxml(
     return _nodes(obj, lambda element: element.tag == tag, prefix if namespace else "")
 
 
+class UnreadableCsv(csv.Error, RequestLost):
+    """Rows of a feed cannot be read. Raised through a callback, it makes the page a loss."""
+
+    reason = "unreadable CSV"
+
+
 class _Dialect(NamedTuple):
     delimiter: str
     quotechar: str
@@ -158,7 +165,7 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[_Row]:
                 yield _Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
-        raise csv.Error(f"Cannot read the CSV row at line {line}: {error}") from None
+        raise UnreadableCsv(f"Cannot read the CSV row at line {line}: {error}") from None
 
 
 def _sample(text: str, dialect: _Dialect) -> list[list[str]]:
@@ -225,7 +232,7 @@ def _read_header(rows: Iterator[_Row], sample: list[list[str]]) -> list[str]:
             logger.info("Taking line %d for groups of columns: %.80r", line, header)
             return next(rows).cells
         if has_gaps or second_stands_out:
-            raise csv.Error(
+            raise UnreadableCsv(
                 f"Line {line} does not name each CSV column, so the header may be the row below "
                 f"it: {below[0]!r:.200}. Name the columns with `headers`"
             )
@@ -248,7 +255,8 @@ def csviter(
     """Yield each row of a CSV feed as a dict, keyed by `headers` or else by the header row.
 
     Without a `delimiter`, it is a comma, semicolon, tab or bar, whichever fits. Empty rows and
-    titles above the header are passed over. A row of the wrong width is logged and skipped.
+    titles above the header are passed over. Missing cells at the end of a row are empty. Rows with
+    too many are skipped, and after the last row `csv.Error` is raised for them.
     """
     text, quotechar = feed_text(obj, encoding), quotechar or '"'
     if hint := _EXCEL_HINT.match(text):
@@ -258,9 +266,15 @@ def csviter(
     headers = headers or _read_header(rows, _sample(text, dialect))
     width = len(headers)
     named_width = max((index + 1 for index, name in enumerate(headers) if name), default=0)
+    too_wide = []
     for line, cells in rows:
-        if len(cells) < named_width or any(cells[width:]):
+        if any(map(str.strip, cells[width:])):
             logger.warning("ignoring row %d (length: %d, should be: %d)", line, len(cells), width)
+            too_wide.append(line)
             continue
+        cells += [""] * (named_width - len(cells))
         names = headers if any(cells[named_width:]) else headers[:named_width]
         yield dict(zip(names, cells, strict=False))
+    if too_wide:
+        more = f", as do {len(too_wide) - 1} more" if too_wide[1:] else ""
+        raise UnreadableCsv(f"The CSV row at line {too_wide[0]} has over {width} cells{more}")

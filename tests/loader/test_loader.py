@@ -1,3 +1,6 @@
+from datetime import timedelta
+from decimal import Decimal
+
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.http import HtmlResponse, Response
@@ -15,6 +18,18 @@ class Product(Item):
 
 
 class ItemLoaderTests(SynchronousTestCase):
+    def test_a_zero_is_a_value_and_a_blank_is_not(self):
+        def load(value):
+            loader = ItemLoader({})
+            loader.n_in, loader.n_out = (lambda _: value), TakeFirst()
+            loader.add_value("n", "text")
+            return loader.load_item()
+
+        for zero in 0, 0.0, False, Decimal(0), timedelta():
+            self.assertIs(load(zero)["n"], zero)
+        for blank in None, "", [], {}:
+            self.assertEqual(load(blank), {})
+
     def test_loads_from_a_response(self):
         loader = ItemLoader(Product(), response=PAGE)
         loader.add_css("name", "h1::text")

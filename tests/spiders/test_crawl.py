@@ -3,7 +3,7 @@ from twisted.python.failure import Failure
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
-from crawlkit.exceptions import IgnoreRequest
+from crawlkit.exceptions import IgnoreRequest, SetupError
 from crawlkit.http import HtmlResponse, TextResponse
 from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spidermiddlewares.httperror import HttpError
@@ -90,10 +90,11 @@ class RuleTests(SynchronousTestCase):
             spider = build(rules=[rule], first=lambda self, links: links[:1])
             self.assertEqual(brief(spider._parse(page())), ["/new"])
 
-    def test_a_missing_method_is_reported(self):
-        with self.assertLogs("ruled", "ERROR") as log:
-            build(rules=[Rule(callback="prase")])
-        self.assertIn("'prase'", log.output[0])
+    def test_a_missing_method_stops_the_start(self):
+        for role in "callback", "errback", "process_links", "process_request":
+            with self.assertRaisesRegex(SetupError, "'prase'.*Did you mean 'parse'"):
+                build(rules=[Rule(**{role: "prase"})])
+        self.assertRaises(SetupError, build, rules=[Rule(callback="name")])
 
     def test_requests_can_be_stored(self):
         spider = build(rules=[Rule(callback=lambda response: None)])

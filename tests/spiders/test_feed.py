@@ -3,6 +3,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit.exceptions import NotSupported
 from crawlkit.http import Response, TextResponse, XmlResponse
 from crawlkit.spiders import CSVFeedSpider, XMLFeedSpider
+from crawlkit.testing import run_crawl
 
 URL = "http://example.com/feed"
 XML = XmlResponse(URL, body=b'<r xmlns="urn:d"><item><id>1</id></item><item><id>2</id></item></r>')
@@ -33,6 +34,21 @@ class FeedSpiderTests(SynchronousTestCase):
         ]:
             spider = Nodes(iterator=iterator, itertag=itertag)
             self.assertEqual(list(spider._parse(XML)), [{"id": "1"}, {"id": "2"}], iterator)
+
+    def test_a_feed_that_breaks_off_is_a_loss_after_its_whole_records(self):
+        whole = "<?xml version='1.0'?><r><item><id>1</id></item><item><id>22</id></item></r>"
+        for iterator in "iternodes", "xml", "html":
+            for end, ids in [(None, ["1", "22"]), (-4, ["1", "22"]), (-17, ["1"])]:
+                arguments = {"start_urls": [URL], "iterator": iterator, "allow_errors": True}
+                crawl = run_crawl(Nodes, {URL: whole[:end]}, **arguments)
+                self.assertEqual([item["id"] for item in crawl.items], ids, (iterator, end))
+                self.assertEqual(crawl.crawler.exit_status, 3 if end else 0)
+
+    def test_a_row_that_cannot_be_read_is_a_loss(self):
+        for bad in "3,4,5\n6,7", '6,7\n"3,4':
+            crawl = run_crawl(Rows, {URL: f"a,b\n1,2\n{bad}"}, start_urls=[URL])
+            self.assertEqual([item["a"] for item in crawl.items], ["1", "6"])
+            self.assertEqual(crawl.stats["outcomes/request/lost/unreadable CSV"], 1)
 
     def test_mistakes(self):
         self.assertRaises(NotSupported, Nodes(iterator="json")._parse, XML)

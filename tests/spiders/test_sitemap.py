@@ -6,9 +6,10 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
 from crawlkit.core.output import is_async
+from crawlkit.exceptions import RequestLost, SetupError
 from crawlkit.http import HtmlResponse, Response, XmlResponse
 from crawlkit.spiders import SitemapSpider
-from crawlkit.testing import run_crawl
+from crawlkit.testing import Page, run_crawl
 from crawlkit.utils.test import get_crawler
 from tests.utils.test_sitemap import urlset
 
@@ -105,11 +106,29 @@ class SitemapSpiderTests(SynchronousTestCase):
             crawl = run_crawl(cls, site, sitemap_urls=[response.url], parse=lambda response: None)
             self.assertEqual(crawl.urls, list(site))
 
-    def test_what_is_no_sitemap_is_reported(self):
-        for body, cls in [("<html>", HtmlResponse), ("", XmlResponse), (b"\x1f\x8b\x08", Response)]:
-            with self.assertLogs(LOG) as log:
-                self.assertEqual(follow(body, cls=cls), [])
-            self.assertIn("Ignoring invalid sitemap", log.output[-1])
+    def test_what_cannot_be_read_whole_is_a_loss_after_the_entries_that_can(self):
+        whole, text = urlset("/a", "/second"), f"{SITE}/a\n{SITE}/second"
+        for body, pages in [
+            ("<html>", []),
+            ("", []),
+            (b"\x1f\x8b\x08", []),
+            (whole[: whole.index("ond")], ["/a"]),
+            (gzip.compress(text.encode(), 0)[:-11], ["/a"]),
+            (gzip.compress(whole.encode(), 0)[:-32], ["/a"]),
+        ]:
+            site = {f"{SITE}/map": body, f"{SITE}/a": ""}
+            crawl = run_crawl(Mapped, site, sitemap_urls=[f"{SITE}/map"], parse=lambda _: None)
+            self.assertEqual(crawl.urls[1:], [SITE + page for page in pages])
+            self.assertEqual(crawl.stats["outcomes/request/lost/unreadable sitemap"], 1)
+
+    def test_a_sitemap_that_fails_is_a_loss_and_one_that_is_gone_is_not(self):
+        for status, exit_status in (503, 3), (404, 0):
+            crawl = run_crawl(Mapped, lambda _, s=status: Page("", s), sitemap_urls=[f"{SITE}/map"])
+            self.assertEqual(crawl.crawler.exit_status, exit_status)
+
+    def test_a_rule_that_names_no_method_stops_the_start(self):
+        with self.assertRaisesRegex(SetupError, "Did you mean 'parse_tea'"):
+            Mapped(sitemap_rules=[("", "parse_teas")])
 
     def test_size_limits_hold_while_unpacking(self):
         body = gzip.compress(urlset("/a").encode() + b" " * 10_000)
@@ -118,9 +137,8 @@ class SitemapSpiderTests(SynchronousTestCase):
             {"download_maxsize": 1000},
             {"meta": {"download_maxsize": 1000}},
         ):
-            with self.assertLogs(LOG) as log:
-                self.assertEqual(follow(body, **limit), [])
-            self.assertIn("DOWNLOAD_MAXSIZE", log.output[0])
+            with self.assertRaisesRegex(RequestLost, "DOWNLOAD_MAXSIZE"):
+                follow(body, **limit)
         with self.assertLogs(LOG) as log:
             self.assertEqual(len(follow(body, settings={"DOWNLOAD_WARNSIZE": 1000})), 1)
         self.assertIn("warning size", log.output[0])

@@ -140,10 +140,15 @@ class CsvTests(SynchronousTestCase):
         error = self.assertRaises(csv.Error, list, csviter('a,b\n1,2\n3,"4\n5,6\n'))
         self.assertIn("line 3", str(error))
 
-    def test_rows_of_another_width_and_repeated_names_are_reported(self):
-        with self.assertLogs(LOG) as log:
-            rows = list(csviter("a,b,a\n1,2\n1,2,3\n1,2,3,4"))
-        self.assertEqual(rows, [{"a": "3", "b": "2"}])
+    def test_missing_cells_at_the_end_are_empty(self):
+        rows = [{"a": "1", "b": "2", "c": ""}, {"a": "3", "b": "", "c": ""}]
+        self.assertEqual(list(csviter("a;b;c\n1;2\n3")), rows)
+
+    def test_rows_that_are_too_wide_and_repeated_names_are_reported(self):
+        rows = []
+        with self.assertLogs(LOG) as log, self.assertRaisesRegex(csv.Error, "line 2 .* 1 more"):
+            rows.extend(csviter("a,b,a\n1,2,3,4\n1,2,3\n1,2,3,4\n4,5,6, "))
+        self.assertEqual(rows, [{"a": "3", "b": "2"}, {"a": "6", "b": "5"}])
         lines = [record.getMessage() for record in log.records]
         self.assertIn("columns [1] have no name", lines[0])
         self.assertEqual([line[:14] for line in lines[1:]], ["ignoring row 2", "ignoring row 4"])
