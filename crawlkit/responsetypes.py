@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.http import Headers, HtmlResponse, JsonResponse, Response, TextResponse, XmlResponse
 from crawlkit.http.coerce import binary_is_text, to_bytes, to_unicode
+from crawlkit.http.headers import content_type
 from crawlkit.http.memo import memoize
 
 if TYPE_CHECKING:
@@ -97,9 +98,9 @@ class ResponseTypes:
         """By Content-Type, or else Content-Disposition."""
         fields = headers if isinstance(headers, Headers) else Headers(headers)
         cls = Response
-        if content_type := dict.get(fields, b"Content-Type"):
+        if label := content_type(fields):
             compression = dict.get(fields, b"Content-Encoding")
-            cls = self.from_content_type(content_type[-1], compression[-1] if compression else None)
+            cls = self.from_content_type(label, compression[-1] if compression else None)
         if cls is Response and (disposition := fields.get(b"Content-Disposition")):
             return self.from_content_disposition(disposition)
         return cls

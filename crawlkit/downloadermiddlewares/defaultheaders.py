@@ -24,11 +24,14 @@ class DefaultHeadersMiddleware:
     """Add each header that a request lacks, but credentials only for the spider's own sites."""
 
     _private: frozenset[bytes] = frozenset()
+    _spellings: dict[bytes, bytes] | None = None
     _own: OwnOrigins
     _warned = False
 
     def __init__(self, headers: Iterable[tuple[str | bytes, Any]]) -> None:
-        self._headers = list(dict.items(Headers(dict(headers))))
+        defaults = Headers(dict(headers))
+        self._headers = list(dict.items(defaults))
+        self._spellings = defaults.spellings
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -48,6 +51,10 @@ class DefaultHeadersMiddleware:
         if self._private and not self._may_have_credentials(request):
             defaults = [header for header in defaults if header[0] not in self._private]
         headers = request.headers
+        if self._spellings:
+            for name, _ in defaults:
+                if name in self._spellings and name not in headers:
+                    headers.spell(self._spellings[name])
         for name, values in defaults:
             dict.setdefault(headers, name, values[:])
 

@@ -11,7 +11,7 @@ from crawlkit.exceptions import NotConfigured, RequestLost, ResponseDataLossErro
 from crawlkit.http import Request, TextResponse
 from crawlkit.responsetypes import responsetypes
 from crawlkit.settings import default_settings
-from crawlkit.utils._codings import CODINGS, Damaged, TooLarge, unpack
+from crawlkit.utils._codings import CODINGS, BadChecksum, Damaged, TooLarge, unpack
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.eras import parameters, spider_optional
 
@@ -32,8 +32,8 @@ MAX_STACKED_CODINGS = 5
 INLINE_PACKED_SIZE = 256 * 1024
 INLINE_SIZE = 2 * 1024 * 1024
 
-#: The body, the codings that are still on it, and what is wrong with it, if anything.
-Unpacked = tuple[bytes, list[bytes], str | None]
+#: The body, the codings that are still on it, what is wrong with it, and whether a checksum is.
+Unpacked = tuple[bytes, list[bytes], str | None, bool]
 
 
 class HttpCompressionMiddleware:
@@ -108,12 +108,15 @@ class HttpCompressionMiddleware:
             problem = f"Ignored {response}: it unpacks to more than DOWNLOAD_MAXSIZE ({limit} B)."
             logger.warning("%s", problem)
             raise RequestLost(problem, reason="too large unpacked")
-        body, left, damage = unpacked
+        body, left, damage, bad_checksum = unpacked
         flags = response.flags
         if damage:
             if self._needs_whole_body(request, response):
                 return self._retry_or_fail(request, response, damage)
             flags = flags if "dataloss" in flags else [*flags, "dataloss"]
+        elif bad_checksum:  # A browser shows such a page.
+            logger.warning("%s unpacks to its end but fails its checksum. It is kept.", response)
+            flags = [*flags, "bad_checksum"]
 
         warn_size = request.meta.get("download_warnsize", self._warn_size) or 0
         if len(response.body) < warn_size <= len(body):
@@ -174,14 +177,16 @@ def _unpack_all(body: bytes, codings: list[bytes], limit: int) -> Unpacked | Non
     """Undo `codings`, last first, up to an unknown one. Return None if `limit` is passed."""
     left = [coding for coding in codings if coding not in (b"", b"identity", b"none")]
     if len(left) > MAX_STACKED_CODINGS:
-        return b"", [], f"has more than {MAX_STACKED_CODINGS} content codings"
-    damage = None
+        return b"", [], f"has more than {MAX_STACKED_CODINGS} content codings", False
+    damage, bad_checksum = None, False
     while left and left[-1] in CODINGS:
         coding = left.pop()
         try:
             body = unpack(body, coding, limit)
         except TooLarge:
             return None
+        except BadChecksum as error:
+            body, bad_checksum = error.partial, True
         except Damaged as error:
             body, damage = error.partial, damage or f"is labelled {coding.decode()} but {error}"
-    return body, left, damage
+    return body, left, damage, bad_checksum

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import base64
 import os
+import re
+from contextlib import suppress
 from functools import lru_cache
+from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
@@ -21,18 +24,22 @@ if TYPE_CHECKING:
     from crawlkit.spiders import Spider
 
 AUTH_HEADER = b"Proxy-Authorization"
+_WEB = frozenset(["http", "https"])
+#: A port and then a query, in which an "@" ends no password.
+_PORT_AND_QUERY = re.compile(r":\d+/?\?[\w.-]+=")
 
 
 def split_proxy(url: str, default_scheme: str = "http") -> tuple[str, str]:
-    """Split a proxy URL into its `user:password`, if any, and its `scheme://host:port`."""
+    """Split a proxy URL into its `user:password`, if any, and its `scheme://host:port?query`."""
     url = url.strip()
     scheme, separator, rest = url.partition("://")
     if not (separator and scheme.isalnum()):
         scheme, rest = default_scheme or "http", url.removeprefix("//")
     # Passwords are often pasted unescaped, so only the last "@" ends them.
-    userinfo, _, location = rest.rpartition("@")
-    address = location.partition("/")[0]
-    host, colon, port = address.rpartition("]")[2].partition(":")
+    query = _PORT_AND_QUERY.search(rest)
+    at = rest.rfind("@", 0, query.start() if query else None)
+    userinfo, address = rest[: max(at, 0)], rest[at + 1 :].partition("/")[0]
+    host, colon, port = re.split("[?#]", address)[0].rpartition("]")[2].partition(":")
     if not (host or "]" in address) or (colon and not port.isdigit()):
         raise ValueError("A proxy must be given as [scheme://][user:password@]host[:port].")
     return userinfo, f"{scheme.lower()}://{address}"
@@ -52,9 +59,16 @@ def forget_environment_proxy(request: Request) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _is_exempt(netloc: str, *no_proxy: str | None) -> bool:
-    """Say whether `no_proxy` covers the host. The variables are arguments to key the cache."""
-    return bool(proxy_bypass(netloc))
+def _is_exempt(host: str, port: int, no_proxy: str) -> bool:
+    """Say whether `no_proxy` covers the host, by name or, if it is an address, by range."""
+    names = (host, f"[{host}]") if ":" in host else (host,)
+    if any(proxy_bypass(f"{name}:{port}") for name in names):
+        return True
+    for entry in re.split(r"[\s,]+", no_proxy):
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(re.sub(r"[][]", "", entry), strict=False):
+                return True
+    return False
 
 
 class HttpProxyMiddleware:
@@ -65,12 +79,14 @@ class HttpProxyMiddleware:
     def __init__(self, auth_encoding: str | None = "latin-1") -> None:
         self.auth_encoding = auth_encoding
         self.proxies: dict[str, tuple[bytes | None, str]] = {}
-        for scheme, url in getproxies().items():
+        named = getproxies()
+        for scheme, url in named.items():
             try:
                 self.proxies[scheme] = self._get_proxy(url, "http")
             except ValueError as error:
                 # Other programs' variables, such as no_proxy, may hold anything.
-                if scheme in ("http", "https") and not url.startswith("/"):
+                is_used = scheme in _WEB or (scheme == "all" and not named.keys() >= _WEB)
+                if is_used and not url.startswith("/"):
                     raise SetupError(f"The {scheme}_proxy variable is unusable. {error}") from None
 
     @classmethod
@@ -100,10 +116,11 @@ class HttpProxyMiddleware:
     def _from_environment(self, request: Request) -> tuple[bytes | None, str] | None:
         url = request.url_parts
         found = self.proxies.get(url.scheme)
-        if found is None or url.scheme not in ("http", "https"):
+        if url.scheme not in _WEB:
             return found
-        no_proxy = os.environ.get("no_proxy"), os.environ.get("NO_PROXY")
-        return None if _is_exempt(f"{url.host}:{url.port}", *no_proxy) else found
+        found = found or self.proxies.get("all")
+        no_proxy = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+        return None if found is None or _is_exempt(url.host, url.port, no_proxy) else found
 
     def _route(self, request: Request, address: str | None, credentials: bytes | None) -> None:
         meta = request.meta

@@ -18,7 +18,7 @@ from crawlkit.downloadermiddlewares._origins import (
 from crawlkit.downloadermiddlewares._redirecthistory import LoopFinder, SharedTargets
 from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import NotConfigured, RequestLost, UnsafeRequestError
-from crawlkit.http import HtmlResponse, Request, Response
+from crawlkit.http import HtmlResponse, Request, Response, TextResponse
 from crawlkit.http.meta import end_exemption, exempt_once
 from crawlkit.http.panics import catch_panics
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
@@ -43,6 +43,10 @@ REFRESH_WINDOW = 12 * 1024
 #: A page that stays up this many seconds before it reloads itself is meant to be read.
 READING_TIME = 10
 
+# The HTML standard's "shared declarative refresh steps": the seconds, and the URL.
+_REFRESH = re.compile(
+    rb"\s*(?=[\d.])(\d*)(?:\.[\d.]*)?(?:$|(?=[\s;,])\s*[;,]?\s*(?:url\s*=\s*)?(.*))", re.IGNORECASE
+)
 _VISIBLE = re.compile(r"[!-~]+")
 _HOST = re.compile(rb"(?:https?:)?[/\\]{2,}[\w.\x80-\xff-]+", re.IGNORECASE)
 
@@ -224,7 +228,7 @@ class RedirectMiddleware(BaseRedirectMiddleware):
 
 
 class MetaRefreshMiddleware(BaseRedirectMiddleware):
-    """Follow a `<meta http-equiv="refresh">` that waits less than `METAREFRESH_MAXDELAY`."""
+    """Follow a Refresh header or `<meta>` tag that waits less than `METAREFRESH_MAXDELAY`."""
 
     enabled_setting = "METAREFRESH_ENABLED"
 
@@ -236,30 +240,62 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Request | Response:
+        values = dict.get(response.headers, b"Refresh")
         if (
-            not isinstance(response, HtmlResponse)
-            or not _may_refresh(response.body)
+            not (values or (isinstance(response, HtmlResponse) and _may_refresh(response.body)))
             or "browser" in response.flags
             or request.method == "HEAD"
             or request.meta.get("dont_redirect")
             or request.url_parts.scheme not in ("http", "https")
         ):
             return response
-        delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
+        # The first refresh that a browser can read is the only one, and headers come first.
+        header = _REFRESH.match(values[0]) if values and _is_shown(response) else None
+        delay: float | None
+        if header:
+            delay, reference = float(header[1] or 0), _unquoted(header[2] or b"")
+            url = _resolve(request, response, reference)
+        elif isinstance(response, HtmlResponse) and _may_refresh(response.body):
+            delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
+        else:
+            return response
         if not url or delay is None or delay >= self._maxdelay or not _is_followable(url, response):
             return response
         if canonical_url(url) == canonical_url(request.url) and _reloads_for_reading(
-            response, delay
+            response, delay, bool(reference) if header else _meta_names_a_url(response)
         ):
             return response
-        return self._follow(self._as_get(request, response, url), request, spider, "meta refresh")
+        reason = "refresh header" if header else "meta refresh"
+        return self._follow(self._as_get(request, response, url), request, spider, reason)
+
+
+def _is_shown(response: Response) -> bool:
+    """A browser heeds no Refresh header on a redirect or a file to save, nor is the file lost."""
+    disposition = response.headers.get(b"Content-Disposition") or b""
+    return not (
+        response.status in (204, 205, *REDIRECT_STATUSES)
+        or disposition.lower().startswith(b"attachment")
+        or (response.body and not isinstance(response, TextResponse))
+    )
+
+
+def _unquoted(reference: bytes) -> bytes:
+    quote = reference[:1]
+    return reference[1:].partition(quote)[0] if quote in (b"'", b'"') else reference
 
 
 def _location(request: Request, response: Response) -> str | None:
     """Where the response leads, if that is a web address."""
     value = response.headers.get(b"Location")
-    if value is None:
-        return None
+    url = None if value is None else _resolve(request, response, value)
+    if url is None or b"#" in (value or b""):
+        return url
+    _, mark, fragment = request.url.partition("#")
+    return url.partition("#")[0] + mark + fragment
+
+
+def _resolve(request: Request, response: Response, value: bytes) -> str | None:
+    """The web address that a header gives, if it gives one."""
     # Escaping the bytes as they came suits the server, whichever encoding it meant.
     # A host is left as text, to become its IDNA form.
     host = _HOST.match(value := value.strip())
@@ -270,10 +306,7 @@ def _location(request: Request, response: Response) -> str | None:
         url = join_url(request.url, reference)
     except ValueError:
         url = reference
-    if not _is_followable(url, response):
-        return None
-    _, mark, fragment = request.url.partition("#")
-    return url if "#" in reference else url.partition("#")[0] + mark + fragment
+    return url if _is_followable(url, response) else None
 
 
 def _is_followable(url: str, response: Response) -> bool:
@@ -287,16 +320,20 @@ def _is_followable(url: str, response: Response) -> bool:
     return False
 
 
-def _reloads_for_reading(response: HtmlResponse, delay: float) -> bool:
+def _reloads_for_reading(response: Response, delay: float, names_a_url: bool) -> bool:
     """Say whether a page that refreshes to itself is for reading, rather than a waiting room."""
     if delay >= READING_TIME:
         return True
     if delay <= 1 and b"Set-Cookie" in response.headers:
         return False
+    return not names_a_url
+
+
+def _meta_names_a_url(response: Response) -> bool:
     contents = response.css("meta[http-equiv]").xpath(
         "self::*[re:test(@http-equiv, 'refresh', 'i')]/@content"
     )
-    return not contents.get("").strip("0123456789.;, ")  # It names no URL.
+    return bool(contents.get("").strip("0123456789.;, "))
 
 
 @catch_panics

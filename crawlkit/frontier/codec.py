@@ -87,7 +87,8 @@ class Codec:
         request: Request = cls(**fields)
         request.led_from = led_from
         if headers:
-            request.headers = Headers.from_normalized(headers)
+            is_normalized = all(map(bytes.istitle, headers))
+            request.headers = Headers.from_normalized(headers) if is_normalized else headers
         return request, bytes.fromhex(origin.decode())
 
     def _fields(self, request: Request) -> dict[str, Any]:
@@ -122,8 +123,10 @@ class Codec:
             is_own = getattr(callback, "__self__", None) is self._spider
             if not is_own or callback != getattr(self._spider, name, None):
                 return None
-        if request._headers:
-            fields["headers"] = dict(dict.items(request._headers))
+        if headers := request._headers:
+            fields["headers"] = dict(
+                headers.as_written() if isinstance(headers, Headers) else headers
+            )
         if request._meta:
             fields["meta"] = request._meta
         if request._cb_kwargs:

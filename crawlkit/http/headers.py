@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,19 +15,54 @@ if TYPE_CHECKING:
 
 HeadersLike: TypeAlias = Pairs
 
+_LIST_MEMBER = re.compile(rb'(?:[^",]|"(?:[^"\\]|\\.)*"?)+')
+_MEDIA_TYPE = re.compile(rb"\s*([\w!#$%&'*+.^`|~-]+/[\w!#$%&'*+.^`|~-]+)\s*(?:;|$)")
+_CHARSET = re.compile(rb"(?:^|;)\s*(charset=[^;]+)", re.IGNORECASE)
+
 
 @memoize
 def _title_case(name: str | bytes) -> bytes:
     return to_bytes(name).title()
 
 
+@memoize
+def _own_spelling(name: str | bytes) -> bytes | None:
+    written = to_bytes(name)
+    return None if written == written.title() else written
+
+
+def content_type(headers: Headers) -> bytes:
+    """The Content-Type that counts where there are several (Fetch, "extract a MIME type")."""
+    values = dict.get(headers, b"Content-Type")
+    return _choose_type(b",".join(values)) if values else b""
+
+
+@memoize
+def _choose_type(values: bytes) -> bytes:
+    if b"," not in values:
+        return values
+    chosen, essence, charset = b"", None, None
+    for member in _LIST_MEMBER.findall(values):
+        media_type, own = _MEDIA_TYPE.match(member), _CHARSET.search(member)
+        if media_type is None:  # As in "text/html, charset=utf-8".
+            charset = charset or own
+        elif media_type[1] != b"*/*":
+            if own or essence not in (None, media_type[1].lower()):
+                charset = own
+            chosen, essence = member.strip(), media_type[1].lower()
+    return chosen + b"; " + charset[1] if charset and not _CHARSET.search(chosen) else chosen
+
+
 class Headers(CaselessDict):
     """A dict of `b"Title-Case"` names to lists of byte values.
 
     Indexing and `get` give the last value of a name, and `getlist` gives all of them.
+    A name is sent as it was written.
     """
 
     encoding = "utf-8"
+    #: The written form of each name that was not written in Title-Case.
+    spellings: dict[bytes, bytes] | None = None
 
     def __init__(self, seq: HeadersLike | None = None, encoding: str = "utf-8") -> None:
         if encoding != "utf-8":
@@ -68,6 +104,37 @@ class Headers(CaselessDict):
         values: list[bytes] = dict.__getitem__(self, self.normkey(key))
         return values[-1] if values else None
 
+    def __setitem__(self, key: str | bytes, value: Any) -> None:
+        dict.__setitem__(self, self.normkey(key), self.normvalue(value))
+        if _own_spelling(key):
+            self.spell(key)
+
+    def setdefault(self, key: str | bytes, def_val: Any = None) -> Any:
+        if _own_spelling(key) and key not in self:
+            self.spell(key)
+        return dict.setdefault(self, self.normkey(key), self.normvalue(def_val))
+
+    def __delitem__(self, key: str | bytes) -> None:
+        self.pop(key)
+
+    def pop(self, key: str | bytes, *default: Any) -> Any:
+        name = self.normkey(key)
+        if self.spellings:
+            self.spellings.pop(name, None)
+        return dict.pop(self, name, *default)
+
+    def spell(self, name: str | bytes) -> None:
+        """Have a header sent under this form of its name."""
+        if self.spellings is None:
+            self.spellings = {}
+        self.spellings[self.normkey(name)] = to_bytes(name)
+
+    def as_written(self) -> Iterable[tuple[bytes, list[bytes]]]:
+        """The items, with each name as it was written."""
+        if not (spellings := self.spellings):
+            return dict.items(self)
+        return [(spellings.get(name, name), values) for name, values in dict.items(self)]
+
     def get(self, key: str | bytes, def_val: Any = None) -> bytes | None:
         """The last value of a header, or `def_val` as bytes."""
         values: list[bytes] | None = dict.get(self, self.normkey(key))
@@ -96,10 +163,14 @@ class Headers(CaselessDict):
         """Replace the headers that `seq` names. A name that it repeats gets all those values."""
         if type(seq) is Headers is type(self):
             dict.update(self, {name: values[:] for name, values in dict.items(seq)})
+            if seq.spellings:
+                self.spellings = (self.spellings or {}) | seq.spellings
             return
         gathered: dict[bytes, list[bytes]] = {}
-        for name, value in pairs_of(seq):
+        for name, value in seq.as_written() if isinstance(seq, Headers) else pairs_of(seq):
             gathered.setdefault(self.normkey(name), []).extend(self.normvalue(value))
+            if _own_spelling(name):
+                self.spell(name)
         dict.update(self, gathered)
 
     def items(self) -> Iterator[tuple[bytes, list[bytes]]]:  # type: ignore[override]

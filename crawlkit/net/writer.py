@@ -27,7 +27,7 @@ def write_request(
     body: bytes = b"",
     proxy_authorization: bytes | None = None,
 ) -> bytes:
-    """Return the whole request. `fields` has Title-Case names; its `OWN_FIELDS` are left out."""
+    """Return the whole request. The `OWN_FIELDS` among `fields` are left out."""
     if not (target.isascii() and target.isprintable()) or " " in target:
         target = _INVISIBLE.sub(lambda run: quote(run[0], errors="surrogatepass"), target)
     lines = [
@@ -62,4 +62,4 @@ def _field_prefix(name: bytes) -> bytes | None:
         raise InvalidRequestError(
             f"The header name that starts {shown[:40]!r} has a character that HTTP does not allow"
         )
-    return None if name in OWN_FIELDS else name + b": "
+    return None if name.title() in OWN_FIELDS else name + b": "

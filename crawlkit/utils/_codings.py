@@ -24,6 +24,10 @@ class Damaged(ValueError):
     partial = b""
 
 
+class BadChecksum(Damaged):
+    """The data reached its own end mark, so `partial` is all of it, but its checksum differs."""
+
+
 def unpack(data: bytes, coding: bytes, max_size: int = 0) -> bytes:
     """Undo `coding`, one of `CODINGS`, giving up as soon as there are over `max_size` bytes."""
     pieces, size = [], 0
@@ -60,10 +64,9 @@ class _Deflate:
             self.end += len(given) - len(left)
             yield piece
 
-    def verify(self, checksum: bytes) -> None:
+    def has_checksum(self, checksum: bytes) -> bool:
         # Some servers leave the checksum out. The stream has its own end mark, so nothing is lost.
-        if not checksum.startswith(self._data[self.end : self.end + 4]):
-            raise Damaged("fails its checksum")
+        return checksum.startswith(self._data[self.end : self.end + 4])
 
 
 def _skip_gzip_header(data: bytes, start: int) -> int:
@@ -81,14 +84,16 @@ def _skip_gzip_header(data: bytes, start: int) -> int:
 def _gzip(data: bytes) -> Iterator[bytes]:
     if not data.startswith(GZIP_MAGIC):
         raise Damaged("is not gzip")
-    start = 0
+    start, is_sound = 0, True
     while data.startswith(GZIP_MAGIC, start):  # Anything else after a member is padding.
         stream, checksum = _Deflate(data, _skip_gzip_header(data, start)), 0
         for piece in stream:
             checksum = zlib.crc32(piece, checksum)
             yield piece
-        stream.verify(checksum.to_bytes(4, "little"))
+        is_sound &= stream.has_checksum(checksum.to_bytes(4, "little"))
         start = stream.end + 8
+    if not is_sound:
+        raise BadChecksum("fails its checksum")
 
 
 def _deflate(data: bytes) -> Iterator[bytes]:
@@ -100,7 +105,8 @@ def _deflate(data: bytes) -> Iterator[bytes]:
     for piece in stream:
         checksum = zlib.adler32(piece, checksum)
         yield piece
-    stream.verify(checksum.to_bytes(4, "big"))
+    if not stream.has_checksum(checksum.to_bytes(4, "big")):
+        raise BadChecksum("fails its checksum")
 
 
 def _brotli(data: bytes) -> Iterator[bytes]:

@@ -35,6 +35,18 @@ class CompressionTests(SynchronousTestCase):
         own = sent(middleware, Request(URL, headers={"accept-encoding": "identity"}))
         self.assertEqual(own.headers["Accept-Encoding"], b"identity")
 
+    def test_a_whole_body_with_a_bad_trailer_is_kept_and_flagged(self):
+        bad = PACKED[:-8] + bytes(8)
+        for body, coding, wanted in [
+            (bad, "gzip", BODY),
+            (PACKED[:-8] + b"<!-- cached -->", "gzip", BODY),
+            (bad + PACKED, "gzip", BODY * 2),
+            (zlib.compress(BODY)[:-4] + bytes(4), "deflate", BODY),
+        ]:
+            response = unpacked(body, coding)
+            self.assertEqual((response.body, response.flags), (wanted, ["bad_checksum"]))
+        self.assertRaises(ResponseDataLossError, unpacked, bad + PACKED[:99], "gzip")
+
     def test_stacked_and_untidy_labels(self):
         for body, coding in [
             (PACKED, " GZip "),

@@ -8,6 +8,7 @@ from crawlkit import Request
 from crawlkit.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from crawlkit.downloadermiddlewares.redirect import RedirectMiddleware
 from crawlkit.exceptions import SetupError
+from crawlkit.net.route import parse_proxy
 from tests.downloadermiddlewares.support import build, moved, sent
 
 
@@ -26,6 +27,34 @@ class ProxyTests(SynchronousTestCase):
 
     def through(self, proxy, settings=None):
         return sent(self.proxies(settings), Request("http://a.test/", meta={"proxy": proxy}))
+
+    def test_a_proxy_may_end_in_a_query(self):
+        for proxy, wanted in [
+            ("http://u:s@p.test:80?noconnect", ("http://p.test:80?noconnect", b"u:s")),
+            ("p.test:80/?noconnect", ("http://p.test:80", None)),
+            ("http://p.test:80?as=me@b.test", ("http://p.test:80?as=me@b.test", None)),
+            ("http://u:1?s@p.test", ("http://p.test", b"u:1?s")),
+        ]:
+            self.assertEqual(route(self.through(proxy)), wanted)
+            self.assertEqual(str(parse_proxy(wanted[0])[0]), "p.test:80")
+
+    def test_all_proxy_serves_the_web_schemes_that_have_none(self):
+        middleware = self.proxies(ALL_PROXY="u:s@all.test", https_proxy="p.test", no_proxy="b.test")
+        urls = ["http://a.test/", "https://a.test/", "http://b.test/", "data:,x"]
+        self.assertEqual(
+            [route(sent(middleware, Request(url))) for url in urls],
+            [("http://all.test", b"u:s"), ("http://p.test", None), (None, None), (None, None)],
+        )
+        self.assertRaises(SetupError, self.proxies, all_proxy="p.test:x")
+        self.proxies(all_proxy="p.test:x", http_proxy="p.test", https_proxy="p.test")
+
+    def test_no_proxy_takes_addresses_and_ranges(self):
+        listed = "a.test, 192.0.2.1/25,2001:db8::/64,[::1],x/99,[2001:db8:1::1]:81"
+        middleware = self.proxies(http_proxy="p.test", NO_PROXY=listed)
+        direct = ["192.0.2.127:81", "[2001:db8::7]", "[::1]", "[2001:db8:1::1]:81", "a.test"]
+        for host in [*direct, "192.0.2.128", "[2001:db8:1::1]", "192.0.2.1.b.test"]:
+            request = sent(middleware, Request(f"http://{host}/"))
+            self.assertEqual("proxy" not in request.meta, host in direct, host)
 
     def test_proxies_as_people_write_them(self):
         for written, expected in {

@@ -7,7 +7,7 @@ from crawlkit import Request
 from crawlkit.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
 from crawlkit.exceptions import IgnoreRequest, UnsafeRequestError
 from crawlkit.http import HtmlResponse, JsonRequest, Response
-from tests.downloadermiddlewares.support import answer, build, moved
+from tests.downloadermiddlewares.support import answer, build, moved, redirect_to, visit
 
 START = "https://a.test/dir/start"
 SECRETS = {
@@ -202,3 +202,63 @@ class MetaRefreshTests(SynchronousTestCase):
         self.assertTrue(self.outcome("5;url=start").dont_filter)
         if w3lib.version_info >= (2, 6):  # Python 3.10's w3lib sees no refresh without a URL.
             self.assertTrue(self.outcome("0", headers=cookie).dont_filter)
+
+
+class RefreshHeaderTests(SynchronousTestCase):
+    def refresh(self, value, status=200, body=b"Wait", cls=HtmlResponse, meta=None, **headers):
+        request = Request(START, method="POST", headers=SECRETS, meta=meta)
+        headers["Refresh"] = value
+        return answer(build(MetaRefreshMiddleware), request, status, headers, body, cls)
+
+    def test_as_servers_write_it(self):
+        for value in (
+            *("0;url=end", " 5 ; URL = end ", "0, url='end'x", '1.5;"end', "0 end", ".5;end"),
+            ["0;url=end", "0;url=other"],
+        ):
+            led = self.refresh(value)
+            self.assertEqual((led.url, led.method), ("https://a.test/dir/end", "GET"), value)
+            self.assertEqual(led.meta["redirect_reasons"], ["refresh header"])
+        self.assertEqual(self.refresh(b"0;url=/caf\xe9;a,b").url, "https://a.test/caf%E9;a,b")
+        self.assertIsInstance(self.refresh("0;end", body=b"", cls=Response), Request)
+
+    def test_what_is_delivered(self):
+        for value in (
+            "",
+            "30",
+            "3",
+            "-1;end",
+            "5x;end",
+            "url=end",
+            "100;end",
+            "0;file:///x",
+            "0;//[",
+        ):
+            self.assertIsInstance(self.refresh(value), Response, value)
+        for options in (
+            {"meta": {"dont_redirect": True}},
+            {"status": 302},
+            {"cls": Response},
+            {"Content-Disposition": "Attachment; filename=a.html"},
+        ):
+            self.assertIsInstance(self.refresh("0;end", **options), Response, options)
+
+    def test_it_comes_before_a_meta_tag_if_it_can_be_read(self):
+        body = b'<meta http-equiv="refresh" content="0;url=/tag">'
+        self.assertEqual(self.refresh("0;/header", body=body).url, "https://a.test/header")
+        self.assertEqual(self.refresh("soon", body=body).url, "https://a.test/tag")
+
+    def test_a_page_that_sets_a_cookie_is_loaded_again(self):
+        self.assertEqual(self.refresh("0", **{"Set-Cookie": "a=b"}).url, START)
+
+    def test_credentials_stay_behind(self):
+        self.assertEqual(dict(self.refresh("0;url=https://b.test/").headers), {})
+
+
+class SpellingTests(SynchronousTestCase):
+    def test_header_names_keep_their_case_through_the_chain(self):
+        end = "https://a.test/end"
+        request = Request(START, headers={"storeId": "1", "X-TEA": "2"})
+        settings = {"DEFAULT_REQUEST_HEADERS": {"DNT": "1", "x-tea": "3"}}
+        last = visit({START: [500, redirect_to(end)], end: ""}, settings, [request]).requests[-1]
+        self.assertEqual(last.url, end)
+        self.assertLess({b"storeId", b"X-TEA", b"DNT"}, set(dict(last.headers.as_written())))

@@ -3,7 +3,11 @@ import pickle
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.http import Headers
+from crawlkit.frontier.codec import Codec
+from crawlkit.http import Headers, HtmlResponse, Request
+from crawlkit.http.headers import content_type
+from crawlkit.responsetypes import responsetypes
+from crawlkit.utils.request import request_from_dict
 
 
 class HeadersTests(SynchronousTestCase):
@@ -71,3 +75,51 @@ class HeadersTests(SynchronousTestCase):
 
     def test_unsupported_value(self):
         self.assertIn("float", str(self.assertRaises(TypeError, Headers, {"Age": 1.5})))
+
+    def test_names_keep_the_case_that_they_were_written_in(self):
+        headers = Headers({"storeId": 1, "Via": 2, "x-gone": 3})
+        headers["SOAPAction"] = headers["Storeid"] = 4
+        headers.setdefault("x-new", 5)
+        headers.setdefault("VIA", 6)
+        headers.appendlist(b"ETag", 7)
+        del headers["x-gone"]
+        headers["X-Gone"] = 8
+        request = Request("http://a.test/", headers=headers)
+        copies = [
+            headers,
+            headers.copy(),
+            copy.deepcopy(headers),
+            pickle.loads(pickle.dumps(headers)),
+        ]
+        requests = [request.replace(url="http://b.test/"), request_from_dict(request.to_dict())]
+        for codec in (Codec(None, True), Codec(None, False)):
+            for each in (request, request.replace(method="POST")):
+                requests.append(codec.decode(codec.encode(each))[0])
+        for each in copies + [request.headers for request in requests]:
+            self.assertEqual(each, headers)
+            self.assertEqual(
+                b" ".join(dict(each.as_written())), b"storeId Via SOAPAction x-new ETag X-Gone"
+            )
+        copies[1].pop("storeid")
+        self.assertIn(b"storeId", dict(headers.as_written()))
+
+    def test_the_content_type_that_counts(self):
+        for values, wanted in [
+            ([], ""),
+            (["text/html, text/html"], "text/html"),
+            (["text/html; charset=gbk", "TEXT/HTML"], "TEXT/HTML; charset=gbk"),
+            (["text/html;charset=gbk;a=b, text/html;x=y"], "text/html;x=y; charset=gbk"),
+            (["text/html; charset=gbk", "text/html; charset=l9"], "text/html; charset=l9"),
+            (["text/plain; charset=gbk", "text/html"], "text/html"),
+            (["text/html; charset=gbk", "x/x", "text/html"], "text/html"),
+            (["text/html", "*/*", "nonsense", ""], "text/html"),
+            (["text/html, charset=gbk"], "text/html; charset=gbk"),
+            (['text/html; a="b, text/plain"'], 'text/html; a="b, text/plain"'),
+        ]:
+            self.assertEqual(content_type(Headers({"Content-Type": values})).decode(), wanted)
+
+    def test_a_doubled_content_type_gives_the_class_and_the_encoding(self):
+        headers = {"Content-Type": ["text/html; charset=l9, text/html", "*/*"]}
+        cls = responsetypes.from_args(headers)
+        self.assertEqual(cls("http://a.test/", headers=headers, body=b"\xa4").text, "€")
+        self.assertIs(cls, HtmlResponse)

@@ -202,6 +202,7 @@ class Request(Message):
     def to_dict(self, *, spider: object = None) -> dict[str, Any]:
         """Plain data for `request_from_dict`. Callbacks must be methods of `spider`."""
         fields = self._as_dict(self.attributes, Request)
+        fields["headers"] = dict(self.headers.as_written())
         fields["callback"] = _method_name(spider, self.callback)
         fields["errback"] = _method_name(spider, self.errback)
         if self.led_from is not None:

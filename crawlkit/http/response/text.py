@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from frostwork import navigation
 
 from crawlkit.http.encoding import decode_page, page_encoding
+from crawlkit.http.headers import content_type
 from crawlkit.http.memo import memoize
 from crawlkit.http.panics import catch_panics
 from crawlkit.http.request import Request
@@ -35,8 +36,8 @@ _NEVER_CALLED = {
 
 
 @memoize
-def _charset(content_type: bytes) -> str | None:
-    for parameter in _PARAMETER.finditer(content_type.decode("latin-1")):
+def _charset(label: bytes) -> str | None:
+    for parameter in _PARAMETER.finditer(label.decode("latin-1")):
         if parameter[1].lower() == "charset":
             return parameter[2].strip("\"'")
     return None
@@ -111,7 +112,7 @@ class TextResponse(Response):
         if self._encoding:
             return self._encoding
         if self._cached_encoding is None:
-            label = _charset(self.headers.get(b"Content-Type") or b"")
+            label = _charset(content_type(self.headers))
             self._cached_encoding = page_encoding(self.body, label, self.url)
         return self._cached_encoding
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from twisted.internet.defer import Deferred, maybeDeferred, succeed
@@ -62,7 +63,8 @@ class AgentDownloadHandler(BaseDownloadHandler):
 
     def _send(self, request: Request) -> Any:
         url = request.url_parts.origin + request.url_parts.target
-        headers = Headers({n: v for n, v in request.headers.items() if v and n not in _LEFT_OUT})
+        fields = request.headers.as_written()
+        headers = _SpelledHeaders({n: v for n, v in fields if v and n.title() not in _LEFT_OUT})
         body = _BytesProducer(request.body) if request.body else None
         if self._is_treq:
             return self._agent.request(
@@ -75,6 +77,21 @@ class AgentDownloadHandler(BaseDownloadHandler):
                 reactor=self.crawler.reactor,
             )
         return self._agent.request(request.method.encode(), url.encode(), headers, body)
+
+
+class _SpelledHeaders(Headers):
+    """Twisted's own would choose the case of each name."""
+
+    def __init__(self, fields: dict[bytes, Any]) -> None:
+        super().__init__(fields)
+        self._written = {name.lower(): name for name in fields}
+
+    def getAllRawHeaders(self) -> Iterator[tuple[bytes, Sequence[bytes]]]:
+        for name, values in super().getAllRawHeaders():
+            yield self._written.get(name.lower(), name), values
+
+    def copy(self) -> _SpelledHeaders:
+        return _SpelledHeaders(dict(self.getAllRawHeaders()))
 
 
 @implementer(IBodyProducer)

@@ -113,6 +113,6 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
 
         if chosen := dict.get(headers, b"Host"):
             host = chosen[-1]
-        fields = dict.items(headers)
+        fields = headers.as_written()
         message = write_request(request.method, target, host, fields, request.body, credentials)
         return route, message, address_filter

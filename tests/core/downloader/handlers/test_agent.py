@@ -44,6 +44,20 @@ class AgentTests(HandlerTestCase):
         self.assertEqual(visit.headers["x-mine"], "1")
         self.assertNotIn(b"secret", visit.head)
 
+    async def test_header_names_are_sent_as_written_as_by_the_own_client(self):
+        headers = {
+            "storeId": "1",
+            "SOAPAction": "2",
+            "content-length": "9",
+            "proxy-authorization": "s",
+        }
+        for settings in (None, {"DOWNLOAD_AGENT": None}):
+            server = serve_raw(self, reply())
+            await self.fetch(server.url(), settings, headers=headers)
+            head = server.visits[0].head
+            self.assertIn(b"\r\nstoreId: 1\r\nSOAPAction: 2", head)
+            self.assertNotRegex(head.lower(), b"proxy-auth|length: 9")
+
     async def test_a_body_that_ends_with_the_connection(self):
         response = await self.fetch(
             serve_raw(self, then(b"HTTP/1.1 200 OK\r\n\r\nx", Visit.close)).url()
