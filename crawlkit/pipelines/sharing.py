@@ -31,7 +31,7 @@ _ONCE = re.compile(r"__init__|from_crawler|from_settings|(open|close)_spider|spi
 _WRITING_MODE = re.compile(r"[wax][bt+]{0,2}(:\w+)?")
 _WRITERS = ("write_text", "write_bytes", "to_csv", "to_excel", "to_json", "to_parquet", "to_pickle")
 #: What these write on a pipeline's behalf is not its output.
-_NOT_OUTPUT = ("importlib", "_frozen_importlib", "logging", "tempfile", "filelock")
+_NOT_OUTPUT = ("crawlkit", "importlib", "logging", "tempfile", "filelock")
 
 
 def refuse_file_writers(settings: BaseSettings) -> None:
@@ -95,6 +95,8 @@ def _writing(tree: ast.AST) -> Iterator[str]:
                 opens = name == "open" and _has_writing_mode(call)
                 if _ONCE.match(method.name):
                     writes = opens or (name in _WRITERS and bool(call.args))
+                elif opens and _rewrites_one_file(call):
+                    writes = True
                 else:
                     writes = opens and call not in closed_at_once and _outlives(call, nodes)
                 if writes:
@@ -107,6 +109,11 @@ def _has_writing_mode(call: ast.Call) -> bool:
     return any(isinstance(text, str) and _WRITING_MODE.fullmatch(text) for text in texts)
 
 
+def _rewrites_one_file(call: ast.Call) -> bool:
+    name, mode, *_ = (*(getattr(each, "value", None) for each in call.args), None, None)
+    return isinstance(name, str) and isinstance(mode, str) and mode.startswith("w")
+
+
 def _outlives(call: ast.Call, nodes: list[ast.AST]) -> bool:
     """Whether the method leaves open the file that `call` opens."""
     is_used_once = any(isinstance(node, ast.Attribute) and node.value is call for node in nodes)
@@ -117,7 +124,7 @@ def _caller_among(pipelines: tuple[type, ...], frame: FrameType | None) -> type 
     """The pipeline whose own code has led to `frame`."""
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package.startswith(_NOT_OUTPUT) or package == "crawlkit":
+        if package in _NOT_OUTPUT:
             return None
         code = frame.f_code
         owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None

@@ -183,7 +183,7 @@ class FeedExporter:
             while self._writers:
                 self._writers.pop().discard()
             raise
-        self._has_overwritten()
+        self._note_files_for_parent()
         if self.settings["FRONTIER_WORKER"] is None:  # Or else the parent has the last word.
             self.crawler.finished.wait().addCallback(self._settle_copies)
         if self._log is None:
@@ -251,10 +251,10 @@ class FeedExporter:
     async def _close(self) -> None:
         self._live = []
         await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
-        self._has_overwritten()
+        self._note_files_for_parent()
         await self.crawler.signals.send_catch_log_deferred(signals.feed_exporter_closed)
 
-    def _has_overwritten(self) -> None:
+    def _note_files_for_parent(self) -> None:
         if self.settings["FRONTIER_WORKER"] is not None:
             self.crawler.stats.set_value(previous.STAT, self._overwritten())
 

@@ -253,6 +253,10 @@ class JobWriter:
                 self.feed.name,
             )
             cursor = replace(cursor, position=end, first=min(cursor.first, end))
+            missing, owed = (
+                [n for n in each if n <= end] for each in (cursor.missing, cursor.owed)
+            )
+            cursor = replace(cursor, missing=missing, owed=owed)
         if cursor.finished and self.feed.batch_size > 0:
             cursor = cursor.next_batch()
         elif cursor.path and not (os.path.exists(cursor.path) and os.path.getsize(cursor.path)):
@@ -260,7 +264,7 @@ class JobWriter:
         await self._save(replace(cursor, has_part=False))
         self._claimed, self._position = True, cursor.position
         self.feed.batch_id = cursor.batch_id - 1
-        self._missing = {position for position in cursor.missing if position <= end}
+        self._missing = set(cursor.missing)
         self._due = sorted(self._missing, reverse=True)
         if not cursor.finished and (cursor.uri or cursor.batch_id == 1):
             await self._open_slot()
