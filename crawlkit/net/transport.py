@@ -107,7 +107,7 @@ class SocketTransport(Protocol):
         return self.transport.getHost()
 
 
-class _Attempt(ClientFactory):  # type: ignore[type-arg]  # Older Twisted's is not generic.
+class _Attempt(ClientFactory):
     noisy = False
 
     def __init__(self, protocol: Protocol, on_close: Callable[[], object]) -> None:

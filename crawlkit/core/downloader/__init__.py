@@ -14,7 +14,7 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.core.downloader.handlers import DownloadHandlers
 from crawlkit.core.downloader.middleware import Download, DownloaderMiddlewareManager
-from crawlkit.core.downloader.slots import Fetch, Pacer, Slot
+from crawlkit.core.downloader.slots import MOST_PARKED, Fetch, Pacer, Slot
 from crawlkit.exceptions import SetupError
 from crawlkit.http import Request, Response
 from crawlkit.http.hosts import fixed_addresses
@@ -240,6 +240,8 @@ class Downloader:
 
     def _finish(self, result: Any, fetch: Fetch) -> Any:
         self._fetches.remove(fetch)
+        if fetch.parked:
+            self._pacer.unpark(fetch)
         if fetch in self._in_lanes:
             self._in_lanes.pop(fetch).leave()
         self._give_back_room(fetch)
@@ -332,6 +334,35 @@ class Downloader:
         self.on_room(slot.key)
         for lane in self._lanes.values():
             lane.slot_freed(slot.key)
+
+    # Middlewares that make a request wait
+
+    def wait_for(self, request: Request, event: Deferred[Any]) -> Callable[[], None]:
+        """Count `request` as unsent until `event` fires, so that a closing crawl leaves it queued.
+
+        Call what this returns if the wait turns out to be long: other requests then pass it.
+        """
+        slot = self.slot_for(request)
+        fetch = next((each for each in slot.admitted if each.request is request), None)
+        if fetch is None:
+            return lambda: None
+
+        def step_aside() -> None:
+            if fetch.turn is event and not fetch.parked:
+                self._pacer.park(fetch)
+                if fetch.parked and slot.aside < MOST_PARKED:
+                    slot.aside += 1
+                    self._give_back_room(fetch)
+                self._slot_freed(slot)
+
+        def ended(result: Any) -> Any:
+            fetch.turn = None
+            slot.aside -= fetch.admitted_by is None
+            return result
+
+        fetch.turn = event
+        event.addBoth(ended)
+        return step_aside
 
     # Middlewares that download by themselves
 

@@ -26,7 +26,7 @@ class Fetch:
         #: The slot whose room the request takes up, if any.
         self.admitted_by: Slot | None = admitted_by
         #: Fires when the request may leave; None unless it is waiting for that.
-        self.turn: Deferred[None] | None = None
+        self.turn: Deferred[Any] | None = None
         #: Whether it waits without counting against CONCURRENT_REQUESTS.
         self.parked = False
 
@@ -47,6 +47,8 @@ class Slot:
         self.admitted: set[Fetch] = set()
         self.queue: deque[Fetch] = deque()
         self.running: set[Fetch] = set()
+        #: How many requests wait in a middleware and have given back their room.
+        self.aside = 0
         self.latercall: Any = None
         self._uniform = uniform
         self._stretch = 1.0
@@ -86,7 +88,7 @@ class Slot:
             self._stretch = self._uniform(1 - self.jitter, 1 + self.jitter)
 
     def is_idle(self) -> bool:
-        return not (self.admitted or self.queue or self.running)
+        return not (self.admitted or self.queue or self.running or self.aside)
 
     def close(self) -> None:
         if self.latercall is not None:
@@ -120,19 +122,29 @@ class Pacer:
             and self._running < self.limit
             and slot.next_departure() <= now
         ):
+            if fetch.parked:
+                self.unpark(fetch)
             self._running += 1
             slot.depart(fetch, now)
             return None
         turn = fetch.turn = Deferred(lambda _: self._withdraw(fetch, slot))
         slot.queue.append(fetch)
+        if len(slot.queue) <= MOST_PARKED:
+            self.park(fetch)
+        self.release(slot)
+        return turn
+
+    def park(self, fetch: Fetch) -> None:
         # Only those that came when their host had room. A scheduler that does not ask for room
         # would otherwise be emptied into one slot.
         home = fetch.admitted_by
-        if home and len(home.admitted) <= home.concurrency and len(slot.queue) <= MOST_PARKED:
+        if home and len(home.admitted) <= home.concurrency and not fetch.parked:
             fetch.parked = True
             self.parked += 1
-        self.release(slot)
-        return turn
+
+    def unpark(self, fetch: Fetch) -> None:
+        self.parked -= fetch.parked
+        fetch.parked = False
 
     def leave(self, fetch: Fetch, slot: Slot) -> None:
         """`fetch` has been downloaded, has failed or was withdrawn."""
@@ -182,8 +194,7 @@ class Pacer:
 
     def _withdraw(self, fetch: Fetch, slot: Slot) -> Any:
         slot.queue.remove(fetch)
-        self.parked -= fetch.parked
-        fetch.parked = False
+        self.unpark(fetch)
         turn, fetch.turn = fetch.turn, None
         if not slot.queue:
             slot.close()
