@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from crawlkit.basespider import Spider
     from crawlkit.http import FormRequest, Request
     from crawlkit.item import Field, Item
-    from crawlkit.library import CrawlResult, crawl, crawl_blocking, stream
+    from crawlkit.library import Crawl, CrawlResult, crawl, crawl_blocking, stream
     from crawlkit.selector import Selector
 
 __all__ = [
+    "Crawl",
     "CrawlResult",
     "Field",
     "FormRequest",
@@ -31,6 +32,7 @@ __all__ = [
 
 # Imported on first use, so that a program pays only for what it touches.
 _HOMES = {
+    "Crawl": "library",
     "CrawlResult": "library",
     "Field": "item",
     "FormRequest": "http",

@@ -52,8 +52,12 @@ def _stay_open() -> None:
     raise DontCloseSpider
 
 
+# Without zope's plugin, a type checker takes only a class of unknown base for an `IAgent`.
+_AnyAgent: Any = object
+
+
 @implementer(IAgent)
-class CrawlAgent:
+class CrawlAgent(_AnyAgent):  # type: ignore[misc]
     """Send requests through the downloader middlewares, slots and handlers that `settings` give.
 
     As with any agent, redirects and cookies are the caller's business, and treq sees to both.

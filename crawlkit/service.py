@@ -8,14 +8,23 @@ from typing import Any
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, succeed
 
-from crawlkit import signals
 from crawlkit.basespider import Spider
 from crawlkit.crawler import Crawler
 from crawlkit.crawler.base import as_settings
+from crawlkit.library import Crawl
 from crawlkit.utils.reactor import choose_reactor
 
 #: A service's own defaults, which any setting of the user's overrides.
 DEFAULTS = {"LOG_TO_TWISTED": True, "LOG_LEVEL": "INFO", "SHUTDOWN_TIMEOUT": 30}
+
+
+class _Round(Crawl):
+    """One of a service's crawls, which keeps no items."""
+
+    on_item: Callable[[Any], Any] | None = None
+
+    def _scraped(self, item: Any) -> object:
+        return self.on_item and self.on_item(item)
 
 
 class CrawlService(Service):
@@ -40,6 +49,8 @@ class CrawlService(Service):
             raise ValueError(f"interval is {interval}; give seconds above 0, or None to crawl once")
         #: The crawl that is running, or else the last one.
         self.crawler: Crawler | None = None
+        #: The same crawl's handle, with its live `stats` and its `errors`.
+        self.crawl: Crawl | None = None
         self._spidercls = spidercls
         self._arguments = spider_arguments
         self._settings = as_settings(settings).copy()
@@ -70,13 +81,13 @@ class CrawlService(Service):
 
     def _crawl(self) -> None:
         began = self._clock().seconds()
-        crawler = self.crawler = Crawler(self._spidercls, self._settings, reactor=self._reactor)
-        if (on_item := self._on_item) is not None:
-            crawler.signals.connect(lambda item: on_item(item), signals.item_scraped)
+        crawl = _Round(self._spidercls, self._settings, reactor=self._reactor, **self._arguments)
+        crawl.on_item = self._on_item
+        self.crawl, self.crawler = crawl, crawl.crawler
 
         def ended(_: object) -> None:
             # A failure has been logged, and the next crawl may do better.
             if self.running and self._interval is not None and not self._next.active():
                 self._plan(began + self._interval - self._clock().seconds())
 
-        crawler.crawl(**self._arguments).addBoth(ended)
+        crawl.start().addBoth(ended)

@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import signal
+import tempfile
 import threading
 import weakref
 
@@ -136,6 +137,96 @@ class ClockTests(SynchronousTestCase):
                 (stream.result.finish_reason, self.clock.getDelayedCalls()), ("shutdown", [])
             )
 
+    def test_a_job_keeps_what_a_stream_left_unread(self):
+        def three(spider, response):
+            return [{"id": (response.text, number)} for number in range(3)]
+
+        def start_items(spider):
+            return ({"id": number} for number in range(60))
+
+        async def read(spider, job, seen, limit, how):
+            urls = [f"data:,{number}" for number in range(20)]
+            stream = crawlkit.stream(spider, {"JOBDIR": job}, reactor=self.clock, start_urls=urls)
+            async with stream:
+                async for item in stream:
+                    seen.add(item["id"])
+                    if len(seen) == limit and how == "break":
+                        break
+                    if len(seen) == limit:
+                        await Deferred()
+            self.assertEqual(stream.errors, [])
+
+        for spider in (spider_with(parse=three), spider_with(start_requests=start_items)):
+            for how in ("break", "cancel"):
+                with tempfile.TemporaryDirectory() as job:
+                    seen = set()
+                    for limit in (4, 30, None):
+                        reading = ensureDeferred(read(spider, job, seen, limit, how))
+                        self.clock.pump([0.1] * 30)
+                        reading.addErrback(lambda failure: failure.trap(CancelledError)).cancel()
+                        self.clock.pump([0.1] * 30)
+                        self.successResultOf(reading)
+                        self.assertEqual(len(seen), limit or 60)
+
+    def test_unread_items_count_as_left_and_not_as_done(self):
+        async def read(stream):
+            async with stream:
+                async for _ in stream:
+                    break
+
+        ensureDeferred(read(stream := self.stream(5)))
+        self.clock.advance(0)
+        self.assertEqual(stream.stats["outcomes/item/done"], 1)
+        self.assertEqual(stream.stats["outcomes/item/left"], stream.stats["item_scraped_count"] - 1)
+
+    def test_a_crawl_is_watched_paused_resumed_and_stopped(self):
+        def parse(spider, response):
+            yield {}
+            yield crawlkit.Request("data:,", dont_filter=True)
+
+        settings = {"DOWNLOAD_DELAY": 1, "RANDOMIZE_DOWNLOAD_DELAY": False}
+        spider = spider_with(parse=parse, start_urls=["data:,"])
+        crawl = crawlkit.Crawl(spider, settings, reactor=self.clock)
+
+        def count_after(seconds):
+            self.clock.pump([0.5] * seconds * 2)
+            return crawl.stats.get("item_scraped_count", 0)
+
+        crawl.pause()
+        done = crawl.start()
+        self.assertEqual(count_after(5), 0)
+        crawl.resume()
+        self.assertGreater(count_after(5), 3)
+        crawl.pause()
+        self.assertEqual(count_after(2), count_after(5))
+        self.assertIsNone(crawl.result.finish_reason)
+        crawl.stop()
+        total = count_after(1)
+        result = self.successResultOf(done)
+        self.assertEqual((result.finish_reason, len(result.items)), ("shutdown", total))
+
+    def test_errors_list_each_loss_and_keep_no_pages(self):
+        class Refusal(Exception):
+            def __init__(self, *, response):
+                super().__init__("refused", response.text)
+                self.response = response
+
+        def parse(spider, response):
+            yield 5
+            raise Refusal(response=response)
+
+        urls = [f"data:,{'x' * 2000}{number}" for number in range(5)]
+        crawl = crawlkit.crawl(spider_with(parse=parse), reactor=self.clock, start_urls=urls)
+        self.clock.advance(0)
+        errors = self.successResultOf(crawl).errors
+        refusals = [error.exception for error in errors if error.kind == "request"]
+        self.assertEqual(sorted(error.url for error in errors), sorted(urls * 2))
+        self.assertTrue(all(isinstance(error.exception, Exception) for error in errors))
+        self.assertEqual({(type(e), e.args[0]) for e in refusals}, {(Refusal, "refused")})
+        self.assertEqual([len(error.response.body) for error in refusals], [2001, 0, 0, 0, 0])
+        self.assertIsNotNone(refusals[0].__traceback__)
+        self.assertEqual([error.__traceback__ for error in refusals[1:]], [None] * 4)
+
     def test_a_stream_raises_what_kept_its_crawl_from_starting(self):
         async def read():
             return [item async for item in self.stream(1, {"SCHEDULER": "no.Such"})]
@@ -206,11 +297,8 @@ def attempt():
         print(error)
 reactor.callWhenRunning(lambda: (attempt(), reactor.stop()))
 reactor.run()
-attempt()
 """
-        inside, after = self.lines(code)
-        self.assertIn("would block the reactor", inside)
-        self.assertIn("runs only once", after)
+        self.assertIn("would block the reactor", *self.lines(code))
 
     def test_a_host_that_stops_its_reactor_waits_for_the_crawl_to_close(self):
         code = """

@@ -57,6 +57,27 @@ class ServiceTests(SynchronousTestCase):
         self.successResultOf(stopped)
         self.assertEqual((self.items, self.clock.getDelayedCalls()), ([0], []))
 
+    def serve(self, settings, on_item, **members):
+        self.clock = Clock()
+        settings = {"LOG_TO_TWISTED": False, **settings}
+        service = CrawlService(
+            spider_with(**members), settings, interval=10, on_item=on_item, reactor=self.clock
+        )
+        service.startService()
+        return service
+
+    def test_an_error_in_on_item_is_a_loss(self):
+        async def later(item):
+            await deferLater(self.clock, 1)
+            raise KeyError
+
+        for on_item in (lambda item: item["price"], later):
+            service = self.serve({}, on_item, start_urls=["data:,"], parse=lambda *_: {"a": 1})
+            self.clock.pump([1] * 5)
+            [loss] = service.crawl.errors
+            self.assertEqual((loss.kind, type(loss.exception)), ("item", KeyError))
+            self.assertEqual(service.crawler.exit_status, 3)
+
     def test_a_failed_start_is_followed_by_the_next(self):
         service = self.start(0, {"SCHEDULER": "no.Such"}, interval=10)
         first = service.crawler

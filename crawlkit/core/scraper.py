@@ -12,7 +12,7 @@ from twisted.python.failure import Failure
 from twisted.python.reflect import safe_str
 
 from crawlkit import signals
-from crawlkit.core.outcomes import ITEM, REQUEST, IncompleteItem, Loss
+from crawlkit.core.outcomes import ITEM, LEFT, REQUEST, IncompleteItem, Loss
 from crawlkit.core.output import OutputReader, page_url
 from crawlkit.core.spidermw import SpiderChain, SpiderMiddlewareManager
 from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest, RequestLost
@@ -207,7 +207,15 @@ class Scraper:
     def _item_delivered(self, results: Any, source: Any, output: OutputReader | None) -> None:
         """Receivers of `item_scraped` are how items leave a crawl, so none of them may fail."""
         for _, result in results:
-            if result is not None and isinstance(result, Failure):
+            if result is None:
+                continue
+            if result is LEFT:  # The receiver gives it back, for a job to bring again.
+                self.outcomes.leave(ITEM)
+                if output is not None:
+                    output.unfinished = True
+                return
+            if isinstance(result, Failure):
+                self.stats.inc_value("item_error_count")
                 (output or self.outcomes).lose(Loss.of(ITEM, page_url(source), result.value))
                 return
         self.outcomes.done(ITEM)

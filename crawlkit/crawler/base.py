@@ -6,7 +6,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,11 +34,15 @@ from crawlkit.utils.log import (
     get_scrapy_root_handler,
     install_scrapy_root_handler,
     log_level,
-    log_to_twisted,
 )
 from crawlkit.utils.misc import build_from_crawler, load_setting
 from crawlkit.utils.overrides import warn_of_dead_overrides
-from crawlkit.utils.reactor import choose_reactor, installed_reactor, verify_requested_reactor
+from crawlkit.utils.reactor import (
+    ASYNCIO_REACTOR,
+    choose_reactor,
+    installed_reactor,
+    verify_requested_reactor,
+)
 
 logger = logging.getLogger("crawlkit.crawler")
 
@@ -56,6 +60,9 @@ def as_settings(settings: Any) -> Settings:
 
 class Crawler:
     """One run of one spider. `reactor` defaults to the global one."""
+
+    #: Whether the crawl's log settings may change the handler that `configure_logging` set up.
+    follows_log_settings = True
 
     def __init__(
         self,
@@ -84,18 +91,22 @@ class Crawler:
         #: What went so wrong that the process should exit with an error.
         self.failures: list[str] = []
         self.finished = Event()
+        #: The program is ending, so the crawl must wait for nothing of the program's.
+        self.shutting_down = Event()
+        self._until_finished = ExitStack()
         self._started = False
         #: Whether the crawl is the whole program, and so may write to its terminal.
         self.owns_process = init_reactor
-        self._given_reactor = reactor
+        #: The `reactor` argument.
+        self.given_reactor = reactor
         self._follow_log_settings()
 
     @cached_property
     def reactor(self) -> Any:
         """The reactor that this crawl runs on. Components take their time from it."""
-        if self._given_reactor is not None:
-            return self._given_reactor
-        wants_default = self.owns_process and not _rules_out_asyncio(self.spidercls, self.settings)
+        if self.given_reactor is not None:
+            return self.given_reactor
+        wants_default = self.owns_process and not (running_loop() or suits_django_better(self))
         return choose_reactor(self.settings, install_default=wants_default)
 
     # Built on first use, since older spiders reach for them before the settings are final.
@@ -126,11 +137,20 @@ class Crawler:
 
     def _follow_log_settings(self) -> None:
         """A spider may have log settings of its own, but only our own handlers follow them."""
-        if self.settings.getbool("LOG_TO_TWISTED"):
-            names = [self.spider.name] if self.spider is not None else []
-            log_to_twisted(log_level(self.settings), *names)
-        if get_scrapy_root_handler() is not None and self._given_reactor is None:
+        if not self.follows_log_settings or self.given_reactor is not None:
+            return
+        if get_scrapy_root_handler() is not None and (self.owns_process or self._sets_up_log()):
             install_scrapy_root_handler(self.settings)
+
+    def _sets_up_log(self) -> bool:
+        settings = self.settings
+        return any(settings.getpriority(name) for name in settings if str(name).startswith("LOG_"))
+
+    def _log_to_twisted(self) -> None:
+        from crawlkit.utils.twistedlog import logging_to_twisted
+
+        for name in {"crawlkit", getattr(self.spider, "name", None) or "crawlkit"}:
+            self._until_finished.enter_context(logging_to_twisted(name, log_level(self.settings)))
 
     def _apply_settings(self) -> None:
         """Let add-ons have their say, build the extensions, and freeze the settings."""
@@ -138,12 +158,17 @@ class Crawler:
             return
         self.addons.load_settings(self.settings)
         self._follow_log_settings()
-        if self._given_reactor is None:
+        if self.settings.getbool("LOG_TO_TWISTED"):
+            self._log_to_twisted()
+        if self.given_reactor is None and vars(self).get("reactor") in (None, installed_reactor()):
             verify_requested_reactor(self.settings)
         if not 0 <= (share := self.settings.getfloat("LOSS_TOLERANCE")) <= 1:
             raise SetupError(f"LOSS_TOLERANCE is {share:g}. Give a share from 0 to 1, such as 0.05")
-        self.extensions = ExtensionManager.from_crawler(self)
+        self.extensions = self._create_extensions()
         self._freeze_settings()
+
+    def _create_extensions(self) -> ExtensionManager:
+        return ExtensionManager.from_crawler(self)
 
     def _freeze_settings(self) -> None:
         self.settings.freeze()
@@ -182,6 +207,7 @@ class Crawler:
                 await self.engine.start()
         finally:
             self.crawling = False
+            self._until_finished.close()
             self.finished.fire()
 
     def _warn_of_misspelt_settings(self) -> None:
@@ -199,7 +225,7 @@ class Crawler:
 
         def stop() -> Deferred[None]:
             triggers.clear()
-            return self.stop()
+            return self.shut_down()
 
         triggers = [self.reactor.addSystemEventTrigger("before", "shutdown", stop)]
         try:
@@ -226,6 +252,12 @@ class Crawler:
             return succeed(None)
         self.engine.stop()
         return succeed(None) if self.engine.in_step else self.finished.wait()
+
+    def shut_down(self) -> Deferred[None]:
+        """`stop`, because the reactor or the event loop is about to."""
+        stopped = self.stop()
+        self.shutting_down.fire()
+        return stopped
 
     async def crawl_async(self, /, *args: Any, **kwargs: Any) -> None:
         """`crawl`, as a coroutine."""
@@ -294,13 +326,25 @@ def _first(components: Iterable[Any], cls: type[T]) -> T | None:
     return next((component for component in components if isinstance(component, cls)), None)
 
 
-def _rules_out_asyncio(spidercls: type, settings: BaseSettings) -> bool:
-    """Whether this thread's loop is taken, or Django's ORM would refuse to run inside one."""
-    if running_loop() is not None:
-        return True
+def suits_django_better(crawler: Crawler) -> bool:
+    """Whether to do without asyncio: Django's ORM refuses to run in a loop, and none is needed."""
     return "django.db" in sys.modules and not any(
-        map(_mentions_asyncio, _users_modules(spidercls, settings))
+        re.search(rb"async def |asyncio", source) for source in _users_sources(crawler)
     )
+
+
+def needs_asyncio(crawler: Crawler) -> bool:
+    """Whether the settings ask for asyncio, or the user's coroutines seem to be written for it."""
+    if crawler.settings.getpriority("TWISTED_REACTOR"):
+        return bool(crawler.settings["TWISTED_REACTOR"] == ASYNCIO_REACTOR)
+    return any(
+        b"asyncio" in source or (b"await " in source and b"twisted" not in source)
+        for source in _users_sources(crawler)
+    )
+
+
+def _users_sources(crawler: Crawler) -> Iterator[bytes]:
+    return map(_source, _users_modules(crawler.spidercls, crawler.settings))
 
 
 def _users_modules(spidercls: type, settings: BaseSettings) -> Iterator[str]:
@@ -312,10 +356,10 @@ def _users_modules(spidercls: type, settings: BaseSettings) -> Iterator[str]:
             yield module
 
 
-def _mentions_asyncio(module: str) -> bool:
-    """Reads the source, since importing a component may install a reactor."""
+def _source(module: str) -> bytes:
+    """Read from the file, since importing a component may install a reactor."""
     with suppress(ImportError, OSError, TypeError, ValueError, AttributeError):
         loaded = sys.modules.get(module)
         path = loaded.__file__ if loaded else getattr(find_spec(module), "origin", None)
-        return bool(re.search(rb"async def |asyncio", Path(path or "").read_bytes()))
-    return False
+        return Path(path or "").read_bytes()
+    return b""

@@ -20,7 +20,7 @@ from crawlkit.crawler.base import Crawler
 from crawlkit.crawler.runner import AsyncCrawlerRunner, CrawlerRunner, CrawlerRunnerBase
 from crawlkit.utils.log import configure_logging, log_scrapy_info
 from crawlkit.utils.ossignal import install_shutdown_handlers
-from crawlkit.utils.reactor import ASYNCIO_REACTOR, choose_reactor, install_reactor
+from crawlkit.utils.reactor import ASYNCIO_REACTOR, choose_reactor, install_reactor, run_reactor
 
 logger = logging.getLogger("crawlkit.crawler")
 
@@ -103,7 +103,7 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         thresholds = gc.get_threshold()
         gc.set_threshold(thresholds[0] and max(thresholds[0], 10_000))
         try:
-            self._reactor.run(installSignalHandlers=install_signal_handlers)
+            run_reactor(self._reactor, install_signal_handlers)
         finally:
             self._last_resort.cancel()
             gc.set_threshold(*thresholds)

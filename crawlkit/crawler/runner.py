@@ -13,8 +13,8 @@ from crawlkit.basespider import Spider
 from crawlkit.crawler.base import Crawler, as_settings
 from crawlkit.exceptions import SetupError
 from crawlkit.spiderloader import get_spider_loader
-from crawlkit.utils.defer import maybe_deferred_to_future, running_loop
-from crawlkit.utils.reactor import event_loop_of, installed_reactor
+from crawlkit.utils.defer import maybe_deferred_to_future
+from crawlkit.utils.reactor import event_loop_of
 
 Crawlable = type[Spider] | str | Crawler
 
@@ -103,16 +103,16 @@ class CrawlerRunner(CrawlerRunnerBase):
 
 
 class AsyncCrawlerRunner(CrawlerRunnerBase):
-    """Runs crawls on the asyncio reactor, or with no reactor installed on the running loop."""
+    """Runs crawls on the running event loop, or else on the asyncio reactor."""
 
     def crawl(
         self, crawler_or_spidercls: Crawlable, /, *args: Any, **kwargs: Any
     ) -> asyncio.Task[None]:
         """Start a crawl. The task ends when it is over; cancelling that stops it."""
         crawler = self.create_crawler(crawler_or_spidercls)
-        running = running_loop()
-        if running is not None and self._reactor is None and installed_reactor() is None:
-            _lend_reactor(crawler, running)
+        from crawlkit.crawler.guest import use_running_loop
+
+        use_running_loop(crawler)
         loop = event_loop_of(crawler.reactor)
         if loop is None:
             raise SetupError(
@@ -140,17 +140,3 @@ class AsyncCrawlerRunner(CrawlerRunnerBase):
     async def join(self) -> None:
         """Wait until every crawl has ended."""
         await maybe_deferred_to_future(self._join())
-
-
-def _lend_reactor(crawler: Crawler, loop: asyncio.AbstractEventLoop) -> None:
-    """Give one crawl a reactor on `loop` that is never installed, so that loops may come and go."""
-    from twisted.internet.asyncioreactor import AsyncioSelectorReactor
-
-    reactor = crawler.reactor = AsyncioSelectorReactor(loop)
-
-    def dispose(_: None) -> None:
-        reactor.disconnectAll()
-        reactor.removeReader(reactor.waker)
-        reactor.waker.connectionLost(None)
-
-    crawler.finished.wait().addCallback(dispose)

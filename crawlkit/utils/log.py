@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from twisted.logger import Logger, LogLevel, STDLibLogObserver, globalLogPublisher
+from twisted.logger import STDLibLogObserver, globalLogPublisher
 from twisted.python.failure import Failure
 
 from crawlkit.exceptions import SetupError
@@ -34,13 +34,6 @@ DEFAULT_LOGGING: dict[str, Any] = {
 
 _twisted_observer = STDLibLogObserver("twisted")
 _root_handler: logging.Handler | None = None
-_TWISTED_LEVELS = (
-    (logging.CRITICAL, LogLevel.critical),
-    (logging.ERROR, LogLevel.error),
-    (logging.WARNING, LogLevel.warn),
-    (logging.INFO, LogLevel.info),
-    (logging.NOTSET, LogLevel.debug),
-)
 
 
 def failure_to_exc_info(failure: Any) -> Any:
@@ -225,29 +218,3 @@ def _open_handler(settings: BaseSettings) -> logging.Handler:
 
 def log_scrapy_info(settings: BaseSettings) -> None:
     logger.info("crawlkit %s started (bot: %s)", __version__, settings["BOT_NAME"])
-
-
-class TwistedHandler(logging.Handler):
-    """Emits each record as an event whose namespace is the logger's name."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = next(theirs for ours, theirs in _TWISTED_LEVELS if record.levelno >= ours)
-        try:
-            fields: dict[str, object] = {"message_text": record.getMessage()}
-            if record.exc_info and record.exc_info[1] is not None:
-                kind, error, traceback = record.exc_info
-                fields["log_failure"] = Failure(error, kind, traceback)
-            Logger(record.name).emit(level, "{message_text}", **fields)
-        except Exception:
-            self.handleError(record)
-
-
-def log_to_twisted(level: int | str = logging.INFO, *names: str) -> None:
-    """From now on, send crawlkit's records and those of the named loggers to `twisted.logger`."""
-    for logger in map(logging.getLogger, ("crawlkit", *names)):
-        handlers = [each for each in logger.handlers if isinstance(each, TwistedHandler)]
-        handler = handlers[0] if handlers else TwistedHandler()
-        handler.setLevel(level)
-        logger.addHandler(handler)
-        if logger.level == logging.NOTSET:
-            logger.setLevel(level)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -28,7 +30,13 @@ def global_reactor() -> Any:
 
 def event_loop_of(reactor: Any) -> asyncio.AbstractEventLoop | None:
     """The asyncio loop that `reactor` runs on, if any. Twisted has no public name for it."""
-    return getattr(reactor, "_asyncioEventloop", None)
+    loop = getattr(reactor, "_asyncioEventloop", None)
+    return getattr(loop, "wrapped", loop)  # See `SelectLoop`.
+
+
+def can_watch_sockets(loop: asyncio.AbstractEventLoop) -> bool:
+    """A reactor needs that, and Windows' default loop cannot."""
+    return type(loop).add_reader is not asyncio.AbstractEventLoop.add_reader
 
 
 def is_reactor_installed() -> bool:
@@ -46,7 +54,8 @@ def set_asyncio_event_loop(event_loop_path: str | None) -> asyncio.AbstractEvent
         loop = asyncio.get_event_loop()
     except RuntimeError:
         loop = None
-    if loop is None or loop.is_closed() or (wanted and not isinstance(loop, wanted)):
+    will_do = loop is not None and (isinstance(loop, wanted) if wanted else can_watch_sockets(loop))
+    if loop is None or loop.is_closed() or not will_do:
         loop = (wanted or asyncio.SelectorEventLoop)()
         asyncio.set_event_loop(loop)
     return loop
@@ -55,6 +64,7 @@ def set_asyncio_event_loop(event_loop_path: str | None) -> asyncio.AbstractEvent
 def install_reactor(reactor_path: str, event_loop_path: str | None = None) -> None:
     """Install the named reactor, unless one is installed already."""
     if is_reactor_installed():
+        renew_reactor()
         return
     home = import_module(load_object(reactor_path).__module__)
     if reactor_path == ASYNCIO_REACTOR:
@@ -69,7 +79,77 @@ def choose_reactor(settings: BaseSettings, install_default: bool) -> Any:
     if path and (install_default or _is_explicit(settings, "TWISTED_REACTOR")):
         load_setting(path, "TWISTED_REACTOR")
         install_reactor(path, settings["ASYNCIO_EVENT_LOOP"])
+    renew_reactor()
     return global_reactor()
+
+
+def run_reactor(reactor: Any, install_signal_handlers: bool) -> None:
+    """`reactor.run`, even in a thread whose own event loop is running, as a notebook's is."""
+    _Fork.had_run = _Fork.had_run or _Fork.shared is None
+    outer = asyncio._get_running_loop()
+    if outer is not event_loop_of(reactor):
+        asyncio._set_running_loop(None)
+    try:
+        reactor.run(installSignalHandlers=install_signal_handlers)
+    finally:
+        asyncio._set_running_loop(outer)
+
+
+def has_work(reactor: Any) -> bool:
+    """Whether a reactor has timers, threads, or sockets besides the one that wakes it."""
+    sockets = {*reactor.getReaders(), *reactor.getWriters()} - {reactor.waker}
+    return bool(sockets or reactor.getDelayedCalls() or reactor.threadpool)
+
+
+class _Fork:
+    """What this process knows of the global reactor that it was forked with."""
+
+    #: The reactor, while it still shares its poller with the parent's.
+    shared: Any = None
+    #: Whether it had run, or was running, in the parent.
+    had_run = False
+    #: What it held is never closed, as that would take the parent's sockets off the poller.
+    remains: list[dict[str, Any]] = []
+    renewing = threading.Lock()
+
+    @classmethod
+    def happened(cls) -> None:
+        cls.shared, cls.renewing = installed_reactor(), threading.Lock()
+        cls.had_run = cls.had_run or getattr(cls.shared, "running", False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Fork.happened)
+
+
+def renew_reactor(borrowing: bool = False) -> None:
+    """Make the global reactor as new if it cannot run: it has stopped, or is a forked parent's.
+
+    It stays the same object, since modules have imported it. One that has never run is left to
+    the child, as `twistd` forks after it sets its reactor up, unless crawlkit is `borrowing` it.
+    """
+    with _Fork.renewing:
+        reactor = installed_reactor()
+        loop = event_loop_of(reactor)
+        is_shared = reactor is not None and reactor is _Fork.shared
+        is_spent = _has_stopped(reactor) or (loop is not None and loop.is_closed())
+        if is_shared and (is_spent or _Fork.had_run or (borrowing and not reactor.running)):
+            _Fork.remains.append(dict(vars(reactor)))
+        elif is_spent:
+            reactor.removeReader(reactor.waker)
+            reactor.waker.connectionLost(None)
+        else:
+            return
+        _Fork.shared = None
+        if loop is not None and (is_shared or loop.is_closed()):
+            loop = type(loop)()
+        vars(reactor).clear()
+        reactor.__init__(*([loop] if loop else []))
+
+
+def _has_stopped(reactor: Any) -> bool:
+    """Twisted has no public way to ask."""
+    return getattr(reactor, "_startedBefore", False) and not reactor.running
 
 
 def verify_requested_reactor(settings: BaseSettings) -> None:

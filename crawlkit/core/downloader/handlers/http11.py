@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred, fail, succeed
 
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
 from crawlkit.core.downloader.handlers.download import Download, Rules
-from crawlkit.http import Request, Response
+from crawlkit.http import Request
 from crawlkit.http.hosts import AddressFilter
 from crawlkit.http.meta import AUTH_PROXY
 from crawlkit.net.client import Client
@@ -45,7 +45,8 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
         if crawler is not None and any(settings.getpriority(name) for name in _TLS_SETTINGS):
             _ = self._contextFactory  # So that a mistake in them stops the crawl from starting.
 
-    def download_request(self, request: Request, spider: Any = None) -> Deferred[Response]:
+    def download_request(self, request: Request, spider: Any = None) -> Any:
+        """A Deferred of the response. An override may be a coroutine function."""
         try:
             client = self._client or self._make_client(spider)
             route, message, address_filter = self._prepare(request)

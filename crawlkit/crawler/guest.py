@@ -1,0 +1,261 @@
+"""Find a reactor for a crawl in a program that runs none: on its asyncio loop, or in a thread.
+
+Twisted's global reactor is only ever borrowed. It is crashed and never stopped, so it keeps its
+timers and sockets, and the program can still run it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, cast
+
+from twisted.internet.asyncioreactor import AsyncioSelectorReactor
+from twisted.internet.defer import Deferred
+from twisted.internet.task import LoopingCall
+from twisted.python.threadable import isInIOThread
+
+from crawlkit.crawler.base import Crawler, needs_asyncio, suits_django_better
+from crawlkit.exceptions import SetupError
+from crawlkit.utils.defer import running_loop
+from crawlkit.utils.reactor import (
+    ASYNCIO_REACTOR,
+    can_watch_sockets,
+    choose_reactor,
+    event_loop_of,
+    has_work,
+    installed_reactor,
+    renew_reactor,
+    run_reactor,
+)
+from crawlkit.utils.selectloop import SelectLoop
+
+#: Seconds between the turns that a crawl on an asyncio loop gives to an idle global reactor.
+TURN_INTERVAL = 0.01
+_DJANGO_SWITCH = "DJANGO_ALLOW_ASYNC_UNSAFE"
+
+Begin = Callable[[], Deferred[None]]
+Wait = Callable[[float], bool]
+
+
+# On the caller's asyncio loop
+
+
+def use_running_loop(crawler: Crawler) -> None:
+    """If this thread runs a loop that is not the reactor's, give the crawl a reactor on it."""
+    loop, reactor = running_loop(), installed_reactor()
+    if loop is None or crawler.given_reactor is not None or crawler.crawling:
+        return
+    if loop is not event_loop_of(reactor):
+        renew_reactor(borrowing=True)
+        crawler.reactor = _GuestReactor(crawler, loop)
+
+
+class _GuestReactor(AsyncioSelectorReactor):
+    """One crawl's reactor. It is never installed, so that loops may come and go."""
+
+    def __init__(self, crawler: Crawler, loop: asyncio.AbstractEventLoop) -> None:
+        self._carrier = loop if can_watch_sockets(loop) else SelectLoop(loop)
+        super().__init__(cast(asyncio.AbstractEventLoop, self._carrier))
+        self.running = True
+        # Not a LoopingCall, since making one installs the global reactor.
+        self._next_turn = loop.call_later(TURN_INTERVAL, self._give_a_turn, loop)
+        over = crawler.finished.wait().addCallback(self._dispose).asFuture(loop)
+        self._guard = loop.create_task(self._close_with_the_loop(crawler, over))
+
+    def _give_a_turn(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._next_turn = loop.call_later(TURN_INTERVAL, self._give_a_turn, loop)
+        _background.give_a_turn()
+
+    async def _close_with_the_loop(self, crawler: Crawler, over: asyncio.Future[None]) -> None:
+        """`asyncio.run` cancels the tasks that are left, and waits for them."""
+        try:
+            await over
+        except asyncio.CancelledError:
+            await crawler.shut_down().asFuture(asyncio.get_running_loop())
+
+    def crash(self) -> None:
+        """The loop is the host's, and goes on."""
+        self.running = False
+
+    def _dispose(self, _: None) -> None:
+        self._next_turn.cancel()
+        self.fireSystemEvent("shutdown")
+        waker: Any = self.waker
+        self.removeReader(waker)  # type: ignore[no-untyped-call]
+        waker.connectionLost(None)
+        if isinstance(self._carrier, SelectLoop):
+            self._carrier.stop_watching()
+
+
+# In another thread
+
+
+def run_in_background(crawler: Crawler, begin: Begin) -> Wait:
+    """Call `begin`, which starts the crawl, in a reactor's thread.
+
+    Returns a function that waits so many seconds, and says whether its Deferred has fired.
+    By then the thread has ended, unless it has other work.
+    """
+    renew_reactor(borrowing=True)
+    reactor = installed_reactor()
+    loop = event_loop_of(reactor)
+    if (reactor and reactor.running and isInIOThread()) or (loop and loop is running_loop()):
+        raise SetupError("crawl_blocking would block the reactor here. Use crawlkit.crawl.")
+    return _background.submit(crawler, begin)
+
+
+class _Background:
+    """Runs the global reactor for as long as crawls need it, unless the host does."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._crawls = 0
+        self._django_lock = threading.Lock()
+        self._django_users = 0
+
+    def submit(self, crawler: Crawler, begin: Begin) -> Wait:
+        over = threading.Event()
+        own: threading.Thread | None = None
+
+        def crawl(ended: Callable[[], None] = lambda: None) -> Deferred[None]:
+            return begin().addBoth(lambda _: ended()).addBoth(lambda _: over.set())
+
+        def wait(seconds: float) -> bool:
+            if not over.wait(seconds):
+                return False
+            if own is not None:
+                own.join()
+            with self._lock:
+                self._join_if_ending()
+            return True
+
+        with self._lock:
+            self._join_if_ending()
+            reactor = installed_reactor()
+            if reactor and reactor.running and self._thread is None:
+                reactor.callFromThread(crawl)
+            elif reactor and not event_loop_of(reactor) and needs_asyncio(crawler):
+                own = _start_thread(partial(self._run_own_loop, crawl))
+            else:
+                reactor = reactor or _install_reactor(crawler)
+                reactor.callFromThread(crawl, partial(self._crawl_ended, reactor))
+                self._crawls += 1
+                self._thread = self._thread or _start_thread(partial(self._run, reactor))
+        return wait
+
+    def _run(self, reactor: Any) -> None:
+        reaper = LoopingCall(_reap_children)
+        reaper.start(0.1, now=False)
+        with self._allowing_django(event_loop_of(reactor)):
+            run_reactor(reactor, install_signal_handlers=False)
+        reaper.stop()
+        _start_only_daemons(reactor)
+
+    def _run_own_loop(self, begin: Begin) -> None:
+        async def crawl() -> None:
+            await begin().asFuture(loop)
+
+        loop = asyncio.SelectorEventLoop()
+        with self._allowing_django(loop):
+            loop.run_until_complete(crawl())
+            loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+    def _crawl_ended(self, reactor: Any) -> None:
+        with self._lock:
+            self._crawls -= 1
+            if not self._crawls:
+                reactor.crash()
+
+    def _join_if_ending(self) -> None:
+        if self._thread is not None and not self._crawls:
+            self._thread.join()
+            self._thread = None
+
+    def give_a_turn(self) -> None:
+        """Run an idle global reactor briefly in this thread, for `deferToThread` and the like."""
+        reactor = installed_reactor()
+        if reactor is None or not self._lock.acquire(blocking=False):
+            return
+        try:
+            self._join_if_ending()
+            loop = event_loop_of(reactor)
+            is_busy = self._thread or reactor.running or (loop and loop.is_running())
+            if is_busy or not has_work(reactor):
+                return
+            _start_only_daemons(reactor)
+            if loop is not None:
+                reactor.callLater(0, reactor.crash)
+                run_reactor(reactor, install_signal_handlers=False)
+            else:  # `run` would log a line each time.
+                reactor.startRunning(installSignalHandlers=False)
+                reactor.iterate(0)
+                reactor.crash()
+            _reap_children()
+        finally:
+            self._lock.release()
+
+    @contextmanager
+    def _allowing_django(self, loop: object) -> Iterator[None]:
+        """Django's ORM refuses to block an event loop, but this one is the crawl's alone."""
+        with self._django_lock:
+            is_ours = self._django_users or _DJANGO_SWITCH not in os.environ
+            if switches := bool(loop and is_ours and find_spec("django")):
+                self._django_users += 1
+                os.environ[_DJANGO_SWITCH] = "true"
+        try:
+            yield
+        finally:
+            with self._django_lock:
+                self._django_users -= switches
+                if switches and not self._django_users:
+                    os.environ.pop(_DJANGO_SWITCH, None)
+            if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+                sys.modules["django.db"].connections.close_all()  # Those of this thread.
+
+
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
+    # A daemon, as are then the threads that it starts, so none of them holds up the exit.
+    thread = threading.Thread(target=work, name="crawlkit-reactor", daemon=True)
+    thread.start()
+    return thread
+
+
+def _install_reactor(crawler: Crawler) -> Any:
+    settings = crawler.settings
+    wants_default = not suits_django_better(crawler)
+    is_asyncio = settings["TWISTED_REACTOR"] == ASYNCIO_REACTOR and (
+        wants_default or settings.getpriority("TWISTED_REACTOR")
+    )
+    if is_asyncio:
+        from twisted.internet import asyncioreactor
+
+        # A loop of its own, as this thread's may be a notebook's.
+        asyncioreactor.install(asyncio.SelectorEventLoop())
+        return installed_reactor()
+    return choose_reactor(settings, install_default=wants_default)
+
+
+def _start_only_daemons(reactor: Any) -> None:
+    """Nothing will stop the pool of a borrowed reactor, so it must not hold up the exit."""
+    if reactor.threadpool is not None:
+        reactor.threadpool.threadFactory = partial(threading.Thread, daemon=True)
+
+
+def _reap_children() -> None:
+    """A reactor without signal handlers does not hear that a process has ended."""
+    if processes := sys.modules.get("twisted.internet.process"):
+        processes.reapAllProcesses()
+
+
+_background = _Background()
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=partial(_Background.__init__, _background))
