@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from http.cookiejar import CookieJar
 from typing import Any
 
 from twisted.internet.defer import Deferred, maybeDeferred, succeed
@@ -67,7 +69,7 @@ class AgentDownloadHandler(BaseDownloadHandler):
         headers = _SpelledHeaders({n: v for n, v in fields if v and n.title() not in _LEFT_OUT})
         body = _BytesProducer(request.body) if request.body else None
         if self._is_treq:
-            return self._agent.request(
+            return self._client_for(request).request(
                 request.method,
                 url,
                 headers=headers,
@@ -77,6 +79,18 @@ class AgentDownloadHandler(BaseDownloadHandler):
                 reactor=self.crawler.reactor,
             )
         return self._agent.request(request.method.encode(), url.encode(), headers, body)
+
+    def _client_for(self, request: Request) -> Any:
+        """A treq client has one jar, which only the crawl's default jar may share."""
+        meta = request.meta
+        is_apart = meta.get("cookiejar") is not None or meta.get("dont_merge_cookies")
+        if self.crawler.settings.getbool("COOKIES_ENABLED") and not is_apart:
+            return self._agent
+        client = copy(self._agent)
+        for name, value in vars(self._agent).items():  # treq has no way to pass another jar.
+            if isinstance(value, CookieJar):
+                setattr(client, name, CookieJar())
+        return client
 
 
 class _SpelledHeaders(Headers):

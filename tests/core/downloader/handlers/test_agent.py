@@ -112,6 +112,15 @@ class TreqTests(AgentTests):
         self.assertEqual((response.body, cookie), (b"text", "a=b"))
         self.assertNotIn("Content-Encoding", response.headers)
 
+    async def test_the_clients_jar_serves_only_the_default_jar(self):
+        server = serve_raw(self, PACKED)
+        apart = [{"cookiejar": "ann"}, {"cookiejar": 0}, {"dont_merge_cookies": True}]
+        for meta in (*apart, {}, *apart, {}):
+            await self.fetch(server.url(), meta=meta)
+        await self.fetch(server.url(), {"COOKIES_ENABLED": False})
+        sent = [visit.headers.get("cookie") for visit in server.visits]
+        self.assertEqual(sent, [*[None] * 7, "a=b", None])
+
 
 class SetupTests(HandlerTestCase):
     def test_something_that_is_no_agent(self):
