@@ -48,10 +48,11 @@ def _caller(receiver: Receiver) -> Caller:
 class Channel:
     """One signal's receivers. Hot code checks `receivers` before it builds any argument."""
 
-    def __init__(self, signal: object, sender: Any) -> None:
+    def __init__(self, signal: object, sender: Any, on_error: Callable[[Failure], None]) -> None:
         self.receivers: tuple[tuple[Receiver, Caller], ...] = ()
         self._signal = signal
         self._sender = sender
+        self._on_error = on_error
 
     def connect(self, receiver: Receiver) -> None:
         if all(known != receiver for known, _ in self.receivers):
@@ -109,6 +110,7 @@ class Channel:
                 exc_info=failure_to_exc_info(failure),
                 extra={"spider": arguments.get("spider")},
             )
+            self._on_error(failure)
         return failure
 
 
@@ -117,12 +119,14 @@ class SignalManager:
 
     def __init__(self, sender: Any = None) -> None:
         self.sender = sender
+        #: Called with each exception of a receiver that is logged.
+        self.on_error: Callable[[Failure], None] = lambda failure: None
         self._channels: dict[object, Channel] = {}
 
     def channel(self, signal: object) -> Channel:
         """The receivers of `signal`, for code that sends it often."""
         if signal not in self._channels:
-            self._channels[signal] = Channel(signal, self.sender)
+            self._channels[signal] = Channel(signal, self.sender, lambda f: self.on_error(f))
         return self._channels[signal]
 
     def connect(self, receiver: Receiver, signal: object, **kwargs: Any) -> None:

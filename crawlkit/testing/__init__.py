@@ -1,6 +1,7 @@
 """Test spiders and middlewares with no reactor and no sockets. See `docs/testing.md`."""
 
-from crawlkit.testing.crawl import CrawlStuck, CrawlTestCase, run_crawl, start_crawl
+from crawlkit.testing.case import CrawlTestCase
+from crawlkit.testing.crawl import CrawlStuck, run_crawl, start_crawl
 from crawlkit.testing.parts import Output, run_callback, run_middleware
 from crawlkit.testing.result import Call, CrawlRecord
 from crawlkit.testing.site import Page, Refused, Replay, Reset, Timeout, UnrecordedRequest

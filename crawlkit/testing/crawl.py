@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from inspect import iscoroutinefunction
 from typing import Any
 
 from twisted.internet.task import Clock
 from twisted.python.failure import Failure
-from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit.core.engine import ExecutionEngine
 from crawlkit.crawler import Crawler
+from crawlkit.extension import ExtensionManager
 from crawlkit.settings import BaseSettings
+from crawlkit.testing.isolation import keep_from_real_data
 from crawlkit.testing.result import CrawlRecord
 from crawlkit.testing.site import MemoryHandler, NoDNS, Replay, Script
 from crawlkit.utils.engine import format_engine_status
@@ -28,6 +27,17 @@ class CrawlStuck(AssertionError):
     """The crawl under test will never finish."""
 
 
+def run_next_call(clock: Clock, until: float) -> bool:
+    """Move `clock` on to its next call, unless none is due by `until`."""
+    due = min((call.getTime() for call in clock.getDelayedCalls()), default=None)
+    if due is None or due > until:
+        return False
+    # Setting the time, as adding the difference to it can fall short by a rounding error.
+    clock.rightNow = max(due, clock.seconds())
+    clock.advance(0)
+    return True
+
+
 class CrawlUnderTest(CrawlRecord):
     """A crawl that moves only when the test calls `advance` or `finish`."""
 
@@ -37,7 +47,7 @@ class CrawlUnderTest(CrawlRecord):
         self.started_at: float = self.clock.seconds()
         self._site = site
         self._faults = Script(faults, repeat_last=False)
-        self._flush: Callable[[], None] = lambda: None
+        self.flush: Callable[[], None] = lambda: None
         self._start_failure: Failure | None = None
 
     @property
@@ -69,7 +79,7 @@ class CrawlUnderTest(CrawlRecord):
         from crawlkit.core.downloader.handlers.agent import AgentDownloadHandler
 
         agent = RequestTraversalAgent(self._site)
-        self._flush = agent.flush
+        self.flush = agent.flush
         settings.set("DOWNLOAD_AGENT", agent, 100)
         return lambda request: AgentDownloadHandler(self.crawler).download_request(request)
 
@@ -81,15 +91,8 @@ class CrawlUnderTest(CrawlRecord):
         self.clock.advance(max(0, until - self.clock.seconds()))
 
     def _step(self, until: float) -> bool:
-        self._flush()
-        calls = self.clock.getDelayedCalls()
-        due = min((call.getTime() for call in calls), default=None)
-        if due is None or due > until:
-            return False
-        # Setting the time, as adding the difference to it can fall short by a rounding error.
-        self.clock.rightNow = max(due, self.clock.seconds())
-        self.clock.advance(0)
-        return True
+        self.flush()
+        return run_next_call(self.clock, until)
 
     def finish(self, allow_errors: bool = False) -> CrawlUnderTest:
         """Run to the end. Raise what went wrong in the code under test, unless that is allowed."""
@@ -133,6 +136,12 @@ class CrawlUnderTest(CrawlRecord):
 
 class _TestCrawler(Crawler):
     run: CrawlUnderTest
+    #: The settings that the test passed.
+    passed: Any
+
+    def _create_extensions(self) -> ExtensionManager:
+        keep_from_real_data(self, self.passed)
+        return super()._create_extensions()
 
     def _freeze_settings(self) -> None:
         self.run.use_memory_site()
@@ -161,6 +170,7 @@ def start_crawl(
     crawler = _TestCrawler(spidercls, settings, reactor=clock or Clock())
     # Nothing that varies from one run or machine to the next, unless the test asks for it.
     crawler.settings.setdict({"RANDOM_SEED": 0, "MEMUSAGE_ENABLED": False}, priority="command")
+    crawler.passed = settings
     crawler.run = CrawlUnderTest(crawler, {} if site is None else site, faults or {})
     crawler.run.begin(spider_arguments)
     return crawler.run
@@ -176,39 +186,3 @@ def run_crawl(
 ) -> CrawlUnderTest:
     """`start_crawl`, run to the end. An exception in a callback is raised unless allowed."""
     return start_crawl(spidercls, site, settings, **options).finish(allow_errors)
-
-
-class CrawlTestCase(SynchronousTestCase):
-    """Each test has its own `clock`. `settings` hold for all the crawls of the class."""
-
-    settings: dict[str, Any] = {}
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        for name, method in vars(cls).items():
-            if name.startswith("test") and iscoroutinefunction(method):
-                raise TypeError(f"{cls.__name__}.{name} is async, and would pass without running")
-
-    @cached_property
-    def clock(self) -> Clock:
-        """This test's clock, which its crawls share."""
-        return Clock()
-
-    def start_crawl(
-        self, spidercls: Any, site: Any = None, settings: Any = None, **options: Any
-    ) -> CrawlUnderTest:
-        """Start a crawl on `clock`, with `settings` over those of the class."""
-        settings = {**self.settings, **(settings or {})}
-        return start_crawl(spidercls, site, settings, clock=self.clock, **options)
-
-    def crawl(
-        self,
-        spidercls: Any,
-        site: Any = None,
-        settings: Any = None,
-        *,
-        allow_errors: bool = False,
-        **options: Any,
-    ) -> CrawlUnderTest:
-        """Run such a crawl to its end."""
-        return self.start_crawl(spidercls, site, settings, **options).finish(allow_errors)

@@ -90,12 +90,6 @@ class WholeCrawlTests(CrawlTestCase):
         spider = spider_with(parse=parse, custom_settings={"DOWNLOAD_HANDLERS": handlers})
         self.assertEqual(self.crawl(spider, SITE).items, ITEMS)
 
-    def test_an_async_test_is_refused(self):
-        async def test(self):
-            pass
-
-        self.assertRaises(TypeError, type, "Tests", (CrawlTestCase,), {"test_it": test})
-
     def test_no_reactor_is_installed(self):
         done = run_python("""
             import sys

@@ -1,0 +1,58 @@
+"""Keep a crawl under test away from the spider's and the project's real data."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from typing import Any
+
+from crawlkit.crawler import Crawler
+from crawlkit.settings import Settings, SettingsAttribute
+from crawlkit.utils.project import ENVVAR
+
+#: Settings that name something to write to, each with the value that turns it off.
+OUTPUTS: dict[str, Any] = {
+    "FEEDS": {},
+    "FEED_URI": None,
+    "FRONTIER_URL": None,
+    "JOBDIR": None,
+    "MEMUSAGE_NOTIFY_MAIL": [],
+    "RECORD_FILE": None,
+    "STATSMAILER_RCPTS": [],
+}
+#: Folders that a component cannot work without, so that a temporary one stands in.
+FOLDERS = ("FILES_STORE", "IMAGES_STORE", "HTTPCACHE_DIR")
+_CACHE = ("HTTPCACHE_ENABLED", "HTTPCACHE_DIR")
+_ABOVE_ALL = 100
+
+
+def keep_from_real_data(crawler: Crawler, passed: Any) -> None:
+    """Leave each output as the test `passed` it, whatever the spider says, or else harmless."""
+    settings, own = crawler.settings, _own_settings(passed)
+
+    def force(name: str, value: Any) -> None:
+        settings.attributes[name] = SettingsAttribute(value, _ABOVE_ALL)
+
+    for name, off in OUTPUTS.items():
+        force(name, own.get(name, off.copy() if off is not None else None))
+    if not own.keys() & _CACHE:
+        force("HTTPCACHE_ENABLED", False)  # Its storage may be a database.
+    for name in FOLDERS:
+        if name in own:
+            force(name, own[name])
+        elif settings[name] and settings.getpriority(name):
+            folder = tempfile.mkdtemp(prefix="crawlkit-test-")
+            weakref.finalize(crawler, shutil.rmtree, folder, ignore_errors=True)
+            force(name, folder)
+
+
+def _own_settings(passed: Any) -> dict[str, Any]:
+    """What a test passed, less the defaults and what it only handed on from the project."""
+    given, project = Settings(passed), Settings()
+    if module := sys.modules.get(os.environ.get(ENVVAR, "")):
+        project.setmodule(module)
+    names = (*OUTPUTS, *FOLDERS, *_CACHE)
+    return {name: given[name] for name in names if given[name] != project[name]}
