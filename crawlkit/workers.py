@@ -59,7 +59,8 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
         counters = stack.enter_context(tempfile.TemporaryFile())
         counters.truncate(SharedCounters.size(count))
         max_crashes = 3 * settings.getint("FRONTIER_MAX_CRASHES")
-        supervisor = _Supervisor(words, spider_name, store, counters.fileno(), max_crashes)
+        lease = settings.getfloat("FRONTIER_LEASE")
+        supervisor = _Supervisor(words, spider_name, store, counters.fileno(), max_crashes, lease)
         stack.callback(supervisor.kill)
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, supervisor.signalled))
@@ -117,6 +118,8 @@ class _Worker:
     last_message: str = ""
     may_close: bool = False
     report: Report | None = None
+    #: For how many seconds nothing has been heard from it.
+    silence: float = 0.0
 
     def send(self, message: str, value: object) -> None:
         with suppress(OSError):  # It has died, which is dealt with when it is reaped.
@@ -127,7 +130,13 @@ class _Supervisor:
     """Worker 0 writes the feeds, so it closes last."""
 
     def __init__(
-        self, words: list[str], spider: str, store: Store, counters: int, max_crashes: int
+        self,
+        words: list[str],
+        spider: str,
+        store: Store,
+        counters: int,
+        max_crashes: int,
+        lease: float,
     ) -> None:
         self.signals: list[int] = []
         self.has_failed = False
@@ -136,6 +145,7 @@ class _Supervisor:
         self._store = store
         self._counters = counters
         self._max_crashes = max_crashes
+        self._lease = lease
         self._workers: list[_Worker] = []
         #: The last that was heard from each worker that has gone.
         self._reports: list[Report] = []
@@ -151,10 +161,13 @@ class _Supervisor:
         for number in range(count):
             self._spawn(number)
         while self._workers and len(self.signals) < 2:
+            began = time.monotonic()
             wait([worker.pipe for worker in self._workers], POLL)
             if self.signals or time.monotonic() > self._cut_at:
                 self._cut_short()
+            waited = min(time.monotonic() - began, POLL)  # More is a pause of this process too.
             for worker in list(self._workers):
+                worker.silence += waited
                 self._poll(worker)
             all_closing = all(
                 each.last_message in (workerpipe.CLOSING, workerpipe.REPORT)
@@ -228,7 +241,8 @@ class _Supervisor:
         try:
             while worker.pipe.poll():
                 message, value = worker.pipe.recv()
-                if message != workerpipe.PROGRESS:
+                worker.silence = 0.0
+                if message not in (workerpipe.PROGRESS, workerpipe.ALIVE):
                     worker.last_message = message
                 if message in (workerpipe.PROGRESS, workerpipe.REPORT):
                     worker.report = value
@@ -237,6 +251,13 @@ class _Supervisor:
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 status = worker.process.wait(POLL)
+        if status is None and worker.last_message and worker.silence > self._lease:
+            # It would keep its leases, and perhaps the lock of the store or of a feed, for ever.
+            logger.warning(
+                "Worker %d has been frozen for %g s (FRONTIER_LEASE)", worker.number, self._lease
+            )
+            worker.process.kill()
+            status = worker.process.wait()
         if status is not None:
             self._workers.remove(worker)
             worker.pipe.close()

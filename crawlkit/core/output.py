@@ -107,6 +107,8 @@ class OutputReader:
             gate, self._gate = self._gate, None
             gate.callback(None)
             return True
+        if self.lease is not None:
+            self.lease.begin()
         now, take = self.scraper.now, self.take
         while not self.stopped and (self._iterator is not None or self.streams):
             try:

@@ -84,6 +84,9 @@ class Lease(Protocol):
     every open lease unfinished. A method that raises is logged, and the lease never finishes.
     """
 
+    def begin(self) -> None:
+        """The callback or errback has run, or is running. This may be said more than once."""
+
     def enqueue(self, request: Request) -> bool:
         """Queue a request that the leased one's callback yielded; False if it was refused."""
 

@@ -1,6 +1,7 @@
 """A real Redis on loopback, and jobs in each store that a test can kill and resume."""
 
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -58,6 +59,9 @@ class RedisServer:
         self._process.kill()
         self._process.wait()
         self._process.stdout.close()
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
 
     def command(self, *words):
         with require_module("redis").Redis(host="127.0.0.1", port=self.port) as client:

@@ -1,28 +1,28 @@
-"""When a worker commits to its store, and its session there.
+"""When a worker commits to its store.
 
 One exchange commits a batch and leases more requests. It is made at once if the downloader would
 otherwise stand still, and else after a short interval. So a busy crawl commits in groups, and a
 slow one adds no latency.
+
+`spider.state` may remember items, so it must never be stored ahead of them. A snapshot of it
+commits with the leases that had ended when it was taken, once the callbacks that were under way
+then have ended too. Those are stored complete but stay unfinished until the next snapshot, which
+holds the rest of their changes.
 """
 
 from __future__ import annotations
 
 import logging
-import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
-from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
-from crawlkit.exceptions import SetupError
 from crawlkit.frontier.job.leases import JobLease, Leases
 from crawlkit.frontier.job.prefetch import Prefetcher, SlotClaims
+from crawlkit.frontier.job.session import Session
 from crawlkit.frontier.job.state import JobState
-from crawlkit.frontier.job.workerpipe import WorkerPipe, worker_name
-from crawlkit.frontier.stores import call_store, off_reactor, open_job, open_store
-from crawlkit.frontier.stores.base import Batch, Reply, SessionLost, StoreBusy, StoreError
+from crawlkit.frontier.stores.base import Batch, Reply
 from crawlkit.utils.defer import Event
 
 if TYPE_CHECKING:
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from crawlkit.frontier.job.frontier import JobFrontier
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 #: Seconds for which output waits to be grouped, and between polls of a shared store.
 COMMIT_INTERVAL = 0.05
@@ -42,10 +40,8 @@ COMMIT_SIZE = 256
 #: So much unsent output holds back callbacks too.
 MAX_BACKLOG = 5_000
 
-BUSY_PAUSE = 0.001
-BUSY_TIMEOUT = 60.0
-RECONNECT_PAUSE = 0.25
-CLOSING_TIMEOUT = 3.0
+#: Seconds for which the items of ended leases wait for a snapshot of the state.
+MAX_ITEM_DELAY = 60.0
 
 _FINISHED, _ROUND = "finished", "round"
 
@@ -78,6 +74,8 @@ class Committer:
         self._unfinished_elsewhere = 0  # Requests that are queued, or leased to other workers.
         self._version = 0
         self._unsent_values: dict[str, bytes] = {}
+        self._snapshot: dict[str, bytes] = {}  # Changes to `spider.state`, not yet committed.
+        self._items_due_at = 0.0
         self._suspect = 0
         self._starved = False
         self._is_open = self._is_broken = False
@@ -143,13 +141,14 @@ class Committer:
         has_work = self._prefetcher.waiting.size or self._is_committing or self._has_uncommitted()
         return bool(has_work or self._unfinished_elsewhere or self._is_broken)
 
-    async def finish(self, is_done: bool) -> None:
+    async def finish(self, reason: str) -> None:
         """Commit all that has ended, and lease no more."""
         self._is_open = False
-        self._session.limit_reconnecting()
+        self._session.limit_waiting(reason)
         self._cancel_timer()
         if self._in_progress:
             await self._in_progress.wait()
+        is_done = reason == "finished"
         if is_done != self.was_finished:
             self._unsent_values[_FINISHED] = b"yes" if is_done else b""
         await self._flush()
@@ -161,13 +160,37 @@ class Committer:
             await self._session.close(self._claims.linger() if self._claims else 0)
 
     async def _flush(self) -> None:
-        self._unsent_values |= self._state.changes(self._reactor.seconds())
+        leases = self._leases
+        await self._commit_all()
+        self._take_snapshot()
+        if leases.is_waiting():
+            logger.info(
+                "A callback was cut short, so the changes that spider.state has had since it "
+                "began are not saved. The requests of that time will be done again."
+            )
+            self._state.withhold(self._snapshot)
+            self._snapshot = {}
+            leases.leave_unfinished()
+        leases.begun.clear()
+        await self._commit_all()
+
+    async def _commit_all(self) -> None:
+        self._unsent_values |= self._state.cookie_changes()
         while (self._has_uncommitted() or self._unsent_values) and not self._is_broken:
             await self._exchange_or_abort()
 
     def _has_uncommitted(self) -> bool:
+        """Whether an exchange could commit something now."""
+        leases = self._leases
         has_suspect = self._is_open and self._prefetcher.suspects and not self._suspect
-        return bool(self._leases.outputs or self._leases.ended or has_suspect)
+        has_ends = (leases.ended or leases.sealed or self._snapshot) and not leases.is_waiting()
+        return bool(leases.outputs or has_ends or has_suspect)
+
+    def _take_snapshot(self) -> None:
+        now = self._reactor.seconds()
+        self._snapshot |= self._state.changes(now)
+        self._leases.seal(must_wait=bool(self._snapshot))
+        self._items_due_at = now + MAX_ITEM_DELAY
 
     def _can_send(self) -> bool:
         is_due = self._state.is_due(self._reactor.seconds())
@@ -185,7 +208,7 @@ class Committer:
             self._cancel_timer()
             self._is_immediate = True
             self._timer = self._reactor.callLater(0, self._start)
-        elif self._timer is None and (self._claims or self._has_uncommitted()):
+        elif self._timer is None and (self._claims or self._snapshot or self._has_uncommitted()):
             self._timer = self._reactor.callLater(COMMIT_INTERVAL, self._tick)
 
     def _cancel_timer(self) -> None:
@@ -224,16 +247,19 @@ class Committer:
 
     async def _exchange(self) -> bool:
         """False if the worker had lost its leases."""
-        batch = Batch(version=self._version)
-        # A request may be finished only together with the state that its callback left.
-        now = self._reactor.seconds()
-        is_due = self._state.is_due(now) or not self._is_open
-        if is_due:
-            self._unsent_values |= self._state.changes(now)
-        batch.values = self._unsent_values
+        leases, now = self._leases, self._reactor.seconds()
         if self._claims:
-            self._claims.observe(self._leases.running, self._leases.ended)
-        self._leases.fill(batch, with_ends=is_due)
+            self._claims.observe(leases.running, leases.ended)
+        # A newer snapshot must not displace one that waits, or none might ever commit.
+        if (self._state.is_due(now) or not self._is_open) and not (self._snapshot and leases.begun):
+            self._take_snapshot()
+        elif self._snapshot and now > self._items_due_at:
+            leases.add_ended_items()
+            self._items_due_at = now + MAX_ITEM_DELAY
+        self._unsent_values |= self._state.cookie_changes()
+        batch = Batch(version=self._version, values=dict(self._unsent_values))
+        if has_snapshot := leases.fill(batch):
+            batch.values |= self._snapshot
         self._prefetcher.incoming = 0
         if self._claims:
             batch.claims = self._claims.current(self._prefetcher.prefetched())
@@ -242,13 +268,14 @@ class Committer:
         reply = await self._session.exchange(batch)
         self._is_committing = False
         if reply is None:
-            self._leases.expire()
-            self._prefetcher.expire()
+            leases.expire(unstarted=self._prefetcher.expire() + ([suspect] if suspect else []))
             self._frontier.seen.clear_cache()
             self._unfinished_elsewhere += 1  # Until the store says.
             self._suspect = 0
             return False
         self._unsent_values = {}
+        if has_snapshot:
+            self._snapshot = {}
         if suspect:
             self._prefetcher.put(suspect)
         self._receive(reply)
@@ -276,121 +303,18 @@ class Committer:
             self.was_finished = bool(reply.values[_FINISHED])
         self.round = int(reply.values.get(_ROUND, self.round))
         self._state.restore(reply.values)
+        for name in reply.values.keys() & self._snapshot.keys():
+            del self._snapshot[name]
         refused, again = self._leases.handle_refusals(reply.refused)
         for output in refused:
             self._frontier.refused(output)
         for output in again:
             self._frontier.resent(output)
-        for stored in reply.leased:
+        leased = [stored for stored in reply.leased if not self._leases.take_back(stored.id)]
+        for stored in leased:
             self._frontier.leased(stored)
         self._unfinished_elsewhere = reply.unfinished - len(self._leases.held)
         if reply.queued and (reply.leased or not (self._claims or self._prefetcher.waiting.size)):
             self._prefetcher.wants_more = True
-        if reply.leased:
+        if leased:
             self._starved = False
-
-
-class Session:
-    """A worker's membership of a job: joining, waiting out a lost connection, and leaving.
-
-    It makes the store's blocking calls without holding the reactor. The constructor blocks.
-    """
-
-    def __init__(self, crawler: Crawler, spider: str) -> None:
-        settings = crawler.settings
-        lease = settings.getfloat("FRONTIER_LEASE")
-        if not 0 < lease < math.inf:
-            raise SetupError(f"FRONTIER_LEASE must be a positive number of seconds, not {lease}")
-        self._give_up_at = math.inf
-        self._reactor = crawler.reactor
-        self._pipe = WorkerPipe(crawler) if settings["FRONTIER_WORKER"] else None
-        self._name = self._pipe.name if self._pipe else worker_name()
-        self.store = open_store(settings, spider) if self._pipe else open_job(settings, spider)
-        #: Whether other workers may be on the same job.
-        self.is_shared = self._pipe is not None or not self.store.local
-        # On one machine a death is known for certain, from the folder's lock or by the parent.
-        self._lease = math.inf if self.store.local else lease
-        try:
-            self.status = self.store.status()
-            self.store.join(self._name, self._lease)
-        except (SessionLost, StoreBusy, StoreError) as error:
-            self.store.close()
-            raise StoreError(f"Cannot join {self.store.label}: {error}") from None
-
-    def begin(self, was_finished: bool, reruns: bool) -> bool:
-        """Say how far the job had come, and return whether it was over before this run."""
-        status, pipe = self.status, self._pipe
-        left = status.queued + status.leased
-        # A worker that is slow to start may find a job that the others have just finished.
-        ended = pipe.ended_before if pipe else status.ended
-        is_over = was_finished and not left and status.ended == ended
-        if not (pipe and pipe.number):
-            self._log_progress(is_over, reruns, left, ended)
-        return is_over
-
-    def _log_progress(self, is_over: bool, reruns: bool, left: int, ended: int) -> None:
-        status, label = self.status, self.store.label
-        if is_over and reruns:
-            logger.info("Running the start again, as %s had finished", label)
-        elif is_over:
-            logger.warning(
-                "Nothing to resume: %s is already finished (%d requests done, %d failed, %d "
-                "items). Only start requests that are new to it will be crawled. To look for "
-                "new pages from the start, set FRONTIER_RERUN_START; to crawl everything again, "
-                "start a new job.",
-                *(label, status.done, status.failed, status.items),
-            )
-        elif ended or (left and not self._pipe):
-            logger.info("Resuming %s: %d requests left, %d done", label, left, status.done)
-
-    def limit_reconnecting(self) -> None:
-        """The crawl is closing, so a lost connection is waited for only briefly."""
-        self._give_up_at = self._reactor.seconds() + CLOSING_TIMEOUT
-
-    async def closing(self, reason: str) -> None:
-        """Under `--workers`, the one with the feeds waits here for the others' last commits."""
-        if self._pipe:
-            await self._pipe.closing(reason)
-
-    async def exchange(self, batch: Batch) -> Reply | None:
-        """The store's reply; None if the worker lost its leases and has joined anew."""
-        try:
-            return await self._call(self.store.exchange, self._name, batch)
-        except SessionLost as error:
-            logger.warning("Lost touch with %s (%s). The crawl pauses.", self.store.label, error)
-        while True:
-            try:
-                await self._call(self.store.leave, self._name)
-                self._name = worker_name()
-                await self._call(self.store.join, self._name, self._lease)
-            except SessionLost as error:
-                if self._reactor.seconds() > self._give_up_at:
-                    raise StoreError(
-                        f"Cannot reach {self.store.label} ({error}). What this worker had not "
-                        "committed will be done again."
-                    ) from None
-                await deferLater(self._reactor, RECONNECT_PAUSE)
-            else:
-                logger.warning("Joined %s again. The crawl goes on.", self.store.label)
-                return None
-
-    async def close(self, linger: float) -> None:
-        """Give back every lease if the store can be reached, and let go of it."""
-        try:
-            await self._call(self.store.leave, self._name, False, linger)
-        except (SessionLost, StoreError) as error:
-            logger.debug("The leases are left to run out: %s", error)
-        finally:
-            await off_reactor(self._reactor, self.store.close)
-        if self._pipe:
-            self._pipe.send_stats()
-
-    async def _call(self, function: Callable[..., T], *args: Any) -> T:
-        give_up = self._reactor.seconds() + BUSY_TIMEOUT
-        while True:
-            try:
-                return await call_store(self._reactor, self.store, function, *args)
-            except StoreBusy as error:
-                if self._reactor.seconds() > give_up:
-                    raise StoreError(str(error)) from None
-            await deferLater(self._reactor, BUSY_PAUSE)

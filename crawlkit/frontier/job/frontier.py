@@ -15,13 +15,14 @@ from crawlkit.exceptions import RequestLost, SetupError
 from crawlkit.frontier.base import Frontier, Order, Slots, Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
 from crawlkit.frontier.items import pack_item
-from crawlkit.frontier.job.commits import Committer, Session
+from crawlkit.frontier.job.commits import Committer
 from crawlkit.frontier.job.dedupe import ReplayKeys, SeenSet
 from crawlkit.frontier.job.leases import JobLease, Leases, Output, group_name
 from crawlkit.frontier.job.prefetch import Prefetcher, SlotClaims, rank_of
+from crawlkit.frontier.job.session import Session
 from crawlkit.frontier.job.state import JobState
-from crawlkit.frontier.stores import ItemLog, call_store, off_reactor
-from crawlkit.frontier.stores.base import SUSPECT_AT, SessionLost, StoredRequest, StoreError
+from crawlkit.frontier.stores import ItemLog, off_reactor
+from crawlkit.frontier.stores.base import SUSPECT_AT, StoredRequest, StoreError
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
@@ -76,7 +77,7 @@ class JobFrontier(Frontier):
                 "crashes to tell the request that causes them from those beside it"
             )
         self.seen = SeenSet(store, is_empty=not (session.is_shared or any(session.status)))
-        self.item_log = ItemLog(store, crawler.reactor, is_resumed=session.status.ended > 0)
+        self.item_log = ItemLog(store, crawler.reactor, session.status.ended > 0, session.call)
         self._crawler = crawler
         self._stats = crawler.stats
         self._session = session
@@ -316,7 +317,7 @@ class JobFrontier(Frontier):
         return Deferred.fromCoroutine(self._close(reason))
 
     async def _close(self, reason: str) -> None:
-        await self._committer.finish(is_done=reason == "finished")
+        await self._committer.finish(reason)
         await self._session.closing(reason)
         await self._count_ended()
         if self._has_engine:
@@ -328,8 +329,8 @@ class JobFrontier(Frontier):
     async def _count_ended(self) -> None:
         """Put the job's totals in the account, so that what earlier runs lost still counts."""
         store, status = self._session.store, self._session.status
-        with suppress(SessionLost, StoreError):  # Then the totals are those at the start.
-            status = await call_store(self._crawler.reactor, store, store.status)
+        with suppress(StoreError):  # Then the totals are those at the start.
+            status = await self._session.call(store.status)
         outcomes = self._crawler.outcomes
         outcomes.job_failed, outcomes.job_done = status.failed, status.done
 

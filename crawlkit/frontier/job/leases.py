@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.frontier.job.dedupe import ReplayKeys
-from crawlkit.frontier.stores.base import KEY_SIZE, Batch, Entry, StoredRequest
+from crawlkit.frontier.stores.base import Batch, Entry, StoredRequest
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
@@ -74,7 +74,7 @@ class JobLease:
         #: The engine, each child that cannot be stored, and each output that may come back.
         self.refcount = 1
         self.running = True
-        #: The store has given the request to another worker, so its output is dropped.
+        #: The store has queued the request again, so this lease cannot finish it.
         self.expired = False
         #: It commits together with all its output, which then needs no replay keys.
         self.atomic = False
@@ -89,17 +89,21 @@ class JobLease:
             self._replay_keys = ReplayKeys(identity)
         return self._replay_keys
 
+    def begin(self) -> None:
+        if self.request is not None:  # A start may never end.
+            self._leases.begun.add(self)
+
     def enqueue(self, request: Request) -> bool:
-        return self.expired or self._leases.frontier.enqueue(self, request, False)
+        return self._leases.frontier.enqueue(self, request, False)
 
     def hand_over(self, request: Request) -> bool:
-        accepted = self.expired or self._leases.frontier.enqueue(self, request, True)
+        accepted = self._leases.frontier.enqueue(self, request, True)
         if accepted:
             self.finish(None)
         return accepted
 
     def wait_for_room(self) -> Deferred[None] | None:
-        return None if self.expired else self._leases.frontier.wait_for_room()
+        return self._leases.frontier.wait_for_room()
 
     def keep(self, item: Any) -> bool:
         data = self._leases.frontier.pack_item(self, item)
@@ -127,6 +131,12 @@ class JobLease:
             self.items = []
         self.release()
 
+    def add_items(self) -> None:
+        """Send the items ahead of the lease's end."""
+        items, self.items = self.items, []
+        for data in items:
+            self._leases.add(Output(self, data))
+
     def release(self) -> None:
         """Drop one reference. The lease ends with the last."""
         if self.refcount > 1:
@@ -138,6 +148,7 @@ class JobLease:
             lease.refcount -= 1
             if lease.refcount:
                 continue
+            self._leases.begun.discard(lease)
             if lease.stored and not lease.expired:
                 self._leases.end(lease)
             for parent in lease.parents:
@@ -155,20 +166,22 @@ class Leases:
         self.frontier = frontier
         self.outputs: list[Output] = []
         self.ended: list[JobLease] = []
+        #: Ended leases whose changes are in a snapshot of the state, with which they commit.
+        self.sealed: list[JobLease] = []
         #: The stored requests that this worker holds, by id.
         self.held: dict[int, JobLease] = {}
         #: The leases that the engine has, but for the start's.
         self.running: set[JobLease] = set()
+        #: The leases whose callback has begun, until they end.
+        self.begun: set[JobLease] = set()
         self.sent: list[Output] = []
+        self._sent_ends: list[JobLease] = []
+        self._awaited: list[JobLease] = []  # Those that had begun when the snapshot was taken.
+        self._expired: dict[int, JobLease] = {}
 
     def add(self, output: Output) -> None:
         lease = output.lease
-        if lease is None:
-            # A key of its own, so that it can be sent again over a new connection.
-            output.keys = output.keys or (os.urandom(KEY_SIZE),)
-        elif lease.expired:
-            return
-        elif lease.replayed and not output.keys:
+        if lease and lease.replayed and not output.keys:
             self._add_replay_keys(lease, output)
             lease.refcount += 1
         self.outputs.append(output)
@@ -178,12 +191,35 @@ class Leases:
         self.ended.append(lease)
         self.on_change()
 
-    def fill(self, batch: Batch, with_ends: bool) -> None:
-        """Move output into a batch, and if `with_ends` and it all fits, the ended leases too."""
+    def seal(self, must_wait: bool) -> None:
+        """A snapshot of the state has been taken. It `must_wait` if it holds any change."""
+        self.sealed += self.ended
+        self.ended = []
+        self._awaited = list(self.begun) if must_wait else []
+
+    def is_waiting(self) -> bool:
+        """Whether the snapshot may remember output that is still to come."""
+        return not self.begun.isdisjoint(self._awaited)
+
+    def add_ended_items(self) -> None:
+        for lease in self.sealed + self.ended:
+            lease.add_items()
+
+    def leave_unfinished(self) -> None:
+        """Keep the items of the ended leases, but have their requests done again."""
+        self.add_ended_items()
+        self.sealed, self.ended, self._awaited = [], [], []
+
+    def fill(self, batch: Batch) -> bool:
+        """Move output into a batch. True if the snapshot may go too, as the sealed leases did."""
+        is_ready = not self.is_waiting()
+        while is_ready and self._awaited:
+            self._awaited.pop().add_items()
         outputs, self.outputs = self.outputs[:BATCH_SIZE], self.outputs[BATCH_SIZE:]
         ended: list[JobLease] = []
-        if with_ends and not self.outputs:
-            ended, self.ended = self.ended, []
+        if is_whole := is_ready and not self.outputs:
+            ended, self.sealed = self.sealed, []
+        self._sent_ends = ended
         for lease in ended:
             self._commit_end(lease, batch)
         for output in outputs:
@@ -193,6 +229,7 @@ class Leases:
         batch.entries = [Entry(each.data, each.keys, each.slot, each.rank) for each in self.sent]
         # These have no keys, so the store never refuses them.
         batch.entries += [Entry(data) for lease in ended for data in lease.items]
+        return is_whole
 
     def handle_refusals(self, refused: dict[int, int]) -> tuple[list[Output], list[Output]]:
         """Return what the store refused of the last batch, and what of that is sent again."""
@@ -213,13 +250,39 @@ class Leases:
         self.outputs += resent
         return [sent[index] for index in refused], resent
 
-    def expire(self) -> None:
-        """The store has queued this worker's requests again: drop what came of them."""
-        for lease in self.held.values():
-            lease.expired = True
-        unsure = self.sent + self.outputs
-        self.outputs = [each for each in unsure if not (each.lease and each.lease.stored)]
-        self.sent, self.ended, self.held = [], [], {}
+    def expire(self, unstarted: list[JobLease]) -> None:
+        """The store refused the last batch, having queued this worker's requests again.
+
+        Their output is kept, since a spider or pipeline that remembers would not give it twice.
+        Another worker may give it as well, so it is all treated as that of a replay.
+        """
+        dropped = set(unstarted)
+        lost = [lease for lease in (*self._sent_ends, *self.held.values()) if lease not in dropped]
+        first_runs = {lease for lease in lost if not lease.replayed}
+        replacements = {lease.replacement for lease in self._sent_ends}
+        self.outputs[:0] = [output for output in self.sent if output not in replacements]
+        self.sent, self._sent_ends, self.sealed, self.ended, self.held = [], [], [], [], {}
+        for lease in lost:
+            assert lease.stored is not None
+            self._expired[lease.stored.id] = lease
+            lease.expired, lease.replayed, lease.atomic = True, True, False
+        for output in self.outputs:
+            if output.lease in first_runs:
+                if not output.keys:
+                    self._add_replay_keys(output.lease, output)
+                output.lease.refcount += bool(output.group)
+        for lease in lost:
+            if not lease.running:
+                lease.add_items()
+
+    def take_back(self, number: int) -> bool:
+        """Go on with an expired lease on a request that has been leased again, if there is one."""
+        lease = self._expired.pop(number, None)
+        if lease is not None:
+            self.held[number], lease.expired = lease, False
+            if not lease.refcount:
+                self.end(lease)
+        return lease is not None
 
     def _commit_end(self, lease: JobLease, batch: Batch) -> None:
         assert lease.stored is not None

@@ -144,11 +144,12 @@ class Prefetcher:
         overfull = [slot for slot in self.urgent if len(queues.get(slot, ())) > 2 * self._per_slot]
         return self._take_stored(overfull)
 
-    def expire(self) -> None:
-        """Drop every stored request."""
-        self._take_stored(list(self.waiting.queues))
+    def expire(self) -> list[JobLease]:
+        """Take out every stored request."""
+        taken = [*self._take_stored(list(self.waiting.queues)), *self.suspects]
         self.suspects.clear()
         self.wants_more = True
+        return taken
 
     def _take_stored(self, slots: list[str]) -> list[JobLease]:
         taken = []

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Iterable
 from time import thread_time
 from typing import Any
 
@@ -26,9 +27,10 @@ class JobState:
     """All that a job keeps besides requests and items."""
 
     def __init__(self, spider: Any, downloader: Any, codec: Codec) -> None:
-        self._parts: list[SpiderState | CookieState] = [SpiderState(spider, codec)]
+        self._spider = SpiderState(spider, codec)
         chain = getattr(getattr(downloader, "middleware", None), "middlewares", ())
-        self._parts += [CookieState(each) for each in chain if hasattr(each, "tracked_jars")][:1]
+        self._cookies = next((CookieState(m) for m in chain if hasattr(m, "tracked_jars")), None)
+        self._withheld: set[str] = set()
         self._due_at = 0.0
 
     def is_due(self, now: float) -> bool:
@@ -36,16 +38,22 @@ class JobState:
         return now >= self._due_at
 
     def changes(self, now: float) -> dict[str, bytes]:
+        """What has changed in `spider.state` since the last call."""
         began = thread_time()
-        changes = {}
-        for part in self._parts:
-            changes.update(part.changes())
+        changes = self._spider.changes()
         cost = thread_time() - began
         self._due_at = now + cost / TIME_SHARE if cost > CHEAP_SECONDS else 0.0
-        return changes
+        return {name: data for name, data in changes.items() if name not in self._withheld}
+
+    def withhold(self, names: Iterable[str]) -> None:
+        """Save no more changes of these values."""
+        self._withheld.update(names)
+
+    def cookie_changes(self) -> dict[str, bytes]:
+        return self._cookies.changes() if self._cookies else {}
 
     def restore(self, values: dict[str, bytes]) -> None:
-        for part in self._parts:
+        for part in (self._spider, self._cookies) if self._cookies else (self._spider,):
             own = {name: data for name, data in values.items() if name.startswith(part.prefix)}
             try:
                 if own:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # A message is one of these and a value.
 JOINED = "joined"  # To the parent, first of all.
+ALIVE = "alive"  # To the parent, from a thread, so also while a callback blocks.
 CLOSING = "closing"  # To the parent, with the reason.
 PROGRESS = "progress"  # To the parent, with a Report, in case the worker dies.
 REPORT = "report"  # To the parent, last of all.
@@ -92,17 +93,19 @@ class WorkerPipe:
         self._others: Counter[tuple[str, str, str]] = Counter()
         self._crawler = crawler
         self._connection = Connection(worker.pipe)
+        self._sending = threading.Lock()
+        self._lease = crawler.settings.getfloat("FRONTIER_LEASE")
         self._may_close: Deferred[None] = Deferred()
         os.set_inheritable(worker.pipe, False)
         threading.Thread(target=self._listen, name="crawlkit-parent", daemon=True).start()
-        self._connection.send((JOINED, None))
+        self._send(JOINED, None)
         self._has_reported = False
         crawler.reactor.callFromThread(self._send_progress)
 
     def closing(self, reason: str) -> Deferred[None]:
         """Say that this worker has committed all it will. Fires when it may close its feeds."""
         self._send_report(PROGRESS)
-        self._connection.send((CLOSING, reason))
+        self._send(CLOSING, reason)
         return self._may_close
 
     def send_stats(self) -> None:
@@ -124,11 +127,17 @@ class WorkerPipe:
             {key: replace(loss, exception=None) for key, loss in account.examples.items()},
             account.first_filtered,
         )
-        self._connection.send((message, report))
+        self._send(message, report)
+
+    def _send(self, message: str, value: object) -> None:
+        with self._sending:
+            self._connection.send((message, value))
 
     def _listen(self) -> None:
         try:
             while True:
+                while not self._connection.poll(min(self._lease / 4, PROGRESS_INTERVAL)):
+                    self._send(ALIVE, None)
                 self._crawler.reactor.callFromThread(self._handle, *self._connection.recv())
         except (EOFError, OSError):
             os._exit(1)  # As if killed with the parent. The job resumes from its last commit.

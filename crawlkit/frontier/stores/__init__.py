@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from twisted.internet.defer import Deferred, execute
 
-from crawlkit.frontier.stores.base import SessionLost, Store, StoreError
+from crawlkit.frontier.stores.base import Store, StoreDown, StoreError
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.misc import load_object
 
@@ -58,9 +58,18 @@ def off_reactor(reactor: Any, function: Callable[..., T], *args: Any) -> Deferre
 
 
 class ItemLog:
-    """A job's items in the order of their commits, for feeds and exports. None ever changes."""
+    """A job's items in the order of their commits, for feeds and exports. None ever changes.
 
-    def __init__(self, store: Store, reactor: Any, is_resumed: bool = False) -> None:
+    A crawl gives its own `call`, so that a read waits for the store as long as its commits do.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        reactor: Any,
+        is_resumed: bool = False,
+        call: Callable[..., Deferred[Any]] | None = None,
+    ) -> None:
         #: Whether earlier runs have done some of the job.
         self.is_resumed = is_resumed
         #: Each raises for an item that must not enter the log, as a feed could never write it.
@@ -71,6 +80,7 @@ class ItemLog:
         self.folder = store.folder
         self._store = store
         self._reactor = reactor
+        self._call = call or self._call_for_a_while
 
     def read(self, after: int, limit: int) -> Deferred[list[tuple[int, bytes]]]:
         """Up to `limit` items past a position, each with its own. Positions count from 1."""
@@ -80,13 +90,13 @@ class ItemLog:
         """The position of the last item."""
         return self._call(lambda: self._store.status().items)
 
-    def _call(self, read: Callable[[], T]) -> Deferred[T]:
+    def _call_for_a_while(self, read: Callable[[], T]) -> Deferred[T]:
         def retrying() -> T:
             give_up = time.monotonic() + READ_TIMEOUT
             while True:
                 try:
                     return read()
-                except SessionLost as error:
+                except StoreDown as error:
                     if time.monotonic() > give_up:
                         raise StoreError(f"Cannot read {self._store.label}: {error}") from None
                     time.sleep(0.25)

@@ -35,9 +35,13 @@ class StoreBusy(Exception):
 
 
 class SessionLost(Exception):
-    """The worker's leases ran out, or its connection broke. It must `leave` and `join` again.
+    """The worker's leases ran out, and its batch was not committed. It must `join` again."""
 
-    After a broken connection the last batch may or may not have been committed.
+
+class StoreDown(SessionLost):
+    """The store cannot be reached, or takes no writes for now. The call may have taken effect.
+
+    It is safe to repeat: the same batch, sent again, commits once and gets the same reply.
     """
 
 
@@ -151,6 +155,13 @@ class Store(ABC):
     @abstractmethod
     def leave(self, worker: str, crashed: bool = False, linger: float = 0) -> None:
         """Queue what a worker holds. Its slot claims last for `linger` seconds."""
+
+    def probe(self) -> None:  # noqa: B027
+        """Raise `StoreDown` unless the store takes a small write."""
+
+    def refusal(self, error: StoreDown) -> StoreError:
+        """The error for a call that keeps failing, though `probe` does not."""
+        return StoreError(f"Cannot use {self.label}: {error}")
 
     def has_seen(self, key: bytes) -> bool:
         """Whether the key is in the seen set; False also if finding out would mean a wait."""

@@ -1,7 +1,7 @@
 -- Every change to a job in Redis. One call is one transaction.
 --
 -- Keys, after the prefix KEYS[1]:
---   job          hash    id, format and counts
+--   job          hash    id, format, counts, and has:KEY for each key that must stay
 --   seen         set     keys of requests and items
 --   slots        zset    a slot's best rank .. slot, in byte order
 --   heads        hash    slot -> best rank
@@ -9,6 +9,7 @@
 --   held:WORKER  hash    id -> slot and record
 --   failed       hash    id -> reason, slot and record
 --   workers      zset    worker, by deadline
+--   receipts     hash    worker -> the number of its last batch, and the reply
 --   suspects     hash    worker -> id
 --   seats        hash    slot -> claims of all workers
 --   seats:WORKER hash    slot -> claims
@@ -56,6 +57,7 @@ local function unpack_pair(packed)
 end
 
 local SUSPECT_AT, WHOLE_SLOT = number(), number()
+local KEPT = {'seen', 'items', 'values', 'versions'} -- Once there, these never become empty.
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 local touched = {} -- Slots whose best request may have changed.
@@ -232,6 +234,7 @@ local function lease(worker)
     for index, choice in ipairs(chosen) do
         local slot, share = choice.slot, math.ceil((query.total - #leased) / (#chosen - index + 1))
         local popped = call('ZPOPMIN', 'queue:' .. slot, math.min(choice.most, share))
+        if #popped == 0 then return nil end
         for i = 1, #popped, 2 do
             local id = struct.unpack('>I8', popped[i], 17)
             call('HSET', 'held:' .. worker, string.format('%d', id), pack(slot, popped[i]))
@@ -246,6 +249,39 @@ local function lease(worker)
     return leased
 end
 
+local function gone(what)
+    return redis.error_reply('GONE ' .. what)
+end
+
+-- What the counts speak of and no key holds any longer, if anything.
+local function missing()
+    local job = call('HMGET', 'job', 'last_id', 'queued', 'done')
+    local queued = tonumber(job[2])
+    local leased = job[1] - queued - job[3] - call('HLEN', 'failed')
+    for _, worker in ipairs(call('ZRANGE', 'workers', 0, -1)) do
+        leased = leased - call('HLEN', 'held:' .. worker)
+    end
+    if leased ~= 0 then return 'some requests' end
+    local slots = call('ZCARD', 'slots')
+    if slots ~= call('HLEN', 'heads') or (slots == 0) ~= (queued == 0) then return 'the queue' end
+    for _, key in ipairs(KEPT) do
+        if call('EXISTS', key) < call('HEXISTS', 'job', 'has:' .. key) then
+            return 'the key ' .. key
+        end
+    end
+end
+
+local function renew(worker, deadline)
+    -- One that is overdue and still here shows that nobody could reach the server. So the others
+    -- get their time anew as well.
+    if tonumber(call('ZSCORE', 'workers', worker) or now) < now then
+        for _, other in ipairs(call('ZRANGEBYSCORE', 'workers', '-inf', now)) do
+            call('ZADD', 'workers', deadline, other)
+        end
+    end
+    call('ZADD', 'workers', 'XX', deadline, worker)
+end
+
 local actions = {}
 
 function actions.join()
@@ -253,18 +289,26 @@ function actions.join()
 end
 
 function actions.renew()
-    call('ZADD', 'workers', 'XX', now + number(), text())
+    local deadline = now + number()
+    renew(text(), deadline)
 end
 
 function actions.leave()
-    evict(text(), number() == 1, number())
+    local worker, crashed = text(), number() == 1
+    evict(worker, crashed, number())
+    if not crashed then call('HDEL', 'receipts', worker) end -- Else it may yet come back.
 end
 
 function actions.exchange()
-    local deadline, worker = now + number(), text()
+    local deadline, worker, serial = now + number(), text(), number()
+    local last, last_reply = unpack_pair(call('HGET', 'receipts', worker) or pack('0', ''))
+    if serial == tonumber(last) then return cmsgpack.unpack(last_reply) end
+    if serial ~= last + 1 then return redis.error_reply('BEHIND worker') end
+    local lost = missing()
+    if lost then return gone(lost) end
     if not call('ZSCORE', 'workers', worker) then return redis.error_reply('EXPIRED lease') end
     -- A full server refuses a script only at its first write, and only if that one adds data.
-    call('ZADD', 'workers', deadline, worker)
+    renew(worker, deadline)
     call('HSET', 'suspects', worker, text())
     for _, dead in ipairs(call('ZRANGEBYSCORE', 'workers', '-inf', now)) do evict(dead, true, 0) end
     local refused = add_entries()
@@ -273,9 +317,15 @@ function actions.exchange()
     set_claims(worker, numbers_by_name())
     update_heads()
     local leased = lease(worker)
+    if not leased then return gone('the queue') end
     local queued, last_id = count('queued', 0 - #leased), count('last_id', 0)
     local unfinished = last_id - count('done', 0) - call('HLEN', 'failed')
-    return {refused, leased, values, version, queued, unfinished, last_id}
+    for _, key in ipairs(KEPT) do
+        if call('EXISTS', key) == 1 then call('HSETNX', 'job', 'has:' .. key, 1) end
+    end
+    local reply = {refused, leased, values, version, queued, unfinished, last_id}
+    call('HSET', 'receipts', worker, pack(string.format('%d', serial), cmsgpack.pack(reply)))
+    return reply
 end
 
 function actions.status()
@@ -304,7 +354,7 @@ if action == 'create' then
     call('HSET', 'job', 'id', job_id, 'format', text(), 'last_id', 0, 'queued', 0, 'done', 0)
     return
 end
-if call('HGET', 'job', 'id') ~= job_id then return redis.error_reply('GONE job') end
+if call('HGET', 'job', 'id') ~= job_id then return gone('the record') end
 local result = actions[action]()
 update_heads()
 return result

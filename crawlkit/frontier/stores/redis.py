@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import struct
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import resources
@@ -22,6 +24,7 @@ from crawlkit.frontier.stores.base import (
     SessionLost,
     Status,
     Store,
+    StoreDown,
     StoredRequest,
     StoreError,
     check_format,
@@ -31,6 +34,17 @@ from crawlkit.utils.misc import require
 
 TIMEOUT = 20.0
 RETRY_PAGE = 500
+
+#: Refusals that pass, or that an operator can end. Before Redis 7 a script wraps them in ERR.
+_PASSING = re.compile(
+    r"(^|: +-)(BUSY|CLUSTERDOWN|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|OOM|READONLY|TRYAGAIN)\b"
+)
+#: The library takes the code off those that have a class, and its versions differ in which do.
+_PASSING_CLASSES = {
+    *("ConnectionError", "TimeoutError", "ClusterDownError", "MasterDownError"),
+    *("OutOfMemoryError", "ReadOnlyError", "TryAgainError"),
+}
+_DURABLE = "Run Redis with appendonly yes, appendfsync always and maxmemory-policy noeviction."
 
 _RECORD = struct.Struct(f">{KEY_SIZE}sQ?B")
 
@@ -50,6 +64,7 @@ class RedisStore(Store):
         source = resources.files(__package__).joinpath("redis.lua").read_text("utf-8")
         self._script = self._client.register_script(source)
         self._leases: dict[str, float] = {}
+        self._commits: Counter[str] = Counter()
         self._closing = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="crawlkit-job", daemon=True)
         try:
@@ -61,16 +76,32 @@ class RedisStore(Store):
     def _identify(self, spider: str, address: str, create: bool) -> None:
         try:
             if create:
+                self._check_policy(address)
                 self.job_id = secrets.token_hex(8)
                 self._run("create", FORMAT)
             with self._translate_errors():
                 job_id, found = self._client.hmget(self._prefix + "job", "id", "format")
-        except SessionLost as error:
+        except StoreDown as error:
             raise StoreError(f"Cannot reach FRONTIER_URL {address}: {error}") from None
         if job_id is None:
             raise StoreError(f"There is no job {spider!r} in {address}")
         check_format(int(found), f"The job {spider!r} in {address}")
         self.job_id = job_id.decode()
+
+    def _check_policy(self, address: str) -> None:
+        policy = ""
+        with self._translate_errors():
+            # Hosted servers disable one command or the other. `redis.lua` notices lost keys.
+            with suppress(self._redis.ResponseError):
+                policy = self._client.info("memory").get("maxmemory_policy", "")
+            with suppress(self._redis.ResponseError):
+                name = "maxmemory-policy"
+                policy = policy or self._client.config_get(name).get(name, "")
+        if policy.startswith("allkeys"):  # The others evict only keys that expire, as none does.
+            raise StoreError(
+                f"The Redis at {address} has maxmemory-policy {policy}, so it would delete parts "
+                "of the job when it is full. Set maxmemory-policy to noeviction."
+            )
 
     def join(self, worker: str, lease: float) -> None:
         self._run("join", lease, worker)
@@ -80,7 +111,8 @@ class RedisStore(Store):
 
     def exchange(self, worker: str, batch: Batch) -> Reply:
         query = batch.query
-        arguments: list[Any] = [self._leases[worker], worker, batch.suspect, len(batch.entries)]
+        arguments: list[Any] = [self._leases[worker], worker, self._commits[worker] + 1]
+        arguments += batch.suspect, len(batch.entries)
         for data, keys, slot, rank in batch.entries:
             arguments += data, b"".join(keys), slot or "", rank
         arguments += len(batch.finished), *batch.finished
@@ -90,12 +122,22 @@ class RedisStore(Store):
         arguments += query.total, query.per_slot, *_flat(query.overrides), query.slots
         arguments += query.limit, *_flat(query.limits)
         refused, records, values, *counts = self._run("exchange", *arguments)
+        self._commits[worker] += 1
         named = {name.decode(): data for name, data in values}
         return Reply(dict(refused), [_stored(record) for record in records], named, *counts)
 
     def leave(self, worker: str, crashed: bool = False, linger: float = 0) -> None:
         self._leases.pop(worker, None)
         self._run("leave", worker, int(crashed), linger)
+
+    def probe(self) -> None:
+        self._run("renew", 0, "")
+
+    def refusal(self, error: Exception) -> StoreError:
+        return StoreError(
+            f"Redis answers, but refuses a commit to {self.label}: {error}. It may hold an item "
+            "or request too large for proto-max-bulk-len, client-query-buffer-limit or maxmemory."
+        )
 
     def items(self, after: int, limit: int) -> list[tuple[int, bytes]]:
         with self._translate_errors():
@@ -124,7 +166,7 @@ class RedisStore(Store):
     def close(self) -> None:
         self._closing.set()
         if self._renewer.is_alive():
-            self._renewer.join()
+            self._renewer.join(1)  # A frozen server holds it until its socket is closed.
         self._client.close()
 
     def _run(self, action: str, *arguments: Any) -> Any:
@@ -143,26 +185,33 @@ class RedisStore(Store):
                 "Redis refused the password or user in FRONTIER_URL, or wants one: "
                 "redis://:password@host:6379/0"
             ) from None
-        except (errors.ConnectionError, errors.TimeoutError, errors.ReadOnlyError) as error:
-            raise SessionLost(str(error)) from None
         except errors.RedisError as error:
-            code = str(error).partition(" ")[0]
+            classes = {kind.__name__ for kind in type(error).__mro__}
+            if classes & _PASSING_CLASSES or _PASSING.search(str(error)):
+                raise StoreDown(str(error).partition(" script: ")[0]) from None
+            code, _, detail = str(error).partition(" ")
             if code == "EXPIRED":
                 raise SessionLost("its leases ran out") from None
-            if code == "BUSY":
-                raise SessionLost("Redis is busy with a script") from None
             if code == "GONE":
                 raise StoreError(
-                    f"Redis no longer has {self.label}: it was deleted, or the server restarted "
-                    "without its data. Run Redis with appendonly yes and appendfsync always."
+                    f"Redis no longer has {detail} of {self.label}: keys were deleted or evicted, "
+                    f"or the server restarted without its data. {_DURABLE} Then delete what is "
+                    f"left of {self._prefix}* and crawl afresh."
                 ) from None
+            if code == "BEHIND":
+                raise StoreError(
+                    f"Redis has lost commits to {self.label}, as after a restart or a failover. "
+                    f"Run the crawl again to resume from what it kept. {_DURABLE}"
+                ) from None
+            if code == "Protocol":
+                raise self.refusal(error) from None
             raise StoreError(f"Redis cannot keep {self.label}: {error}") from None
 
     def _renew(self) -> None:
         """Keep leases alive from a thread, so that a callback that blocks does not lose them."""
         while not self._closing.wait(min(self._leases.copy().values(), default=1) / 4):
             for worker, lease in self._leases.copy().items():
-                with suppress(SessionLost, StoreError):  # The next exchange meets it too.
+                with suppress(Exception):  # The next exchange meets it, if there is one.
                     self._run("renew", lease, worker)
 
 

@@ -183,7 +183,7 @@ class ResumingContract:
 
     def test_a_finished_job_says_so(self):
         self.crawl(Links, anything)
-        with self.assertLogs("crawlkit.frontier.job.commits", "WARNING") as logs:
+        with self.assertLogs("crawlkit.frontier.job.session", "WARNING") as logs:
             self.assertEqual(self.crawl(Links, anything).urls, [])
         self.assertIn("already finished (1 requests done, 0 failed, 1 items)", logs.output[0])
 

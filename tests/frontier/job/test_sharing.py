@@ -10,7 +10,7 @@ from crawlkit import Request, Spider
 from crawlkit.core.downloader import Downloader
 from crawlkit.exceptions import SetupError
 from crawlkit.frontier.job import commits
-from crawlkit.frontier.stores.base import SessionLost
+from crawlkit.frontier.stores.base import StoreDown
 from crawlkit.testing import Page
 from tests.frontier.support import InRedis, RedisServer
 from tests.frontier.test_frontiers import Links, anything, pages
@@ -92,7 +92,7 @@ class SharingTests(InRedis, SynchronousTestCase):
         session = stalled.crawler.engine.scheduler._frontier._session
         self.store().leave(session._name, crashed=True)
         self.crawl(Unfiltered, anything, links=fan(5))
-        with self.assertLogs("crawlkit.frontier.job.commits", "WARNING") as logs:
+        with self.assertLogs("crawlkit.frontier.job.session", "WARNING") as logs:
             stalled.finish()
         self.assertEqual(pages(stalled), ["root"])
         self.assertIn("its leases ran out", logs.output[0])
@@ -118,7 +118,7 @@ class SharingTests(InRedis, SynchronousTestCase):
                 yield {"page": response.url}
 
         def unreachable(*arguments):
-            raise SessionLost("down")
+            raise StoreDown("down")
 
         self.patch(commits, "MAX_BACKLOG", 300)
         [run] = self.workers(1, anything, spider=Flood)
@@ -127,26 +127,6 @@ class SharingTests(InRedis, SynchronousTestCase):
         self.outage.restore()
         run.finish()
         self.assertEqual(self.store().status()[:5], (0, 0, 1001, 0, 1000))
-
-    def test_a_reply_lost_after_its_commit_doubles_nothing(self):
-        class Unfiltered(Links):
-            def request(self, target):
-                return super().request(target).replace(dont_filter=True)
-
-        [run] = self.workers(1, anything, spider=Unfiltered, links=fan(99), starts=["root", *"xyz"])
-        store = run.crawler.engine.scheduler._frontier._session.store
-        exchange, calls = store.exchange, iter(range(10**6))
-
-        def flaky(worker, batch):
-            reply = exchange(worker, batch)
-            if next(calls) % 5 == 0:
-                raise SessionLost("cut")
-            return reply
-
-        store.exchange = flaky
-        run.finish()
-        committed = [item["page"] for item in self.committed()]
-        self.assertCountEqual(committed, ["root", *"xyz", *fan(99)["root"]])
 
     def test_a_request_that_keeps_killing_workers_is_set_aside_alone(self):
         def site(request):
@@ -204,14 +184,6 @@ class SharingTests(InRedis, SynchronousTestCase):
         run.advance(1)
         run.crawler.stop()
         self.assertIn("will be done again", run.finish(allow_errors=True).crawler.failures[0])
-
-    def test_a_full_redis_stops_the_crawl_and_it_resumes(self):
-        [run] = self.workers(1, self.slow_site, links=fan(5))
-        self.server.command("CONFIG", "SET", "maxmemory", "1")
-        self.assertIn("maxmemory", run.finish(allow_errors=True).crawler.failures[0])
-        self.server.command("CONFIG", "SET", "maxmemory", "0")
-        self.crawl(Links, anything, links=fan(5))
-        self.assertEqual(len(self.committed()), 6)
 
     def test_a_newer_format_is_refused(self):
         self.store(create=True)
