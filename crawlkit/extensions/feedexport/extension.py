@@ -256,7 +256,7 @@ class FeedExporter:
 
     def _note_files_for_parent(self) -> None:
         if self.settings["FRONTIER_WORKER"] is not None:
-            self.crawler.stats.set_value(previous.STAT, self._overwritten())
+            previous.leave_to_parent(self._overwritten(), self.crawler.stats)
 
     def _settle_copies(self, _: object) -> None:
         previous.settle(self._overwritten(), self.crawler.exit_status)

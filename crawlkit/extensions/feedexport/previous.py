@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,11 @@ def keep_copy(path: str) -> None:
         draft.replace(previous)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def leave_to_parent(paths: list[str], stats: Any) -> None:
+    """A worker does not know how the whole run ends."""
+    stats.set_value(STAT, paths)
 
 
 def settle(paths: Iterable[str], exit_status: int) -> None:
