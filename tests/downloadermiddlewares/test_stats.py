@@ -46,7 +46,8 @@ class DownloaderStatsTests(SynchronousTestCase):
 
     def test_retries_and_robots_txt_use_the_same_names(self):
         site = {"http://a.test/": [Timeout, "page"], "http://a.test/robots.txt": Timeout}
-        stats = visit(site, {"ROBOTSTXT_OBEY": True}, allow_errors=True).stats
+        settings = {"ROBOTSTXT_OBEY": True, "ROBOTSTXT_ALLOW_ON_OUTAGE": True}
+        stats = visit(site, settings, allow_errors=True).stats
         name = "scrapy.exceptions.DownloadTimeoutError"
         self.assertEqual(stats[f"retry/reason_count/{name}"], 3)
         self.assertEqual(stats[f"robotstxt/exception_count/<class '{name}'>"], 1)
