@@ -56,6 +56,7 @@ class CrawlService(Service):
         self._settings = as_settings(settings).copy()
         self._settings.frozen = False
         self._settings.setdict(DEFAULTS, priority="default")
+        self._settings.set("FRONTIER_RECRAWL", interval is not None, "default")
         self._interval = interval
         self._on_item = on_item
         self._reactor = reactor

@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -12,6 +13,7 @@ from twisted.internet.task import Clock, deferLater
 from twisted.trial.unittest import SynchronousTestCase
 from zope.interface.verify import verifyObject
 
+from crawlkit import Request
 from crawlkit.service import CrawlService
 from tests.support import ROOT, child_environment
 from tests.support.crawls import spider_with
@@ -65,6 +67,25 @@ class ServiceTests(SynchronousTestCase):
         )
         service.startService()
         return service
+
+    def test_with_a_job_every_crawl_is_whole_and_the_state_carries_on(self):
+        def start_requests(spider):
+            spider.state["round"] = spider.state.get("round", 0) + 1
+            yield Request("data:,first")
+
+        def parse(spider, response):
+            yield {"seen": (spider.state["round"], response.text)}
+            yield from (Request("data:,first"), Request("data:,second"))
+
+        items = []
+        with tempfile.TemporaryDirectory() as job:
+            service = self.serve(
+                {"JOBDIR": job}, items.append, start_requests=start_requests, parse=parse
+            )
+            self.clock.pump([0.1] * 280)
+            self.successResultOf(service.stopService())
+        wanted = [(number, page) for number in (1, 2, 3) for page in ("first", "second")]
+        self.assertEqual([item["seen"] for item in items], wanted)
 
     def test_an_error_in_on_item_is_a_loss(self):
         async def later(item):

@@ -26,10 +26,6 @@ def digest(data: bytes) -> bytes:
     return blake2b(data, digest_size=KEY_SIZE).digest()
 
 
-def _key(fingerprint: Any) -> bytes:
-    return digest(ascii(fingerprint).encode())
-
-
 class SeenSet:
     """Answers `in` from a bounded cache, and from the store if that takes no wait.
 
@@ -40,6 +36,8 @@ class SeenSet:
     def __init__(self, store: Store, is_empty: bool) -> None:
         #: Fingerprints that belong to no stored request, and last for this run.
         self.unstored: set[Any] = set()
+        #: What was seen in another round counts as unseen.
+        self.round = 0
         self._store = store
         self._recent: set[Any] = set()
         self._older: set[Any] = set()
@@ -53,7 +51,7 @@ class SeenSet:
         if fingerprint in self._forgotten:
             return False
         known = fingerprint in self._older or (
-            not self._cache_is_complete and self._store.has_seen(_key(fingerprint))
+            not self._cache_is_complete and self._store.has_seen(self._key(fingerprint))
         )
         if known:
             self._cache(fingerprint)
@@ -91,7 +89,7 @@ class SeenSet:
         """The keys of what the filter added for the request that it has just let through."""
         if not self._added:
             return ()
-        keys = tuple(dict.fromkeys(map(_key, self._added)))
+        keys = tuple(dict.fromkeys(map(self._key, self._added)))
         if not stored:
             self.unstored.update(self._added)
         self._added.clear()
@@ -100,6 +98,9 @@ class SeenSet:
     def clear_cache(self) -> None:
         """Forget what may never have reached the store."""
         self._recent, self._older, self._cache_is_complete = set(), set(), False
+
+    def _key(self, fingerprint: Any) -> bytes:
+        return digest(ascii((self.round, fingerprint) if self.round else fingerprint).encode())
 
     def _cache(self, fingerprint: Any) -> None:
         if len(self._recent) >= CACHE_SIZE:

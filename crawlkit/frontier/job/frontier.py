@@ -107,9 +107,12 @@ class JobFrontier(Frontier):
     async def open(self) -> None:
         """Restore the spider's state and cookies."""
         await self._committer.open()
-        reruns = self._crawler.settings.getbool("FRONTIER_RERUN_START")
+        recrawls = self._crawler.settings.getbool("FRONTIER_RECRAWL")
+        reruns = recrawls or self._crawler.settings.getbool("FRONTIER_RERUN_START")
         if self._session.begin(self._committer.was_finished, reruns) and reruns:
             self._committer.begin_round()
+        if recrawls:
+            self.seen.round = self._committer.round
 
     # Requests and items on their way in
 
