@@ -77,7 +77,7 @@ class RFPDupeFilter(BaseDupeFilter):
             dupefilter = cls(path, debug)  # A subclass from before fingerprinters.
             if fingerprinter is not None:
                 dupefilter.fingerprinter = fingerprinter
-        dupefilter._separates_jars = settings.getbool("DUPEFILTER_SEPARATE_JARS", True)
+        dupefilter._separates_jars = settings.getbool("DUPEFILTER_SEPARATE_JARS")
         return dupefilter
 
     @classmethod

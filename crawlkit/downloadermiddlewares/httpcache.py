@@ -77,7 +77,7 @@ class HttpCacheMiddleware:
             raise exceptions.NotConfigured("HTTPCACHE_ENABLED is off")
         self.stats = stats
         self._accounts = Accounts()
-        self._separates = settings.getbool("HTTPCACHE_SEPARATE_ACCOUNTS", True)
+        self._separates = settings.getbool("HTTPCACHE_SEPARATE_ACCOUNTS")
         words = ["authorization", *settings.getlist("REDIRECT_CREDENTIAL_HEADERS")]
         self._is_credential = lru_cache(256)(partial(carries_credentials, words=words))
         self._opened_at = time.time()

@@ -67,7 +67,7 @@ class BaseRedirectMiddleware:
         self.priority_adjust = settings.getint("REDIRECT_PRIORITY_ADJUST")
         self._credential_words = settings.getlist("REDIRECT_CREDENTIAL_HEADERS")
         self._body_may_leave = settings.getbool("REDIRECT_CROSS_ORIGIN_BODY")
-        self._loops = LoopFinder(settings.getbool("DUPEFILTER_SEPARATE_JARS", True))
+        self._loops = LoopFinder(settings.getbool("DUPEFILTER_SEPARATE_JARS"))
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:

@@ -117,6 +117,7 @@ SHUTDOWN_TIMEOUT = 2.0
 
 DUPEFILTER_CLASS = "crawlkit.dupefilters.RFPDupeFilter"
 DUPEFILTER_DEBUG = False
+DUPEFILTER_SEPARATE_JARS = True
 FRONTIER_LEASE = 30.0
 FRONTIER_MAX_CRASHES = 4
 FRONTIER_RECRAWL = False
@@ -262,6 +263,7 @@ HTTPCACHE_IGNORE_RESPONSE_CACHE_CONTROLS: list[str] = []
 HTTPCACHE_IGNORE_SCHEMES = ["file"]
 HTTPCACHE_OBEY_VARY = True
 HTTPCACHE_POLICY = "crawlkit.extensions.httpcache.DummyPolicy"
+HTTPCACHE_SEPARATE_ACCOUNTS = True
 HTTPCACHE_STORAGE = "crawlkit.extensions.httpcache.FilesystemCacheStorage"
 
 # Spiders and spider middlewares
