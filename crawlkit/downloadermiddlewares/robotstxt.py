@@ -11,6 +11,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.internet.defer import CancelledError, Deferred, fail, maybeDeferred, succeed
+from twisted.internet.error import ConnectError, ConnectionClosed, DNSLookupError
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
@@ -43,7 +44,7 @@ MAX_SIZE = 500 * 1024
 INLINE_SIZE = 32 * 1024
 #: The files kept come to at most so many bytes, with `SITE_OVERHEAD` added for each.
 REMEMBERED_SIZE = 8 * 1024 * 1024
-SITE_OVERHEAD = 256
+SITE_OVERHEAD = 400
 #: Seconds for which an answer holds: the file (section 2.4), going on without it, and giving up.
 FILE_LIFE = 24 * 3600
 STOPGAP_LIFE = 600
@@ -59,11 +60,13 @@ CANNOT_CONNECT = (
     errors.CannotConnectError,
     errors.CertificateError,
     errors.TunnelError,
+    DNSLookupError,
 )
 NO_ANSWER = (
     exceptions.DownloadFailedError,
     exceptions.DownloadTimeoutError,
     exceptions.ResponseDataLossError,
+    *(ConnectError, ConnectionClosed, ConnectionError, TimeoutError),  # From others' handlers.
 )
 #: How a request is to reach its site, which holds for the site's robots.txt as well.
 ROUTE_KEYS = (
@@ -175,7 +178,7 @@ class RobotsTxtMiddleware:
         site = request.url_parts.netloc if self._by_netloc else request.url_parts.origin
         reading, kept = self._readings.get(site), self._kept.get(site)
         # Rules that a subclass has put there itself hold for ever.
-        is_fresh = kept is None or self.crawler.reactor.seconds() < kept.until
+        is_fresh = kept is None or self._now() < kept.until
         if reading is None and is_fresh and site in self._parsers:
             self._parsers.move_to_end(site)
             if kept and kept.refusal:
@@ -216,13 +219,13 @@ class RobotsTxtMiddleware:
 
     async def _ask(self, site: str, cause: Request, patience: float) -> Response | Exception:
         """Fetch the file, and in an outage go on trying for `patience` seconds."""
-        clock, reading, pause = self.crawler.reactor, self._readings[site], FIRST_PAUSE
+        reading, pause = self._readings[site], FIRST_PAUSE
         answer = await self._fetch(cause)
-        deadline = clock.seconds() + patience
+        deadline = self._now() + patience
         while (
             _is_outage(answer)
             and not isinstance(answer, CANNOT_CONNECT)
-            and (left := deadline - clock.seconds()) > 1e-6
+            and (left := deadline - self._now()) > 1e-6
         ):
             if reading.step_aside is not None:
                 result = f"the site's requests wait for up to {patience:g} s"
@@ -232,10 +235,10 @@ class RobotsTxtMiddleware:
                     step_aside()
             if all(waiter.called for waiter in reading.waiters):
                 raise CancelledError
-            reading.pause = deferLater(clock, min(pause, left))
+            reading.pause = deferLater(self.crawler.reactor, min(pause, left))
             await reading.pause
             pause = min(2 * pause, LONGEST_PAUSE)
-            answer = await self._fetch(cause, dont_retry=True, dont_cache=True)
+            answer = await self._fetch(cause, dont_retry=True)
         return answer
 
     def _stop_asking(self) -> None:
@@ -290,9 +293,8 @@ class RobotsTxtMiddleware:
         if size > INLINE_SIZE:  # A parser may put off its work until it knows the crawler's name.
             agent = self._agent_of(cause, spider)
             await in_thread(self.crawler.reactor, rules.allowed, cause.url, agent)
-        await self.crawler.signals.send_catch_log_deferred(
-            signals.robots_parsed, robotparser=rules, request=cause
-        )
+        announce = self.crawler.signals.send_catch_log_deferred
+        await maybeDeferred(announce, signals.robots_parsed, robotparser=rules, request=cause)
         adopted: RobotParser = rules
         return adopted
 
@@ -314,6 +316,9 @@ class RobotsTxtMiddleware:
         )
         return parsed.addCallback(partial(self._parsers.__setitem__, netloc))
 
+    def _now(self) -> float:
+        return float(self.crawler.reactor.seconds())  # Projects' tests pass a mock as the crawler.
+
     def _keep(
         self,
         site: str,
@@ -326,7 +331,7 @@ class RobotsTxtMiddleware:
         while self._kept_size > REMEMBERED_SIZE and self._kept:
             self._forget(next(filter(self._kept.__contains__, chain(self._parsers, self._kept))))
         self._parsers[site] = rules
-        self._kept[site] = _Kept(self.crawler.reactor.seconds() + life, size, refusal)
+        self._kept[site] = _Kept(self._now() + life, size, refusal)
         return rules
 
     def _forget(self, site: str) -> tuple[RobotParser | None, int]:

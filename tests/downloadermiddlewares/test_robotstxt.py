@@ -1,13 +1,17 @@
 import tempfile
+from unittest.mock import MagicMock
 
+from twisted.internet.defer import succeed
 from twisted.internet.task import Clock, deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider, signals
 from crawlkit.downloadermiddlewares import robotstxt
 from crawlkit.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
-from crawlkit.exceptions import DownloadConnectionRefusedError, RequestLost
+from crawlkit.exceptions import DownloadConnectionRefusedError, IgnoreRequest, RequestLost
+from crawlkit.http import Response
 from crawlkit.robotstxt import ProtegoRobotParser
+from crawlkit.settings import Settings
 from crawlkit.testing import Page, Refused, Reset, Timeout, run_crawl
 from tests.downloadermiddlewares.support import redirect_to, visit
 
@@ -54,7 +58,7 @@ def pages(result):
 
 class OutageTests(SynchronousTestCase):
     def test_requests_wait_for_the_file_to_come_back(self):
-        for fault in (500, 503, 429, Reset):
+        for fault in (500, 503, 429, Reset, ConnectionResetError()):
             result = walk(lambda now, fault=fault: fault if now < 60 else RULES, OPEN, 20, SHUT)
             self.assertEqual((pages(result), result.stats["robotstxt/forbidden"]), ([OPEN], 1))
             self.assertEqual(result.crawler.exit_status, 0)
@@ -231,6 +235,13 @@ class RobotsTxtTests(SynchronousTestCase):
         result = crawl(redirect_to(secure), pages={secure: RULES}, REDIRECT_ENABLED=False)
         self.assertEqual(fetched(result), [OPEN])
         self.assertNotIn(other, crawl(redirect_to(other), REDIRECT_ENABLED=False).urls)
+
+    def test_a_mock_will_do_for_the_crawler(self):
+        crawler = MagicMock(settings=Settings({"ROBOTSTXT_OBEY": True}))
+        crawler.engine.download.return_value = succeed(Response(ROBOTS, body=RULES.encode()))
+        middleware = RobotsTxtMiddleware(crawler)
+        self.successResultOf(middleware.process_request(Request(OPEN)))
+        self.assertRaises(IgnoreRequest, middleware.process_request, Request(SHUT))
 
     def test_subclasses_of_either_era(self):
         calls = []

@@ -346,18 +346,21 @@ class Downloader:
         fetch = next((each for each in slot.admitted if each.request is request), None)
         if fetch is None:
             return lambda: None
+        is_aside = False
 
         def step_aside() -> None:
+            nonlocal is_aside
             if fetch.turn is event and not fetch.parked:
                 self._pacer.park(fetch)
                 if fetch.parked and slot.aside < MOST_PARKED:
+                    is_aside = True
                     slot.aside += 1
                     self._give_back_room(fetch)
                 self._slot_freed(slot)
 
         def ended(result: Any) -> Any:
             fetch.turn = None
-            slot.aside -= fetch.admitted_by is None
+            slot.aside -= is_aside
             return result
 
         fetch.turn = event
