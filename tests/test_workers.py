@@ -156,6 +156,20 @@ class WorkersTests(ProcessTestCase):
         self.crawlkit(*words)
         self.assert_each_page_once()
 
+    def test_a_frozen_worker_is_replaced_and_one_that_blocks_is_not(self):
+        words = ["--workers", "2", "-s", "JOBDIR=job", "-O", "out.json", "-s", "FRONTIER_LEASE=1.5"]
+        self.allowed = 100
+        process = self.spawn(*words, "-a", "nap=300")
+        self.serve_until(100)
+        wait_until(lambda: self.read("log").count("Crawled 0 pages") == 2)
+        first = min(map(int, subprocess.getoutput(f"pgrep -P {process.pid}").split()))
+        os.kill(first, signal.SIGSTOP)
+        self.addCleanup(lambda: is_alive(first) and os.kill(first, signal.SIGKILL))
+        self.allowed = float("inf")
+        self.assertEqual(process.wait(60), 0)
+        self.assertEqual(self.read("log").count("has been frozen"), 1)
+        self.assert_each_page_once()
+
     def test_a_late_worker_does_not_take_the_job_for_one_that_had_finished(self):
         self.write("late.py", LATE_SPIDER)
         words = ["runspider", "late.py", "--workers=2", "-s", "JOBDIR=job", "-O", "out.json"]
