@@ -237,6 +237,8 @@ class ExecutionEngine:
             loss = self.crawler.outcomes.fail(REQUEST, request.url, refusal)
         if replaces is not None and lease is not None:
             lease.finish(loss)
+        elif loss is not None and (lease := lease or self.scraper.start_lease) is not None:
+            lease.lose(loss)
         return False
 
     def _refusal(self, request: Request) -> IgnoreRequest | None:
@@ -396,14 +398,15 @@ class ExecutionEngine:
             ("scheduler", lambda: self._tell_scheduler("close", self.finish_reason))
         )
         self._opened.append(("item pipelines", self.scraper.close_pipelines))
+        if self._leasing is not None:
+            self.scraper.start_lease = self._leasing.start_lease()
         early, self._early = self._early, None
         for request in early or ():
             self._schedule(request)
         self._opening = self._call(self.scraper.open_pipelines)
         await self._opening
         await self._call(spider_optional(stats.open_spider, 0), spider)
-        lease = self._leasing.start_lease() if self._leasing is not None else None
-        self._start = StartRequests(self.scraper, lease)
+        self._start = StartRequests(self.scraper, self.scraper.start_lease)
 
         self.signals.adopt_dispatcher_receivers()
         self._opened.insert(0, ("stats", self._close_stats))

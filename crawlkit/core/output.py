@@ -47,6 +47,8 @@ class OutputReader:
     stopped = False
     #: Whether the lease must stay open, so that a job does the request again.
     unfinished = False
+    #: Whether it raised `CloseSpider`, so that a job keeps its output and does the request again.
+    interrupted = False
     #: Since when the output has been flowing. Set only for one that is long or asynchronous.
     flowing_since: float | None = None
     _iterator: Iterator[Any] | None = None
@@ -228,9 +230,11 @@ class OutputReader:
             self.lose(Loss(ITEM, page_url(self.source), "invalid output", type(output).__name__))
 
     def lose(self, loss: Loss) -> None:
-        """Record a loss. A job lists the request as failed by the first."""
+        """Record a loss. A job lists it, and the request as failed."""
         self.loss = self.loss or loss
         self.scraper.outcomes.lose(loss)
+        if self.lease is not None:
+            self.lease.lose(loss)
 
     def keep(self, item: Any) -> bool:
         """Give an item to the job; False if it was lost instead."""
@@ -256,7 +260,10 @@ class OutputReader:
     def finish_lease(self) -> None:
         if self.lease is not None and not (self.stopped or self.unfinished):
             try:
-                self.lease.finish(self.loss)
+                if self.interrupted:
+                    self.lease.give_back()
+                else:
+                    self.lease.finish(self.loss)
             except Exception:
                 self._could_not_store(Failure(), "a finished request")
 

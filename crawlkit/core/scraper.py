@@ -66,6 +66,9 @@ class Scraper:
         overridden = more_derived(self.itemproc, "process_item", "process_item_async")
         direct = None if overridden else getattr(self.itemproc, "pass_item", None)
         self._pipelines = direct or self._itemproc_method("process_item", 1)
+        self._knows_steps = direct is not None
+        #: The start's lease, which also takes what comes from outside any callback.
+        self.start_lease: Lease | None = None
         self._scraped = crawler.signals.channel(signals.item_scraped)
         self._verbose = True
 
@@ -171,11 +174,14 @@ class Scraper:
         return lambda *arguments: as_deferred(method(*arguments), self.reactor)
 
     def process_item(
-        self, item: Any, source: Any, output: OutputReader | None = None
+        self, item: Any, source: Any, output: OutputReader | None = None, step: int = 0
     ) -> Deferred[Any] | None:
         """None if `item` has been dealt with, or else a Deferred of that."""
         try:
-            result = self._pipelines(item, self.spider)
+            if step:
+                result = self.itemproc.pass_item(item, self.spider, step)
+            else:
+                result = self._pipelines(item, self.spider)
         except BaseException:
             outcome = self._item_failed(Failure(), item, source, output)
         else:
@@ -199,6 +205,8 @@ class Scraper:
             self._log_item("scraped", None, item, source)
         results = self._scraped.send_and_wait(item=item, response=source, spider=self.spider)
         if is_lost:
+            if lease := self._lease_of(output):
+                lease.note_passed(item, self.itemproc.versions)
             return results if isinstance(results, Deferred) else None
         if isinstance(results, Deferred):
             return results.addCallback(self._item_delivered, source, output)
@@ -224,6 +232,14 @@ class Scraper:
         self, failure: Failure, item: Any, source: Any, output: OutputReader | None
     ) -> Any:
         error: Any = failure.value
+        if lease := self._lease_of(output):
+            (step, given), versions = self.itemproc.stopped_at, self.itemproc.versions
+            if not isinstance(error, DropItem):
+                if step:
+                    lease.note_passed(given, versions[:step])
+            elif lease.had_passed(given, versions[step]):
+                # It remembers the item from a try that did not deliver it.
+                return self.process_item(given, source, output, step + 1)
         channel = self.crawler.signals.channel
         about = {"item": item, "response": source, "spider": self.spider}
         if isinstance(error, DropItem):
@@ -244,6 +260,11 @@ class Scraper:
             self.crawler.engine.close_spider(self.spider, error.reason)
         return channel(signals.item_error).send_and_wait(failure=failure, **about)
 
+    def _lease_of(self, output: OutputReader | None) -> Lease | None:
+        """The lease that must know which pipelines an item has passed, if any."""
+        lease = output.lease if output is not None and self._knows_steps else None
+        return lease if lease is not None and self.itemproc.versions else None
+
     def _item_settled(self, result: Any) -> Any:
         self.itemproc_size -= 1
         return result if isinstance(result, Failure) else None
@@ -253,7 +274,7 @@ class Scraper:
 
     def start_itemproc(self, item: Any, *, response: Any = None) -> Deferred[Any]:
         """Send an item through the pipelines from outside any callback."""
-        pending = self.process_item(item, response)
+        pending = self.process_item(item, response, OutputReader(self, self.start_lease))
         return succeed(None) if pending is None else pending.addBoth(lambda _: self.wake())
 
     async def start_itemproc_async(self, item: Any, *, response: Any = None) -> None:
@@ -291,7 +312,7 @@ class Scrape(OutputReader):
     _chain: SpiderChain | None = None
     #: An exception of the spider's or a hook's that nothing dealt with.
     _raised: Failure | None = None
-    _logged = _interrupted = False
+    _logged = False
 
     def __init__(
         self, scraper: Scraper, result: Response | Failure, request: Request, lease: Lease | None
@@ -324,7 +345,7 @@ class Scrape(OutputReader):
         error, chain = failure.value, self._chain
         assert chain is not None
         if isinstance(error, CloseSpider):
-            self._interrupted, chain.failure = error.reason != "finished", chain.refusal
+            self.interrupted, chain.failure = error.reason != "finished", chain.refusal
         elif isinstance(error, RequestLost) and not isinstance(self.source, Failure):
             self._raised = self._raised or failure  # The page is at fault, and not the code.
             loss = Loss.of(REQUEST, self.request.url, error)
@@ -358,7 +379,7 @@ class Scrape(OutputReader):
     def _record_outcome(self) -> None:
         outcomes, chain = self.scraper.outcomes, self._chain
         assert chain is not None
-        if self.stopped or self.unfinished or self._interrupted:
+        if self.stopped or self.unfinished or self.interrupted:
             outcomes.leave(REQUEST)
         elif self._raised is not None:
             self.lose(Loss.of(REQUEST, self.request.url, self._raised.value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Order(NamedTuple):
 class Lease(Protocol):
     """The engine's hold on one stored request, or on the spider's start.
 
-    It ends with `hand_over`, with `finish`, or with the scheduler's `close`, which leaves
+    It ends with `hand_over`, `finish` or `give_back`, or with the scheduler's `close`, which leaves
     every open lease unfinished. A method that raises is logged, and the lease never finishes.
     """
 
@@ -99,10 +100,22 @@ class Lease(Protocol):
     def wait_for_room(self) -> Deferred[None] | None:
         """None if more output may come now, or else a Deferred of that, which may be cancelled."""
 
+    def lose(self, loss: Loss) -> None:
+        """List a loss under the request, which then ends as failed."""
+
+    def note_passed(self, item: Any, pipelines: Sequence[str]) -> None:
+        """An item was lost after it had passed these pipelines."""
+
+    def had_passed(self, item: Any, pipeline: str) -> bool:
+        """Whether an earlier try lost this item after the pipeline that now drops it."""
+
+    def give_back(self) -> None:
+        """Commit the output so far, and leave the request queued for the next run."""
+
     def finish(self, loss: Loss | None) -> None:
         """The callback or errback has drained and its items have left the pipelines.
 
-        `loss` is the first thing that was lost, of the request and its items.
+        `loss` is listed as by `lose`, unless it has been.
         """
 
 

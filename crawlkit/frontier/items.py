@@ -11,8 +11,10 @@ import io
 import json
 import pickle
 import sys
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import datetime, timezone
 from enum import Enum
 from functools import lru_cache
 from typing import Any
@@ -49,6 +51,44 @@ def unpack_item(data: bytes, trusted: bool) -> Any:
     if kind == _JSON:
         return tagged.loads(body, _put_together)
     raise ValueError(f"the item log has a record of the kind {kind!r}, which is not read from it")
+
+
+class ItemContent:
+    """What an item is known by when it is made again: all its fields but readings of the clock."""
+
+    #: Seconds by which a spider may read the clock before its job opens, or round the reading.
+    MARGIN = 10
+
+    def __init__(self, trusted: bool) -> None:
+        self._trusted = trusted
+        self._since = time.time() - self.MARGIN
+
+    def fields(self, item: Any) -> dict[Any, Any]:
+        fields = fields_of(item) if is_record(item) else {}
+        return {name: value for name, value in fields.items() if not self._is_now(value)}
+
+    def of_record(self, data: bytes) -> bytes:
+        """The record itself, unless it holds a reading."""
+        with suppress(Exception):  # A value may pickle, and yet not come back.
+            item = unpack_item(data, self._trusted)
+            if len(fields := self.fields(item)) < len(fields_of(item)):
+                return pack_item(fields, self._trusted)
+        return data
+
+    def _is_now(self, value: Any) -> bool:
+        """Whether this is a time within the run."""
+        moments: list[float] = []
+        if isinstance(value, list) and len(value) == 1:  # As an item loader leaves it.
+            value = value[0]
+        with suppress(ValueError, OverflowError, OSError):
+            if isinstance(value, str) and value[4:5] == "-":
+                value = datetime.fromisoformat(value.replace("Z", "+00:00"))
+            if isinstance(value, datetime):  # One with no zone may be local or UTC.
+                zoned = value.replace(tzinfo=value.tzinfo or timezone.utc)
+                moments = [value.timestamp(), zoned.timestamp()]
+            elif isinstance(value, int | float):
+                moments = [value, value / 1e3, value / 1e9]
+        return any(self._since <= moment <= time.time() + self.MARGIN for moment in moments)
 
 
 class _ItemPickler(pickle.Pickler):

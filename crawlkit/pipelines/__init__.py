@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
+from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.python.failure import Failure
 
 from crawlkit.core.output import is_item
 from crawlkit.middleware import MiddlewareManager
@@ -24,20 +28,37 @@ class ItemPipelineManager(MiddlewareManager):
         super().__init__(*middlewares, crawler=crawler)
         self._steps = self.hooks["process_item"]
         self._never_opened: list[Any] = []
+        #: The index of the pipeline that last raised, and the item as it was given to it.
+        self.stopped_at: tuple[int, Any] = (0, None)
+
+    @cached_property
+    def versions(self) -> list[str]:
+        """A name for each pipeline's `process_item`, which changes with its class's source."""
+        return [_version(type(step.owner)) for step in self._steps]
 
     def pass_item(self, item: Any, spider: Any, start: int = 0) -> Any:
         """The processed item, or a Deferred of it if a pipeline has to wait. May raise."""
         for index in range(start, len(self._steps)):
-            result = self._steps[index].call(item, spider)
+            try:
+                result = self._steps[index].call(item, spider)
+            except BaseException:
+                self.stopped_at = index, item
+                raise
             if result is not item:
                 result = self.as_deferred(result)
                 if isinstance(result, Deferred):
-                    return result.addCallback(self._resume, spider, index)
+                    return result.addCallbacks(
+                        self._resume, self._stop, (spider, index), errbackArgs=(index, item)
+                    )
                 item = self._checked(result, index)
         return item
 
     def _resume(self, item: Any, spider: Any, index: int) -> Any:
         return self.pass_item(self._checked(item, index), spider, index + 1)
+
+    def _stop(self, failure: Failure, index: int, item: Any) -> Failure:
+        self.stopped_at = index, item
+        return failure
 
     def _checked(self, result: Any, index: int) -> Any:
         """What is no item goes on all the same, since many a last pipeline returns nothing."""
@@ -78,3 +99,11 @@ class ItemPipelineManager(MiddlewareManager):
 
     async def close_spider_async(self) -> None:
         await maybe_deferred_to_future(ItemPipelineManager.close_spider(self))
+
+
+def _version(cls: type) -> str:
+    try:
+        source = inspect.getsource(cls)
+    except (OSError, TypeError, SyntaxError):
+        source = ""
+    return f"{cls.__qualname__} {crc32(source.encode()):x}"

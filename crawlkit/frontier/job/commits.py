@@ -175,7 +175,7 @@ class Committer:
         await self._commit_all()
 
     async def _commit_all(self) -> None:
-        self._unsent_values |= self._state.cookie_changes()
+        self._unsent_values |= self._state.other_changes()
         while (self._has_uncommitted() or self._unsent_values) and not self._is_broken:
             await self._exchange_or_abort()
 
@@ -256,7 +256,7 @@ class Committer:
         elif self._snapshot and now > self._items_due_at:
             leases.add_ended_items()
             self._items_due_at = now + MAX_ITEM_DELAY
-        self._unsent_values |= self._state.cookie_changes()
+        self._unsent_values |= self._state.other_changes()
         batch = Batch(version=self._version, values=dict(self._unsent_values))
         if has_snapshot := leases.fill(batch):
             batch.values |= self._snapshot

@@ -87,12 +87,14 @@ class JobFrontier(Frontier):
         kind = "disk" if store.local else "redis"
         self._enqueued, self._dequeued = f"scheduler/enqueued/{kind}", f"scheduler/dequeued/{kind}"
         self._codec = Codec(spider, trusted=store.local)
-        self._leases = Leases(self)
+        self._leases = Leases(self, trusted=store.local)
         self._prefetcher = Prefetcher(slots, order, settings, session.is_shared)
         # Workers share a host's limits by its key, so it must have only one.
         self._key_of = slots.get_slot_key if session.is_shared else slots.queue_key
         self._claims = SlotClaims(slots, crawler) if session.is_shared else None
-        state = JobState(spider, slots, self._codec)
+        state = JobState(
+            spider, slots, self._codec, self._leases.start_losses, self._leases.lost_items
+        )
         self._committer = Committer(
             crawler, session, self._leases, self._prefetcher, self._claims, state, self
         )
@@ -185,9 +187,7 @@ class JobFrontier(Frontier):
             replay_keys = parent.replay_keys.child(parent.replay_keys.group(group_name(request)))
         lease = JobLease(self._leases, request, replay_keys=replay_keys)
         # engine.crawl() does not say which callback called it, so it may be any.
-        lease.parents = (parent,) if parent else tuple(self._leases.running)
-        for each in lease.parents:
-            each.refcount += 1
+        lease.hold((parent,) if parent else self._leases.running)
         return lease
 
     def wait_for_room(self) -> Deferred[None] | None:
@@ -214,7 +214,8 @@ class JobFrontier(Frontier):
     def _lose(self, lease: JobLease, kind: str, url: str, cause: str, message: str) -> None:
         """Record a loss of the job's own, and list the leased request as failed by it."""
         loss = self._crawler.outcomes.fail(kind, url, RequestLost(message, reason=cause))
-        lease.failure = str(loss)
+        assert loss is not None
+        lease.lose(loss)
 
     # The store's replies
 
@@ -297,7 +298,9 @@ class JobFrontier(Frontier):
 
     def start_lease(self) -> JobLease:
         self._has_engine = self._start_is_due = True
-        return JobLease(self._leases, replay_keys=ReplayKeys(b"start %d" % self._committer.round))
+        replay_keys: ReplayKeys[Output] = ReplayKeys(b"start %d" % self._committer.round)
+        self._leases.start = JobLease(self._leases, replay_keys=replay_keys)
+        return self._leases.start
 
     def slot_freed(self, key: str) -> None:
         self._prefetcher.waiting.slot_freed(key)
@@ -335,7 +338,8 @@ class JobFrontier(Frontier):
         with suppress(StoreError):  # Then the totals are those at the start.
             status = await self._session.call(store.status)
         outcomes = self._crawler.outcomes
-        outcomes.job_failed, outcomes.job_done = status.failed, status.done
+        outcomes.job_failed = status.failed + len(self._leases.start_losses.stored)
+        outcomes.job_done = status.done
 
     def leave(self) -> Deferred[None]:
         """Save the state once more, and let go of the job."""

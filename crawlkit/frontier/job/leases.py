@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from crawlkit.frontier.codec import stored_url
+from crawlkit.frontier.items import ItemContent
 from crawlkit.frontier.job.dedupe import ReplayKeys
+from crawlkit.frontier.job.failures import LostItems, StartLosses, add_loss
 from crawlkit.frontier.stores.base import Batch, Entry, StoredRequest
 
 if TYPE_CHECKING:
@@ -48,8 +51,9 @@ class JobLease:
     """
 
     __slots__ = (
-        *("_leases", "_replay_keys", "atomic", "expired", "failure", "items", "origin", "parents"),
-        *("rank", "refcount", "replacement", "replayed", "request", "running", "slot", "stored"),
+        *("_leases", "_replay_keys", "atomic", "expired", "failure", "has_lost", "is_given_back"),
+        *("items", "origin", "parents", "rank", "refcount", "replacement", "replayed", "request"),
+        *("running", "slot", "stored"),
     )
 
     def __init__(
@@ -80,7 +84,9 @@ class JobLease:
         self.atomic = False
         self.items: list[bytes] = []
         self.replacement: Output | None = None
+        #: The stored reason, with what the unstorable requests that hold this one lost.
         self.failure: str | None = None
+        self.has_lost = self.is_given_back = False
 
     @property
     def replay_keys(self) -> ReplayKeys[Output]:
@@ -109,51 +115,84 @@ class JobLease:
         data = self._leases.frontier.pack_item(self, item)
         if data is None:
             return False
-        if self.request is None:  # A start may never end.
-            self._leases.add(Output(self, data))
+        if self.replayed and self._leases.lost_items.stored:
+            self._leases.lost_items.delivered(self.replay_keys.identity, item)
+        if self.request is None:  # A start may never end, and may bring other items next time.
+            self._add_by_content(data)
         else:
             self.items.append(data)
         return True
 
+    def lose(self, loss: Loss) -> None:
+        self.has_lost = True
+        for lease in self.parents or (self,):
+            if lease.stored:
+                lease.failure = add_loss(lease.failure, loss, stored_url(lease.stored.data))
+            else:
+                self._leases.start_losses.add(loss)
+
+    def note_passed(self, item: Any, pipelines: Sequence[str]) -> None:
+        self._leases.lost_items.add(self.replay_keys.identity, item, pipelines)
+
+    def had_passed(self, item: Any, pipeline: str) -> bool:
+        lost_items = self._leases.lost_items
+        return self.replayed and lost_items.had_passed(self.replay_keys.identity, item, pipeline)
+
+    def give_back(self) -> None:
+        for lease in (self, *self.parents):
+            lease.is_given_back = True
+        self._stop(is_whole=False)
+
     def finish(self, loss: Loss | None) -> None:
-        if not self.running:
-            return
+        if self.running:
+            if loss is not None:
+                self.lose(loss)
+            self._stop(is_whole=not self.has_lost)
+
+    def _stop(self, is_whole: bool) -> None:
         self.running = False
         self._leases.running.discard(self)
-        if loss is not None:
-            self.failure = str(loss)
-        if self.replayed or self.failure or self.refcount > 1:
-            for data in self.items:
-                # After a failure the items may be an errback's, and must not take the positions
-                # of those that a later success will bring.
-                keys = (self.replay_keys.item_key(data),) if self.failure else ()
-                self._leases.add(Output(self, data, keys))
-            self.items = []
+        if self.replayed or self.failure or self.refcount > 1 or not is_whole:
+            self._leases.lost_items.end_try(self.replay_keys.identity, is_whole)
+            self.add_items(is_whole)
         self.release()
 
-    def add_items(self) -> None:
+    def add_items(self, is_whole: bool = True) -> None:
         """Send the items ahead of the lease's end."""
         items, self.items = self.items, []
         for data in items:
-            self._leases.add(Output(self, data))
+            if is_whole:
+                self._leases.add(Output(self, data))
+            else:  # It must not take the position of one that a later try will bring.
+                self._add_by_content(data)
+
+    def _add_by_content(self, data: bytes) -> None:
+        key = self.replay_keys.item_key(self._leases.content.of_record(data))
+        self._leases.add(Output(self, data, (key,)))
+
+    def hold(self, causes: Iterable[JobLease]) -> None:
+        """Keep open the leases whose replay would bring back this one, which cannot be stored.
+
+        Those between are passed over, so a chain of any length keeps none of its pages.
+        """
+        self.parents = tuple({each: None for cause in causes for each in cause.parents or (cause,)})
+        for parent in self.parents:
+            parent.refcount += 1
 
     def release(self) -> None:
         """Drop one reference. The lease ends with the last."""
-        if self.refcount > 1:
-            self.refcount -= 1
+        self.refcount -= 1
+        if self.refcount:
             return
-        pending = [self]
-        while pending:  # A chain of requests that cannot be stored may be any length.
-            lease = pending.pop()
-            lease.refcount -= 1
-            if lease.refcount:
-                continue
-            self._leases.begun.discard(lease)
-            if lease.stored and not lease.expired:
-                self._leases.end(lease)
-            for parent in lease.parents:
-                parent.failure = parent.failure or lease.failure
-                pending.append(parent)
+        self._leases.begun.discard(self)
+        if self.is_given_back:
+            self._leases.on_change()  # It stays leased until the worker leaves the job.
+        elif self.stored and not self.expired:
+            self._leases.end(self)
+        elif self is self._leases.start:
+            self._leases.start_losses.start_ended()
+        for parent in self.parents:
+            parent.release()
 
 
 class Leases:
@@ -162,8 +201,12 @@ class Leases:
     #: Called when there is more to send.
     on_change: Callable[[], None]
 
-    def __init__(self, frontier: JobFrontier) -> None:
+    def __init__(self, frontier: JobFrontier, trusted: bool) -> None:
         self.frontier = frontier
+        self.content = ItemContent(trusted)
+        self.start_losses = StartLosses()
+        self.lost_items = LostItems(self.content)
+        self.start: JobLease | None = None
         self.outputs: list[Output] = []
         self.ended: list[JobLease] = []
         #: Ended leases whose changes are in a snapshot of the state, with which they commit.
@@ -280,7 +323,7 @@ class Leases:
         lease = self._expired.pop(number, None)
         if lease is not None:
             self.held[number], lease.expired = lease, False
-            if not lease.refcount:
+            if not (lease.refcount or lease.is_given_back):
                 self.end(lease)
         return lease is not None
 
@@ -288,8 +331,7 @@ class Leases:
         assert lease.stored is not None
         del self.held[lease.stored.id]
         if lease.failure:
-            reason = lease.failure[:500].encode(errors="replace").decode()
-            batch.failed.append((lease.stored.id, reason))
+            batch.failed.append((lease.stored.id, lease.failure))
         else:
             batch.finished.append(lease.stored.id)
             lease.atomic = not lease.replayed
@@ -297,7 +339,8 @@ class Leases:
     def _add_replay_keys(self, lease: JobLease, output: Output) -> None:
         replay_keys = lease.replay_keys
         output.group = replay_keys.group(group_name(output.request) if output.request else b"")
+        content = output.data if output.request else self.content.of_record(output.data)
         output.keys = (
             replay_keys.position_key(output.group),
-            replay_keys.content_key(output.group, output.data),
+            replay_keys.content_key(output.group, content),
         )

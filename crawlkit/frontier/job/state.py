@@ -10,7 +10,7 @@ import json
 import logging
 from collections.abc import Iterable
 from time import thread_time
-from typing import Any
+from typing import Any, Protocol
 
 from crawlkit.frontier.base import Unstorable
 from crawlkit.frontier.codec import Codec
@@ -23,13 +23,24 @@ TIME_SHARE = 0.05
 CHEAP_SECONDS = 0.001
 
 
+class Part(Protocol):
+    """Keeps the named values that start with its prefix."""
+
+    prefix: str
+
+    def changes(self) -> dict[str, bytes]: ...
+
+    def restore(self, values: dict[str, bytes]) -> None: ...
+
+
 class JobState:
     """All that a job keeps besides requests and items."""
 
-    def __init__(self, spider: Any, downloader: Any, codec: Codec) -> None:
+    def __init__(self, spider: Any, downloader: Any, codec: Codec, *parts: Part) -> None:
         self._spider = SpiderState(spider, codec)
         chain = getattr(getattr(downloader, "middleware", None), "middlewares", ())
-        self._cookies = next((CookieState(m) for m in chain if hasattr(m, "tracked_jars")), None)
+        cookies = [CookieState(each) for each in chain if hasattr(each, "tracked_jars")]
+        self._others: list[Part] = [*cookies[:1], *parts]
         self._withheld: set[str] = set()
         self._due_at = 0.0
 
@@ -49,11 +60,12 @@ class JobState:
         """Save no more changes of these values."""
         self._withheld.update(names)
 
-    def cookie_changes(self) -> dict[str, bytes]:
-        return self._cookies.changes() if self._cookies else {}
+    def other_changes(self) -> dict[str, bytes]:
+        """What has changed in the cookies and the other parts, which wait for no callback."""
+        return {name: data for part in self._others for name, data in part.changes().items()}
 
     def restore(self, values: dict[str, bytes]) -> None:
-        for part in (self._spider, self._cookies) if self._cookies else (self._spider,):
+        for part in (self._spider, *self._others):
             own = {name: data for name, data in values.items() if name.startswith(part.prefix)}
             try:
                 if own:

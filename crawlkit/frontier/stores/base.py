@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -124,6 +125,13 @@ class Status(NamedTuple):
         return self.done + self.failed
 
 
+Choice = Callable[[str], bool]
+
+
+def any_reason(reason: str) -> bool:
+    return True
+
+
 class Store(ABC):
     """A job's queue, seen set, item log and named values. Calls block, and raise `StoreError`."""
 
@@ -176,12 +184,16 @@ class Store(ABC):
         """The job's counts."""
 
     @abstractmethod
-    def failures(self, limit: int) -> list[tuple[bytes, str]]:
-        """Some of the failed requests, each with its reason."""
+    def values(self, prefix: str) -> list[bytes]:
+        """The named values whose names start with a word and a space, but for deleted ones."""
 
     @abstractmethod
-    def retry(self) -> int:
-        """Queue the failed requests again, and return how many there were."""
+    def failures(self, limit: int, choose: Choice = any_reason) -> list[tuple[bytes, str]]:
+        """Some of the failed requests whose reason is chosen, each with that reason."""
+
+    @abstractmethod
+    def retry(self, choose: Choice = any_reason) -> int:
+        """Queue the failed requests whose reason is chosen, and return how many there were."""
 
     @abstractmethod
     def close(self) -> None:

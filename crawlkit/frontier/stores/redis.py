@@ -20,6 +20,7 @@ from crawlkit.frontier.stores.base import (
     SUSPECT_AT,
     WHOLE_SLOT,
     Batch,
+    Choice,
     Reply,
     SessionLost,
     Status,
@@ -27,6 +28,7 @@ from crawlkit.frontier.stores.base import (
     StoreDown,
     StoredRequest,
     StoreError,
+    any_reason,
     check_format,
 )
 from crawlkit.settings import BaseSettings
@@ -147,21 +149,29 @@ class RedisStore(Store):
     def status(self) -> Status:
         return Status(*self._run("status"))
 
-    def failures(self, limit: int) -> list[tuple[bytes, str]]:
+    def values(self, prefix: str) -> list[bytes]:
         with self._translate_errors():
-            found = list(islice(self._client.hscan_iter(self._prefix + "failed"), limit))
-        return [
-            (_stored(_split(held)[1]).data, reason.decode())
-            for reason, held in (_split(failure) for _, failure in found)
-        ]
+            found = self._client.hscan_iter(self._prefix + "values", prefix + "*", RETRY_PAGE)
+            return [data for data in dict(found).values() if data]
 
-    def retry(self) -> int:
+    def failures(self, limit: int, choose: Choice = any_reason) -> list[tuple[bytes, str]]:
+        with self._translate_errors():
+            found = islice(self._failed(choose), limit)
+            return [(_stored(_split(held)[1]).data, reason) for _, reason, held in found]
+
+    def retry(self, choose: Choice = any_reason) -> int:
         retried = 0
         with self._translate_errors():
-            failed = self._client.hscan_iter(self._prefix + "failed", count=RETRY_PAGE)
-            while page := [number for number, _ in islice(failed, RETRY_PAGE)]:
+            failed = self._failed(choose)
+            while page := [number for number, _, _ in islice(failed, RETRY_PAGE)]:
                 retried += self._run("retry", len(page), *page)
         return retried
+
+    def _failed(self, choose: Choice) -> Iterator[tuple[bytes, str, bytes]]:
+        for number, failure in self._client.hscan_iter(self._prefix + "failed", count=RETRY_PAGE):
+            reason, held = _split(failure)
+            if choose(reason.decode()):
+                yield number, reason.decode(), held
 
     def close(self) -> None:
         self._closing.set()

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import islice, starmap
 from pathlib import Path
 
 from crawlkit.frontier.stores import folder
@@ -24,6 +24,7 @@ from crawlkit.frontier.stores.base import (
     SUSPECT_AT,
     WHOLE_SLOT,
     Batch,
+    Choice,
     Entry,
     LeaseQuery,
     Reply,
@@ -32,12 +33,15 @@ from crawlkit.frontier.stores.base import (
     Store,
     StoreBusy,
     StoredRequest,
+    any_reason,
 )
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.job import job_dir
 
 # `holder` is a worker's number, or one of these.
 QUEUED, FAILED = 0, -1
+
+RETRY_PAGE = 5_000
 
 
 @dataclass
@@ -143,17 +147,31 @@ class SqliteStore(Store):
             ).fetchone()
         return Status(*row)
 
-    def failures(self, limit: int) -> list[tuple[bytes, str]]:
-        query = "SELECT data, reason FROM requests WHERE holder = ? LIMIT ?"
+    def values(self, prefix: str) -> list[bytes]:
+        query = "SELECT data FROM named WHERE name GLOB ? AND length(data) ORDER BY version"
         with folder.translate_errors(self._path):
-            return self._db.execute(query, (FAILED, limit)).fetchall()
+            return [data for (data,) in self._db.execute(query, (prefix + "*",))]
 
-    def retry(self) -> int:
-        with self._writing() as counts:
-            reset = "UPDATE requests SET crashes = 0, reason = NULL WHERE holder = ?"
-            self._db.execute(reset, (FAILED,))
-            retried = self._requeue(FAILED, counts)
-            counts.failed -= retried
+    def failures(self, limit: int, choose: Choice = any_reason) -> list[tuple[bytes, str]]:
+        query = f"SELECT data, reason FROM requests WHERE holder = {FAILED}"
+        with folder.translate_errors(self._path), closing(self._db.execute(query)) as rows:
+            return list(islice((row for row in rows if choose(row[1])), limit))
+
+    def retry(self, choose: Choice = any_reason) -> int:
+        query = f"SELECT id, reason FROM requests WHERE holder = {FAILED}"
+        reset = (
+            f"UPDATE requests SET crashes = 0, reason = NULL WHERE id = ? AND +holder = {FAILED}"
+        )
+        with folder.translate_errors(self._path):
+            chosen = [number for number, reason in self._db.execute(query) if choose(reason)]
+        retried = 0
+        for first in range(0, len(chosen), RETRY_PAGE):  # A running crawl commits in between.
+            with self._writing() as counts:
+                for number in chosen[first : first + RETRY_PAGE]:
+                    self._db.execute(reset, (number,))
+                    moved = self._requeue(FAILED, counts, number)
+                    counts.failed -= moved
+                    retried += moved
         return retried
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+import time
 from collections import Counter
 from unittest.mock import patch
 
@@ -119,7 +120,7 @@ class ResumingContract:
 
             async def start(self):
                 for number in range(self.count):
-                    yield {"page": number, "stamp": next(NONCES)}
+                    yield {"page": number, "stamp": time.time()}
 
         self.crawl(Items, anything, count=2)
         self.crawl(Items, anything, count=3)
