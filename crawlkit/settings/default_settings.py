@@ -125,6 +125,7 @@ FRONTIER_RERUN_START = False
 FRONTIER_URL = None
 FRONTIER_WORKER = None
 JOBDIR = None
+JOBDIR_CHECK_PERMISSIONS = True
 REQUEST_FINGERPRINTER_CLASS = "crawlkit.utils.request.RequestFingerprinter"
 REQUEST_FINGERPRINTER_IMPLEMENTATION = "2.7"
 SCHEDULER = "crawlkit.core.scheduler.Scheduler"

@@ -25,7 +25,7 @@ def job_dir(settings: BaseSettings, create: bool = True) -> str | None:
         if create:
             os.makedirs(folder, mode=0o700, exist_ok=True)
         # Windows has no owner or mode to go by.
-        if hasattr(os, "geteuid") and settings.getbool("JOBDIR_CHECK_PERMISSIONS", True):
+        if hasattr(os, "geteuid") and settings.getbool("JOBDIR_CHECK_PERMISSIONS"):
             _refuse_other_writers(folder)
     except OSError as error:
         raise SetupError(f"JOBDIR {folder} cannot be used as a folder: {error.strerror}") from None
