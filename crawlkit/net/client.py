@@ -12,7 +12,7 @@ from crawlkit.http.hosts import AddressFilter
 from crawlkit.net import errors
 from crawlkit.net.connection import Connection
 from crawlkit.net.connector import Connector, TLSPolicy
-from crawlkit.net.pool import Pool, socket_allowance
+from crawlkit.net.pool import Pool
 from crawlkit.net.reader import ReplyReader, Sink
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route
@@ -53,7 +53,7 @@ class Client:
     ) -> None:
         self.reactor = reactor
         self.max_head = max_head
-        self.pool = Pool(reactor, max_sockets or socket_allowance())
+        self.pool = Pool(reactor, max_sockets)
         #: For handshakes and replies, since hundreds of servers may answer in one turn.
         self.read_budget = TimeBudget(reactor)
         self.connector = Connector(reactor, self.pool, resolver, tls, max_head, self.read_budget)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from crawlkit.http.hosts import AddressFilter
 from crawlkit.net import errors
 from crawlkit.net.connection import Connection
 from crawlkit.net.errors import TunnelError
-from crawlkit.net.pool import Pool
+from crawlkit.net.pool import Pool, is_out_of_files
 from crawlkit.net.reader import Head, ReplyReader
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route, Server
@@ -27,6 +26,8 @@ from crawlkit.net.writer import write_request
 TLSPolicy = Callable[[Server, bool | None], Any]
 #: Seconds that an address has to itself before the next one is tried beside it (RFC 8305).
 ATTEMPT_DELAY = 0.5
+#: How often, and for how many seconds each time, a connection waits for a file to come free.
+FILE_WAITS, FILE_WAIT = 20, 0.5
 
 
 class Connector:
@@ -96,6 +97,7 @@ class _AddressRace:
         self._pool = pool
         self._route = route
         self._untried = list(addresses)
+        self._file_waits = 0
         self._attempts: dict[str, Deferred[Any]] = {}
         self._errors: list[BaseException | None] = []
         self._timer: IDelayedCall | None = None
@@ -125,9 +127,15 @@ class _AddressRace:
     def _failed(self, address: str, failure: Failure) -> None:
         if self._attempts.pop(address, None) is None:
             return
+        if is_out_of_files(failure.value) and self._file_waits < FILE_WAITS:
+            # The rest of the program has the files, which is no fault of this address.
+            self._file_waits += 1
+            self._pool.make_room()
+            self._untried.insert(0, address)
+            self._stop_timer()
+            self._timer = self._reactor.callLater(FILE_WAIT, self._try_next)
+            return
         self._errors.append(failure.value)
-        if getattr(failure.value, "osError", None) == errno.EMFILE:
-            self._pool.evict()  # The rest of the program has the files; make room for a retry.
         if self._untried:
             self._try_next()
         elif not self._attempts:

@@ -175,12 +175,37 @@ class FileLimitTests(ClientTestCase):
             self.peers[number].accept().send(reply())
         self.assertEqual([self.successResultOf(result) for result in results], [b"ok"] * 5)
 
-    def test_idle_sockets_are_given_up_when_the_process_runs_out(self):
+    def run_out_of_files(self):
+        self.peers[-1].refuse(error.ConnectBindError(errno.EMFILE, "Too many open files"))
+
+    def test_a_request_makes_room_and_waits_when_the_process_runs_out(self):
         self.warm_up("idle")
         result = self.send()
-        self.peers[-1].refuse(error.ConnectBindError(errno.EMFILE, "Too many open files"))
-        self.assertIn("Too many open files", self.failureResultOf(result).getErrorMessage())
+        self.run_out_of_files()
         self.assertEqual(self.network.open_sockets(), [])
+        self.network.advance(0.5)
+        self.peers[-1].accept().send(reply())
+        self.assertEqual(self.successResultOf(result), b"ok")
+
+    def test_it_does_not_wait_for_ever(self):
+        result = self.send()
+        for _ in range(21):
+            self.run_out_of_files()
+            self.network.advance(0.5)
+        self.assertIn("Too many open files", self.failureResultOf(result).getErrorMessage())
+
+    def test_two_crawls_share_the_allowance(self):
+        self.patch(pool, "socket_allowance", lambda: 1)
+        resolver = Resolver(self.network, 10, 0, lambda host: [PUBLIC])
+        first, second = (Client(self.network, resolver, None, 1000) for _ in range(2))
+        self.client = first
+        self.warm_up("idle")
+        self.client = second
+        result = self.send()
+        self.assertEqual(len(self.network.open_sockets()), 1)
+        self.successResultOf(first.close())
+        self.peers[-1].accept().send(reply())
+        self.assertEqual(self.successResultOf(result), b"ok")
 
     def test_closing_cancels_those_that_wait(self):
         results = [self.send(host) for host in "abcde"]
