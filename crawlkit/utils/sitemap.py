@@ -28,6 +28,8 @@ _HTML = re.compile(r"<(?:!doctype\s+)?html\b", re.IGNORECASE)
 _FIRST_URL = re.compile(r"(?<![^\r\n])[ \t]*https?://", re.IGNORECASE)
 _LINE = re.compile(r"\S[^\r\n]*")
 _URL = re.compile(r"https?://.*|[^#<\s]\S*", re.IGNORECASE)
+# In broken markup, the parser can make text that lxml then fails to read.
+_BROKEN = (etree.XMLSyntaxError, UnicodeDecodeError)
 #: The element of an entry in each kind of feed.
 _FEED_ENTRIES = {"rss": "item", "RDF": "item", "feed": "entry"}
 
@@ -147,7 +149,7 @@ class Sitemap:
         else:
             try:
                 self.type = _local_name(next(xml_events(text, recover=True))[1])
-            except (StopIteration, etree.XMLSyntaxError):
+            except (StopIteration, *_BROKEN):
                 self.type = ""
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -180,9 +182,9 @@ class Sitemap:
                     if "loc" in entry:
                         release(element)
                         yield entry
-        except etree.XMLSyntaxError as error:
-            self.fault = error.msg
-            logger.warning("Entries may be missing from a malformed sitemap: %s", error.msg)
+        except _BROKEN as error:
+            self.fault = getattr(error, "msg", str(error))
+            logger.warning("Entries may be missing from a malformed sitemap: %s", self.fault)
 
 
 def sitemap_urls_from_robots(

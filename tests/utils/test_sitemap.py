@@ -74,6 +74,11 @@ class SitemapTests(SynchronousTestCase):
             body = urlset("/a", "/&#55000;").replace("</loc>", f'</loc><link href="{half}"/>', 1)
             self.assertEqual(locations(body.replace("0.9", half)), ["/a", f"/{55000:c}"])
 
+    def test_half_a_pair_in_broken_markup_is_a_fault(self):
+        sitemap = Sitemap('<feed a="<!--"><entry><link rel="&#xD800;" href="/b"/></entry></feed>')
+        self.assertEqual(list(sitemap), [])
+        self.assertTrue(sitemap.fault)
+
     def test_wherever_it_is_cut_it_gives_whole_urls_and_a_fault(self):
         rng = random.Random(7)
         urls = [f"/{rng.random()}" for _ in range(5)]
