@@ -31,6 +31,7 @@ from crawlkit.frontier.stores import open_job
 from crawlkit.frontier.stores.base import SessionLost, Store, StoreError
 from crawlkit.pipelines.sharing import refuse_file_writers
 from crawlkit.settings import BaseSettings
+from crawlkit.utils.job import TEMPORARY_PREFIX
 from crawlkit.utils.log import configure_logging
 from crawlkit.utils.misc import load_setting
 
@@ -51,7 +52,7 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
     with ExitStack() as stack:
         job_settings = settings.copy()
         if not (settings["JOBDIR"] or settings["FRONTIER_URL"]):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="crawlkit-job-"))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX))
             job_settings.set("JOBDIR", folder, "cmdline")
             words += ["-s", f"JOBDIR={folder}"]
         store = open_job(job_settings, spider_name)

@@ -20,6 +20,7 @@ from crawlkit.settings import BaseSettings, Settings
 from crawlkit.utils.datatypes import SequenceExclude
 from crawlkit.utils.defer import as_deferred
 from crawlkit.utils.eras import call_offering
+from crawlkit.utils.job import is_temporary
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import arg_to_iter
 from crawlkit.utils.request import fingerprint
@@ -312,7 +313,8 @@ class MediaPipeline:
         else:
             outcomes.filter(FILE, reason, mask_url(url))
         in_job = engine and getattr(engine.scheduler, "item_log", None) is not None
-        return IncompleteItem(loss) if loss and in_job else None
+        can_retry = in_job and not is_temporary(self.crawler.settings)
+        return IncompleteItem(loss) if loss and can_retry else None
 
 
 def _is_refusal(result: Any) -> bool:

@@ -2,6 +2,8 @@
 
 import errno
 import json
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +19,7 @@ from crawlkit.pipelines.media import MediaPipeline
 from crawlkit.testing import Page, Refused
 from crawlkit.utils.defer import maybe_deferred_to_future
 from tests.pipelines.support import SITE, MediaCase, temporary_folder
+from tests.support import child_environment
 
 URL = f"{SITE}/a"
 
@@ -26,7 +29,8 @@ class AccountTests(MediaCase):
 
     def account(self, reply, url=URL, **options):
         items = [{"file_urls": [url]} for _ in range(2)]
-        crawl = self.crawl({"/a": reply}, *items, FILES_EXPIRES=-1, RETRY_TIMES=0, **options)
+        options |= {"FILES_EXPIRES": -1, "RETRY_TIMES": 0, "allow_errors": True}
+        crawl = self.crawl({"/a": reply}, *items, **options)
         self.assertEqual(len(crawl.items), 2)
         counts = crawl.crawler.outcomes.counts.items()
         return {f"{how} {why}".strip(): n for (kind, how, why), n in counts if kind == "file"}
@@ -172,6 +176,20 @@ class JobTests(TestCase):
 
         self.statuses = [503]
         self.assertEqual((yield self.crawl(Twice)), (3, [("later", 1)]))
+
+    def test_workers_without_a_job_hold_nothing_back(self):
+        folder = self.feed.parent
+        (folder / "shelf.py").write_text(
+            "import crawlkit\n"
+            "class Shelf(crawlkit.Spider):\n"
+            "    name, start_urls = 'shelf', ['data:,']\n"
+            "    def parse(self, response): yield {'file_urls': ['/relative']}\n"
+        )
+        command = [sys.executable, "-m", "crawlkit", "runspider", "shelf.py", "--workers", "2"]
+        command += ["-O", self.feed.name, "-s", "FILES_STORE=files"]
+        command += ["-s", 'ITEM_PIPELINES={"crawlkit.pipelines.files.FilesPipeline": 1}']
+        run = subprocess.run(command, cwd=folder, env=child_environment(), capture_output=True)
+        self.assertEqual((run.returncode, json.loads(self.feed.read_text())["files"]), (3, []))
 
     @inlineCallbacks
     def test_a_file_that_is_gone_holds_nothing_back(self):
