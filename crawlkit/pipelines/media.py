@@ -309,7 +309,7 @@ class MediaPipeline:
         elif not isinstance(error, FileException | DropItem):
             loss = outcomes.fail(FILE, url, error)
         elif getattr(error, "lost", False):
-            outcomes.lose(loss := Loss(FILE, mask_url(url), reason, str(error)))
+            outcomes.lose(loss := Loss(FILE, mask_url(url), reason, str(error), exception=error))
         else:
             outcomes.filter(FILE, reason, mask_url(url))
         in_job = engine and getattr(engine.scheduler, "item_log", None) is not None

@@ -29,7 +29,7 @@ class AccountTests(MediaCase):
 
     def account(self, reply, url=URL, **options):
         items = [{"file_urls": [url]} for _ in range(2)]
-        options |= {"FILES_EXPIRES": -1, "RETRY_TIMES": 0, "allow_errors": True}
+        options |= {"FILES_EXPIRES": -1, "RETRY_TIMES": 0}
         crawl = self.crawl({"/a": reply}, *items, **options)
         self.assertEqual(len(crawl.items), 2)
         counts = crawl.crawler.outcomes.counts.items()

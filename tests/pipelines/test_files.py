@@ -137,7 +137,7 @@ class FilesPipelineTests(FilesCase):
 
     def test_a_bug_in_a_hook_is_logged(self):
         with self.assertLogs("crawlkit.pipelines", "ERROR") as logs:
-            self.assertEqual(self.files(pipeline=NamedByItem), [])
+            self.assertEqual(self.files(pipeline=NamedByItem, allow_errors=True), [])
         self.assertIn("KeyError", logs.output[0])
 
     def test_an_unusable_store_names_the_setting(self):
