@@ -50,7 +50,7 @@ Wait = Callable[[float], bool]
 def use_running_loop(crawler: Crawler) -> None:
     """If this thread runs a loop that is not the reactor's, give the crawl a reactor on it."""
     loop, reactor = running_loop(), installed_reactor()
-    if loop is None or crawler.given_reactor is not None or crawler.crawling:
+    if loop is None or crawler.given_reactor is not None or crawler.owns_process or crawler.crawling:
         return
     if loop is not event_loop_of(reactor):
         renew_reactor(borrowing=True)

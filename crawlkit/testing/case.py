@@ -90,3 +90,6 @@ class CrawlTestCase(SynchronousTestCase):
             )
         if isinstance(outcomes[0], Failure):
             outcomes[0].raiseException()
+        for crawl in self._crawls:  # The clock has run them too.
+            if not (crawl.was_checked or crawl.crawler.crawling):
+                crawl.check()

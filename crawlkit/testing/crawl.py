@@ -48,6 +48,7 @@ class CrawlUnderTest(CrawlRecord):
         self._site = site
         self._faults = Script(faults, repeat_last=False)
         self.flush: Callable[[], None] = lambda: None
+        self.was_checked = False
         self._start_failure: Failure | None = None
 
     @property
@@ -105,6 +106,12 @@ class CrawlUnderTest(CrawlRecord):
                         f"on another clock.\n{format_engine_status(self.crawler.engine)}"
                     )
             self._check_length()
+        self.check(allow_errors)
+        return self
+
+    def check(self, allow_errors: bool = False) -> None:
+        """Raise what has gone wrong so far."""
+        self.was_checked = True
         if self._start_failure is not None:
             self._start_failure.raiseException()
         if isinstance(self._site, Replay):
@@ -113,7 +120,6 @@ class CrawlUnderTest(CrawlRecord):
             self.bugs[0].raiseException()
         if self.crawler.failures and not allow_errors:
             raise AssertionError("\n".join(self.crawler.failures))
-        return self
 
     def _check_length(self) -> None:
         if len(self.calls) > MAX_CALLS:

@@ -50,9 +50,10 @@ def keep_from_real_data(crawler: Crawler, passed: Any) -> None:
 
 
 def _own_settings(passed: Any) -> dict[str, Any]:
-    """What a test passed, less the defaults and what it only handed on from the project."""
+    """What a test passed, less the defaults and the project's if it handed those on whole."""
     given, project = Settings(passed), Settings()
-    if module := sys.modules.get(os.environ.get(ENVVAR, "")):
+    module = sys.modules.get(os.environ.get(ENVVAR, ""))
+    if module and all(name in (passed or ()) for name in dir(module) if name.isupper()):
         project.setmodule(module)
     names = (*OUTPUTS, *FOLDERS, *_CACHE)
     return {name: given[name] for name in names if given[name] != project[name]}

@@ -57,6 +57,8 @@ class RealDataTests(SynchronousTestCase):
         self.addCleanup(sys.modules.pop, "real_settings")
         self.assertEqual(self.written_by(get_project_settings()), [])
         self.assertEqual(self.written_by({**get_project_settings()}), [])
+        named = {name: self.real[name] for name in ("FILES_STORE", "ITEM_PIPELINES")}
+        self.assertEqual(self.written_by(named), ["real"])
 
     def test_what_the_test_passes_takes_the_place_of_the_spiders(self):
         settings = {
@@ -131,6 +133,10 @@ def sample_cases():
         async def test_coroutine_wrong(self):
             await deferLater(self.clock, 1)
             self.fail()
+
+        async def test_awaited_crawl_wrong(self):
+            crawl = self.start_crawl(spider_with(parse=lambda *_: {}[0]), any_page)
+            await crawl.crawler.finished.wait()
 
         def test_never_firing_wrong(self):
             return Deferred()
