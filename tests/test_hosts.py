@@ -231,6 +231,27 @@ class AsyncioTests(ProgramTestCase):
                 self.output(f"JOB = 'job{number}'\n", unfinished, first, end, rest), 60
             )
 
+    def test_callbacks_that_the_end_of_the_loop_cancels_run_again(self):
+        code = """
+            import asyncio
+            class Slow(Pages):
+                async def parse(self, response):
+                    await asyncio.sleep(0 if response.url.endswith("/0") else self.wait)
+                    for item in super().parse(response):
+                        yield item
+            def stream(wait):
+                return crawlkit.stream(Slow, {"JOBDIR": "job"}, pages=10, wait=wait)
+            items, seen = aiter(stream(60)), []
+            async def first():
+                seen.append(await anext(items))
+                await asyncio.sleep(0.2)
+            async def rest():
+                seen.extend([item async for item in stream(0)])
+            asyncio.run(first()), asyncio.run(rest())
+            print(len({item["id"] for item in seen}))
+        """
+        self.assertEqual(self.output(code), 30)
+
 
 class BlockingTests(ProgramTestCase):
     def test_an_exception_in_the_caller_closes_the_crawl_first(self):

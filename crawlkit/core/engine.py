@@ -490,6 +490,13 @@ class ExecutionEngine:
             self._grace = self._reactor.callLater(timeout, self._give_up)
         return closed
 
+    def stop_at_once(self) -> None:
+        """`stop`, as if SHUTDOWN_TIMEOUT had passed: the work in hand is left for a job to redo."""
+        self.stop()
+        if self._grace is not None and self._grace.active():
+            self._grace.cancel()
+            self._give_up()
+
     def _drain(self) -> None:
         self.state = State.DRAINING
         self._update_dispatching()

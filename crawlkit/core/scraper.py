@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
@@ -344,6 +345,8 @@ class Scrape(OutputReader):
     def report(self, failure: Failure) -> None:
         error, chain = failure.value, self._chain
         assert chain is not None
+        if self.unfinished and isinstance(error, asyncio.CancelledError):
+            return  # Its event loop is ending.
         if isinstance(error, CloseSpider):
             self.interrupted, chain.failure = error.reason != "finished", chain.refusal
         elif isinstance(error, RequestLost) and not isinstance(self.source, Failure):

@@ -50,7 +50,12 @@ Wait = Callable[[float], bool]
 def use_running_loop(crawler: Crawler) -> None:
     """If this thread runs a loop that is not the reactor's, give the crawl a reactor on it."""
     loop, reactor = running_loop(), installed_reactor()
-    if loop is None or crawler.given_reactor is not None or crawler.owns_process or crawler.crawling:
+    if (
+        loop is None
+        or crawler.given_reactor is not None
+        or crawler.owns_process
+        or crawler.crawling
+    ):
         return
     if loop is not event_loop_of(reactor):
         renew_reactor(borrowing=True)
@@ -66,19 +71,12 @@ class _GuestReactor(AsyncioSelectorReactor):
         self.running = True
         # Not a LoopingCall, since making one installs the global reactor.
         self._next_turn = loop.call_later(TURN_INTERVAL, self._give_a_turn, loop)
-        over = crawler.finished.wait().addCallback(self._dispose).asFuture(loop)
-        self._guard = loop.create_task(self._close_with_the_loop(crawler, over))
+        crawler.finished.wait().addCallback(self._dispose)
+        self._guard = _Guard(crawler, loop)
 
     def _give_a_turn(self, loop: asyncio.AbstractEventLoop) -> None:
         self._next_turn = loop.call_later(TURN_INTERVAL, self._give_a_turn, loop)
         _background.give_a_turn()
-
-    async def _close_with_the_loop(self, crawler: Crawler, over: asyncio.Future[None]) -> None:
-        """`asyncio.run` cancels the tasks that are left, and waits for them."""
-        try:
-            await over
-        except asyncio.CancelledError:
-            await crawler.shut_down().asFuture(asyncio.get_running_loop())
 
     def crash(self) -> None:
         """The loop is the host's, and goes on."""
@@ -92,6 +90,26 @@ class _GuestReactor(AsyncioSelectorReactor):
         waker.connectionLost(None)
         if isinstance(self._carrier, SelectLoop):
             self._carrier.stop_watching()
+
+
+class _Guard(asyncio.Future[None]):
+    """Closes a crawl when `asyncio.run` ends, which cancels every task and waits for them."""
+
+    def __init__(self, crawler: Crawler, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop=loop)
+        self._crawler = crawler
+        self._task = loop.create_task(self._wait())
+        crawler.finished.wait().addCallback(self.set_result)
+
+    async def _wait(self) -> None:
+        await self
+
+    def cancel(self, msg: Any = None) -> bool:
+        # Before the crawl's own tasks can fail, which a job would take for failed requests.
+        if self._crawler.engine is not None:
+            self._crawler.engine.stop_at_once()
+        self._crawler.shut_down()
+        return True
 
 
 # In another thread
