@@ -54,7 +54,11 @@ def unpack_item(data: bytes, trusted: bool) -> Any:
 
 
 class ItemContent:
-    """What an item is known by when it is made again: all its fields but readings of the clock."""
+    """What an item is known by when it is made again.
+
+    That is all its fields, but for readings of the clock and the `status` of its files, which
+    were "downloaded" the first time and are "uptodate" the next.
+    """
 
     #: Seconds by which a spider may read the clock before its job opens, or round the reading.
     MARGIN = 10
@@ -65,13 +69,14 @@ class ItemContent:
 
     def fields(self, item: Any) -> dict[Any, Any]:
         fields = fields_of(item) if is_record(item) else {}
-        return {name: value for name, value in fields.items() if not self._is_now(value)}
+        return {name: _without_status(v) for name, v in fields.items() if not self._is_now(v)}
 
     def of_record(self, data: bytes) -> bytes:
-        """The record itself, unless it holds a reading."""
+        """The record itself, unless it holds one of those."""
         with suppress(Exception):  # A value may pickle, and yet not come back.
             item = unpack_item(data, self._trusted)
-            if len(fields := self.fields(item)) < len(fields_of(item)):
+            fields, whole = self.fields(item), fields_of(item)
+            if len(fields) < len(whole) or any(map(_is_file_result, whole.values())):
                 return pack_item(fields, self._trusted)
         return data
 
@@ -89,6 +94,18 @@ class ItemContent:
             elif isinstance(value, int | float):
                 moments = [value, value / 1e3, value / 1e9]
         return any(self._since <= moment <= time.time() + self.MARGIN for moment in moments)
+
+
+def _is_file_result(value: Any) -> bool:
+    """Whether this is what a media pipeline says of a file, or a list of such."""
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and "checksum" in first and "status" in first
+
+
+def _without_status(value: Any) -> Any:
+    if not _is_file_result(value):
+        return value
+    return list(map(_without_status, value)) if isinstance(value, list) else {**value, "status": ""}
 
 
 class _ItemPickler(pickle.Pickler):

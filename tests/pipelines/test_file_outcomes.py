@@ -135,11 +135,11 @@ class JobTests(TestCase):
         return self.crawler.exit_status, sorted((i["id"], len(i["files"])) for i in items)
 
     @inlineCallbacks
-    def assert_retry_mends(self, spider=Shelf):
+    def assert_retry_mends(self, spider=Shelf, items=(("filed", 1), ("plain", 0))):
         store = open_store(self.crawler.settings, "shelf")
         store.retry()
         store.close()
-        self.assertEqual((yield self.crawl(spider)), (0, [("filed", 1), ("plain", 0)]))
+        self.assertEqual((yield self.crawl(spider)), (0, list(items)))
 
     @inlineCallbacks
     def test_an_item_waits_for_a_retry_of_its_file(self):
@@ -151,7 +151,18 @@ class JobTests(TestCase):
         yield self.assert_retry_mends()
 
     @inlineCallbacks
-    def test_so_does_a_start_item(self):
+    def test_an_item_whose_file_is_up_to_date_by_the_retry_comes_once(self):
+        class Two(Shelf):
+            def parse(self, response):
+                yield {"id": "cocoa", "file_urls": ["data:,cocoa"]}
+                yield {"id": "tea", "file_urls": ["data:,tea"]}
+
+        self.statuses = [503]
+        self.assertEqual((yield self.crawl(Two)), (3, [("cocoa", 1)]))
+        yield self.assert_retry_mends(Two, [("cocoa", 1), ("tea", 1)])
+
+    @inlineCallbacks
+    def test_a_start_item_waits_too(self):
         self.statuses = [503]
         self.assertEqual((yield self.crawl(StartShelf)), (3, [("plain", 0)]))
         yield self.assert_retry_mends(StartShelf)
