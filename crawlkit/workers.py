@@ -19,7 +19,7 @@ from datetime import datetime
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
-from crawlkit.core.outcomes import DONE, INCOMPLETE, ITEM, LEFT, LOST, REQUEST, Outcomes
+from crawlkit.core.outcomes import DONE, FILTERED, INCOMPLETE, ITEM, LEFT, LOST, REQUEST, Outcomes
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions import summary
@@ -199,6 +199,9 @@ class _Supervisor:
             whole.job_failed, whole.job_done = now.failed, now.done
             if self._crashes:  # What a worker last said is not what it committed. The job knows.
                 whole.counts[ITEM, DONE, ""] = now.items - before.items
+                answered = whole.total(FILTERED, REQUEST)
+                done = max(whole.total(DONE, REQUEST), now.done - before.done - answered)
+                whole.counts[REQUEST, DONE, ""] = done
                 unexplained = now.failed - before.failed - whole.total(LOST)
                 whole.counts[REQUEST, LOST, "lost by a worker that died"] = max(unexplained, 0)
         return whole
@@ -208,6 +211,9 @@ class _Supervisor:
         stats = {name: value for name, value in merged.items() if not name.startswith("outcomes/")}
         if self._crashes:
             stats["workers/crashed"] = self._crashes
+            stats["item_scraped_count"] = outcomes.total(DONE, ITEM)
+            pages = outcomes.total(DONE, REQUEST) + stats.get("robotstxt/response_count", 0)
+            stats["response_received_count"] = max(stats.get("response_received_count", 0), pages)
         return {**stats, **outcomes.as_stats(), "finish_reason": self._stop_reason or "finished"}
 
     def signalled(self, number: int, frame: Any) -> None:
