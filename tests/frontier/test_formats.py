@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from itertools import product
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit import FormRequest
+from crawlkit import FormRequest, Request
 from crawlkit.frontier.stores.base import FORMAT
 from tests.frontier.formats import FOLDER, URL, VALUES, Archive, Tea, settings_in
 from tests.frontier.support import InRedis, InSqlite, temporary_folder
@@ -18,6 +19,32 @@ class OldJobChecks:
             shutil.copytree(FOLDER / str(number) / self.kind, folder)
             self.load(folder)
             self.check_resuming(folder)
+
+    def test_what_was_seen_before_jars_counted_is_seen_for_all_and_the_rest_for_each(self):
+        class Accounts(Archive):
+            jars = (None, "ann", "ann")
+
+            def start_requests(self):
+                for jar, page in product(self.jars, ("done", "new")):
+                    yield Request(URL + page, self.leaf, meta={"cookiejar": jar})
+
+        def askers(page, run):
+            return [each.meta["cookiejar"] for each in run.requests if each.url == URL + page]
+
+        folder = temporary_folder(self) / "copy"
+        self.load(shutil.copytree(FOLDER / "1" / self.kind, folder))
+        run = self.crawl(Accounts, lambda request: "ok", settings_in(folder))
+        self.assertEqual((askers("done", run), askers("new", run)), ([], [None, "ann"]))
+        run = self.crawl(Accounts, lambda request: "ok", settings_in(folder), jars=["ann", "bob"])
+        self.assertEqual((askers("done", run), askers("new", run)), ([], ["bob"]))
+
+    def test_in_a_new_job_the_default_jar_stands_for_no_other(self):
+        class Account(Archive):
+            def start_requests(self):
+                yield Request(URL, self.leaf, meta={"cookiejar": self.jar})
+
+        runs = [self.crawl(Account, {URL: "ok"}, jar=jar) for jar in (None, "ann", "ann", None)]
+        self.assertEqual([len(run.requests) for run in runs], [1, 1, 0, 0])
 
     def check_resuming(self, folder):
         store = self.store()

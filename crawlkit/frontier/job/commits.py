@@ -43,7 +43,7 @@ MAX_BACKLOG = 5_000
 #: Seconds for which the items of ended leases wait for a snapshot of the state.
 MAX_ITEM_DELAY = 60.0
 
-_FINISHED, _ROUND = "finished", "round"
+_FINISHED, _ROUND, _JARS = "finished", "round", "jars"
 
 
 class Committer:
@@ -63,6 +63,8 @@ class Committer:
         self.was_finished = False
         #: How many times the finished job has been sent back to its start.
         self.round = 0
+        #: Whether the job has told cookie jars apart from its start. The first release's did not.
+        self.knows_jars = False
         self._crawler = crawler
         self._reactor = crawler.reactor
         self._session = session
@@ -89,6 +91,9 @@ class Committer:
         while not await self._exchange():
             pass
         self._is_open = True
+        status = self._session.status
+        if not (self.knows_jars or status.queued or status.leased or status.ended or status.items):
+            self.knows_jars, self._unsent_values[_JARS] = True, b"yes"
 
     def begin_round(self) -> None:
         """Make a finished job unfinished, with a start that counts as new."""
@@ -301,6 +306,7 @@ class Committer:
         self.queued, self.last_id, self._version = reply.queued, reply.last_id, reply.version
         if _FINISHED in reply.values:
             self.was_finished = bool(reply.values[_FINISHED])
+        self.knows_jars |= _JARS in reply.values
         self.round = int(reply.values.get(_ROUND, self.round))
         self._state.restore(reply.values)
         for name in reply.values.keys() & self._snapshot.keys():

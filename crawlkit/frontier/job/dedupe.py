@@ -8,7 +8,8 @@ from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 from zlib import crc32
 
-from crawlkit.frontier.stores.base import KEY_SIZE, Store
+from crawlkit.frontier.stores.base import KEY_SIZE, LookupKey, Store
+from crawlkit.utils.request import JAR_MARK
 
 T = TypeVar("T")
 
@@ -38,6 +39,8 @@ class SeenSet:
         self.unstored: set[Any] = set()
         #: What was seen in another round counts as unseen.
         self.round = 0
+        #: The store holds keys that stand for every cookie jar. New keys are then told from those.
+        self.has_jarless_keys = False
         self._store = store
         self._recent: set[Any] = set()
         self._older: set[Any] = set()
@@ -51,7 +54,7 @@ class SeenSet:
         if fingerprint in self._forgotten:
             return False
         known = fingerprint in self._older or (
-            not self._cache_is_complete and self._store.has_seen(self._key(fingerprint))
+            not self._cache_is_complete and any(map(self._store.has_seen, self._keys(fingerprint)))
         )
         if known:
             self._cache(fingerprint)
@@ -89,7 +92,11 @@ class SeenSet:
         """The keys of what the filter added for the request that it has just let through."""
         if not self._added:
             return ()
-        keys = tuple(dict.fromkeys(map(self._key, self._added)))
+        if stored and self.has_jarless_keys:
+            added, jarless = zip(*map(self._keys, dict.fromkeys(self._added)), strict=True)
+            keys = added if self._store.local else (*added, *map(LookupKey, jarless))
+        else:
+            keys = tuple(dict.fromkeys(map(self._key, self._added)))
         if not stored:
             self.unstored.update(self._added)
         self._added.clear()
@@ -101,6 +108,13 @@ class SeenSet:
 
     def _key(self, fingerprint: Any) -> bytes:
         return digest(ascii((self.round, fingerprint) if self.round else fingerprint).encode())
+
+    def _keys(self, fingerprint: Any) -> tuple[bytes, ...]:
+        """The fingerprint's own key, and then any that would also stand for it."""
+        if not self.has_jarless_keys:
+            return (self._key(fingerprint),)
+        jarless = fingerprint.partition(JAR_MARK)[0] if type(fingerprint) is str else fingerprint
+        return digest(self._key(fingerprint)), self._key(jarless)
 
     def _cache(self, fingerprint: Any) -> None:
         if len(self._recent) >= CACHE_SIZE:

@@ -109,6 +109,7 @@ class JobFrontier(Frontier):
     async def open(self) -> None:
         """Restore the spider's state and cookies."""
         await self._committer.open()
+        self.seen.has_jarless_keys = not self._committer.knows_jars
         recrawls = self._crawler.settings.getbool("FRONTIER_RECRAWL")
         reruns = recrawls or self._crawler.settings.getbool("FRONTIER_RERUN_START")
         if self._session.begin(self._committer.was_finished, reruns) and reruns:

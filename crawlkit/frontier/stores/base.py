@@ -46,6 +46,10 @@ class StoreDown(SessionLost):
     """
 
 
+class LookupKey(bytes):
+    """An entry's key that is looked for and not added. For a store that cannot tell `has_seen`."""
+
+
 class Entry(NamedTuple):
     """A request or an item. It is stored only if the seen set has none of its keys."""
 

@@ -128,14 +128,14 @@ local function evict(worker, crashed, linger)
     end
 end
 
--- Add all the keys to the seen set or none; return a bit for each that was there.
-local function mark_seen(keys)
+-- Return a bit for each key that is in the seen set. If none is, add the first `added` of them.
+local function mark_seen(keys, added)
     local seen = 0
     for at = 1, #keys, 16 do
         seen = seen + call('SISMEMBER', 'seen', keys:sub(at, at + 15)) * 2 ^ ((at - 1) / 16)
     end
     if seen == 0 then
-        for at = 1, #keys, 16 do call('SADD', 'seen', keys:sub(at, at + 15)) end
+        for at = 1, 16 * added, 16 do call('SADD', 'seen', keys:sub(at, at + 15)) end
     end
     return seen
 end
@@ -144,8 +144,8 @@ local function add_entries()
     local refused, first_id = {}, count('last_id', 0)
     local id = first_id
     for index = 0, number() - 1 do
-        local data, keys, slot, rank = text(), text(), text(), text()
-        local seen = mark_seen(keys)
+        local data, keys, added, slot, rank = text(), text(), number(), text(), text()
+        local seen = mark_seen(keys, added)
         if seen > 0 then
             refused[#refused + 1] = {index, seen}
         elseif rank == '' then

@@ -21,6 +21,7 @@ from crawlkit.frontier.stores.base import (
     WHOLE_SLOT,
     Batch,
     Choice,
+    LookupKey,
     Reply,
     SessionLost,
     Status,
@@ -116,7 +117,8 @@ class RedisStore(Store):
         arguments: list[Any] = [self._leases[worker], worker, self._commits[worker] + 1]
         arguments += batch.suspect, len(batch.entries)
         for data, keys, slot, rank in batch.entries:
-            arguments += data, b"".join(keys), slot or "", rank
+            added = sum(not isinstance(key, LookupKey) for key in keys)  # These come first.
+            arguments += data, b"".join(keys), added, slot or "", rank
         arguments += len(batch.finished), *batch.finished
         arguments += len(batch.failed), *chain.from_iterable(batch.failed)
         arguments += len(batch.released), *batch.released
