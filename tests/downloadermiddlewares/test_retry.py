@@ -1,3 +1,4 @@
+import errno
 import logging
 from unittest import TestCase
 
@@ -31,6 +32,11 @@ class RetryTests(SynchronousTestCase):
         result = visit({URL: 500})
         self.assertEqual((len(result.urls), result.stats["retry/max_reached"]), (3, 1))
         self.assertEqual(result.spider.failures[0].response.status, 500)
+
+    def test_running_out_of_files_is_retried_without_an_import(self):
+        error = OSError(errno.EMFILE, "Too many open files")
+        self.patch(RetryMiddleware, "exceptions_to_retry", property(lambda _: self.fail("loaded")))
+        self.assertEqual(len(visit({URL: [error, "ok"]}).spider.pages), 1)
 
     def test_what_is_not_retried(self):
         for reply, meta in [

@@ -23,6 +23,12 @@ class Lazy:
         self.files[item["year"]] = open(item["year"], mode="wb")  # noqa: SIM115
 
 
+class Rewriter:
+    def process_item(self, item):
+        with open("all", "w") as file:
+            file.write("")
+
+
 class Vouched(Lazy):
     safe_with_workers = True
 
@@ -47,6 +53,7 @@ class FileForEachProcess:
         (AtTheEnd, "close_spider"),
         (Heir, "close_spider"),
         (Lazy, "process_item"),
+        (Rewriter, "process_item"),
         (Vouched, None),
         (FileForEachItem, None),
         (FileForEachProcess, None),
