@@ -56,8 +56,8 @@ def unpack_item(data: bytes, trusted: bool) -> Any:
 class ItemContent:
     """What an item is known by when it is made again.
 
-    That is all its fields, but for readings of the clock and the `status` of its files, which
-    were "downloaded" the first time and are "uptodate" the next.
+    That is all of it, but for readings of the clock, the order of sets, and the `status` of its
+    files, which were "downloaded" the first time and are "uptodate" the next.
     """
 
     #: Seconds by which a spider may read the clock before its job opens, or round the reading.
@@ -69,22 +69,29 @@ class ItemContent:
 
     def fields(self, item: Any) -> dict[Any, Any]:
         fields = fields_of(item) if is_record(item) else {}
-        return {name: _without_status(v) for name, v in fields.items() if not self._is_now(v)}
+        return {name: self._steady(value) for name, value in fields.items()}
 
     def of_record(self, data: bytes) -> bytes:
         """The record itself, unless it holds one of those."""
         with suppress(Exception):  # A value may pickle, and yet not come back.
             item = unpack_item(data, self._trusted)
-            fields, whole = self.fields(item), fields_of(item)
-            if len(fields) < len(whole) or any(map(_is_file_result, whole.values())):
+            if (fields := self.fields(item)) != dict(fields_of(item)):
                 return pack_item(fields, self._trusted)
         return data
+
+    def _steady(self, value: Any) -> Any:
+        if type(value) is dict:
+            is_file = "checksum" in value and "status" in value
+            return self.fields({**value, "status": ""} if is_file else value)
+        if type(value) is list:
+            return [self._steady(each) for each in value]
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        return None if self._is_now(value) else value
 
     def _is_now(self, value: Any) -> bool:
         """Whether this is a time within the run."""
         moments: list[float] = []
-        if isinstance(value, list) and len(value) == 1:  # As an item loader leaves it.
-            value = value[0]
         with suppress(ValueError, OverflowError, OSError):
             if isinstance(value, str) and value[4:5] == "-":
                 value = datetime.fromisoformat(value.replace("Z", "+00:00"))
@@ -94,18 +101,6 @@ class ItemContent:
             elif isinstance(value, int | float):
                 moments = [value, value / 1e3, value / 1e9]
         return any(self._since <= moment <= time.time() + self.MARGIN for moment in moments)
-
-
-def _is_file_result(value: Any) -> bool:
-    """Whether this is what a media pipeline says of a file, or a list of such."""
-    first = value[0] if isinstance(value, list) and value else value
-    return isinstance(first, dict) and "checksum" in first and "status" in first
-
-
-def _without_status(value: Any) -> Any:
-    if not _is_file_result(value):
-        return value
-    return list(map(_without_status, value)) if isinstance(value, list) else {**value, "status": ""}
 
 
 class _ItemPickler(pickle.Pickler):

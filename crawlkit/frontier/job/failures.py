@@ -175,7 +175,9 @@ class LostItems(_Values):
 
     def _fields(self, item: Any) -> dict[str, str]:
         fields = {}
-        for name, value in self._content.fields(item).items():
-            with suppress(TypeError, ValueError, RecursionError):
-                fields[str(name)] = digest(json.dumps(value).encode())[:6].hex()
+        with suppress(Exception):  # An item may hold anything, such as itself.
+            for name, value in self._content.fields(item).items():
+                with suppress(TypeError):
+                    if value not in (None, "", []):  # A later pipeline may fill it in.
+                        fields[str(name)] = digest(json.dumps(value).encode())[:6].hex()
         return fields

@@ -17,6 +17,7 @@ from crawlkit.exceptions import CloseSpider, DropItem, RequestLost
 from crawlkit.frontier.job.leases import JobLease
 from crawlkit.settings import Settings
 from crawlkit.testing import Page, Refused
+from tests.frontier.job.test_resuming import Unprintable
 from tests.frontier.support import InRedis, InSqlite
 from tests.frontier.test_frontiers import Links, anything
 
@@ -126,6 +127,16 @@ class FailuresContract:
             self.assertEqual(run.crawler.outcomes.total("filtered", "item"), 5)
             self.assertEqual(self.store().values("passed "), [])
 
+    def test_a_pipeline_that_remembers_does_not_drop_what_the_job_could_not_store(self):
+        class Attach:
+            def process_item(self, item, spider):
+                return {**item, "more": Unprintable() if spider.down else ""}
+
+        for down in ("a", ""):
+            self.crawl(Shop, {URL: "a"}, piped(Dedupe, Attach), down=down)
+            self.assertEqual(self.store().retry(), len(down))
+        self.assertEqual(self.pages(), "a")
+
     def test_a_pipeline_that_forgets_still_drops_a_duplicate_of_what_was_lost(self):
         class Forgetful(Shop):
             def start_requests(self):
@@ -191,6 +202,15 @@ class FailuresContract:
         for year in (2001, 2002):
             self.crawl(Stamping, {}, year=year)
         self.assertEqual(self.pages(), "nnnnnnoo")
+
+    def test_an_item_is_known_again_whatever_the_order_of_a_set(self):
+        class Varying(Shop):
+            def start_requests(self):
+                yield {"page": "a", "more": {"tags": set(self.tags), "at": time.time()}}
+
+        for tags, pages in (([0, 8, 16], "a"), ([16, 8, 0], "a"), ([16, 8], "aa")):
+            self.crawl(Varying, {}, tags=tags)
+            self.assertEqual(self.pages(), pages)
 
     def test_a_request_that_cannot_be_stored_is_listed_with_what_led_to_it(self):
         class Live(Shop):
