@@ -4,10 +4,9 @@ One exchange commits a batch and leases more requests. It is made at once if the
 otherwise stand still, and else after a short interval. So a busy crawl commits in groups, and a
 slow one adds no latency.
 
-`spider.state` may remember items, so it must never be stored ahead of them. A snapshot of it
-commits with the leases that had ended when it was taken, once the callbacks that were under way
-then have ended too. Those are stored complete but stay unfinished until the next snapshot, which
-holds the rest of their changes.
+`spider.state` may remember items, so neither may be stored ahead of the other. Once it has changed,
+it commits with the items and the ended leases at a moment when no callback is under way. If none
+comes by itself, the worker leases nothing more until one does.
 """
 
 from __future__ import annotations
@@ -40,8 +39,12 @@ COMMIT_SIZE = 256
 #: So much unsent output holds back callbacks too.
 MAX_BACKLOG = 5_000
 
-#: Seconds for which the items of ended leases wait for a snapshot of the state.
-MAX_ITEM_DELAY = 60.0
+#: Seconds for which a changed state waits for a quiet moment before leasing pauses for one.
+QUIET_WAIT = 2.0
+#: The longest pause. A callback may be waiting for a queued request. It doubles when it is reached.
+FIRST_PAUSE_LIMIT = 15.0
+#: Pauses take at most about this share of the time.
+PAUSE_SHARE = 0.1
 
 _FINISHED, _ROUND, _JARS = "finished", "round", "jars"
 
@@ -77,7 +80,9 @@ class Committer:
         self._version = 0
         self._unsent_values: dict[str, bytes] = {}
         self._snapshot: dict[str, bytes] = {}  # Changes to `spider.state`, not yet committed.
-        self._items_due_at = 0.0
+        self._pause_at: float | None = None  # Set while the state waits.
+        self._quiet_wait, self._pause_limit = QUIET_WAIT, FIRST_PAUSE_LIMIT
+        self._is_paused = False
         self._suspect = 0
         self._starved = False
         self._is_open = self._is_broken = False
@@ -102,7 +107,7 @@ class Committer:
 
     def next_lease(self) -> JobLease | None:
         prefetcher = self._prefetcher
-        lease = prefetcher.pop(can_refill=bool(self.queued or prefetcher.incoming))
+        lease = prefetcher.pop(can_refill=self._can_lease())
         self._starved = lease is None
         if lease is None and self._needs_refill():
             if self._crawler.engine is not None:
@@ -156,6 +161,18 @@ class Committer:
         is_done = reason == "finished"
         if is_done != self.was_finished:
             self._unsent_values[_FINISHED] = b"yes" if is_done else b""
+        self._snapshot |= self._state.changes(self._reactor.seconds())
+        if self._state_waits():
+            logger.info(
+                "A callback was cut short, so the latest changes to spider.state are not saved. "
+                "The requests that ended since its last save will be done again."
+            )
+            self._state.withhold(self._snapshot)
+            self._snapshot = {}
+            if reason != "shutdown":  # The crawl may never be resumed.
+                self._leases.add_waiting_items()
+            self._leases.leave_unfinished()
+        self._leases.begun.clear()
         await self._flush()
 
     async def leave(self) -> None:
@@ -165,21 +182,7 @@ class Committer:
             await self._session.close(self._claims.linger() if self._claims else 0)
 
     async def _flush(self) -> None:
-        leases = self._leases
-        await self._commit_all()
-        self._take_snapshot()
-        if leases.is_waiting():
-            logger.info(
-                "A callback was cut short, so the changes that spider.state has had since it "
-                "began are not saved. The requests of that time will be done again."
-            )
-            self._state.withhold(self._snapshot)
-            self._snapshot = {}
-            leases.leave_unfinished()
-        leases.begun.clear()
-        await self._commit_all()
-
-    async def _commit_all(self) -> None:
+        self._snapshot |= self._state.changes(self._reactor.seconds())
         self._unsent_values |= self._state.other_changes()
         while (self._has_uncommitted() or self._unsent_values) and not self._is_broken:
             await self._exchange_or_abort()
@@ -188,22 +191,45 @@ class Committer:
         """Whether an exchange could commit something now."""
         leases = self._leases
         has_suspect = self._is_open and self._prefetcher.suspects and not self._suspect
-        has_ends = (leases.ended or leases.sealed or self._snapshot) and not leases.is_waiting()
+        has_ends = (leases.ended or leases.stopped or self._snapshot) and not self._state_waits()
         return bool(leases.outputs or has_ends or has_suspect)
 
-    def _take_snapshot(self) -> None:
+    def _state_waits(self) -> bool:
+        return bool(self._snapshot and self._leases.begun)
+
+    def _take_snapshot(self) -> bool:
+        """Whether `_snapshot` is up to date, and remembers no output that is still to come."""
         now = self._reactor.seconds()
-        self._snapshot |= self._state.changes(now)
-        self._leases.seal(must_wait=bool(self._snapshot))
-        self._items_due_at = now + MAX_ITEM_DELAY
+        is_due = (self._state.is_due(now) or not self._is_open) and not self._state_waits()
+        if is_due:
+            self._snapshot |= self._state.changes(now)
+        self._pace_pauses(now)
+        return is_due and not self._state_waits()
+
+    def _pace_pauses(self, now: float) -> None:
+        if self._pause_at is None:
+            self._pause_at = now + self._quiet_wait if self._snapshot else None
+            return
+        paused_for = now - self._pause_at
+        is_over_limit = paused_for > self._pause_limit
+        if is_over_limit:
+            self._pause_limit *= 2
+            self._leases.add_waiting_items()
+        self._is_paused = paused_for >= 0 and bool(self._snapshot) and not is_over_limit
+        if is_over_limit or not self._snapshot:
+            self._pause_at = None
+            self._quiet_wait = max(QUIET_WAIT, paused_for / PAUSE_SHARE)
 
     def _can_send(self) -> bool:
         is_due = self._state.is_due(self._reactor.seconds())
         return bool(self._leases.outputs or (is_due and self._has_uncommitted()))
 
+    def _can_lease(self) -> bool:
+        return bool(self.queued or self._prefetcher.incoming) and not self._is_paused
+
     def _needs_refill(self) -> bool:
         prefetcher = self._prefetcher
-        could_lease = prefetcher.wants_more and (self.queued or prefetcher.incoming)
+        could_lease = prefetcher.wants_more and self._can_lease()
         return bool(self._starved and (could_lease or prefetcher.urgent))
 
     def _schedule(self, at_once: bool) -> None:
@@ -252,18 +278,14 @@ class Committer:
 
     async def _exchange(self) -> bool:
         """False if the worker had lost its leases."""
-        leases, now = self._leases, self._reactor.seconds()
+        leases = self._leases
         if self._claims:
             self._claims.observe(leases.running, leases.ended)
-        # A newer snapshot must not displace one that waits, or none might ever commit.
-        if (self._state.is_due(now) or not self._is_open) and not (self._snapshot and leases.begun):
-            self._take_snapshot()
-        elif self._snapshot and now > self._items_due_at:
-            leases.add_ended_items()
-            self._items_due_at = now + MAX_ITEM_DELAY
+        if is_quiet := self._take_snapshot():
+            leases.release_stopped()
         self._unsent_values |= self._state.other_changes()
         batch = Batch(version=self._version, values=dict(self._unsent_values))
-        if has_snapshot := leases.fill(batch):
+        if has_snapshot := leases.fill(batch, with_ends=is_quiet):
             batch.values |= self._snapshot
         self._prefetcher.incoming = 0
         if self._claims:
@@ -281,6 +303,7 @@ class Committer:
         self._unsent_values = {}
         if has_snapshot:
             self._snapshot = {}
+            self._pace_pauses(self._reactor.seconds())
         if suspect:
             self._prefetcher.put(suspect)
         self._receive(reply)
@@ -297,7 +320,9 @@ class Committer:
             suspect = prefetcher.suspects.popleft() if prefetcher.suspects else None
             self._suspect = suspect.stored.id if suspect and suspect.stored else 0
         batch.suspect = self._suspect
-        batch.query = prefetcher.query(self._starved)
+        query = prefetcher.query(self._starved)
+        if not self._is_paused:
+            batch.query = query
         if self._claims:
             self._claims.add_limits(batch.query)
         return suspect

@@ -51,7 +51,16 @@ class JobLease:
     """
 
     __slots__ = (
-        *("_leases", "_replay_keys", "atomic", "expired", "failure", "has_lost", "is_given_back"),
+        *(
+            "_leases",
+            "_replay_keys",
+            "atomic",
+            "children",
+            "expired",
+            "failure",
+            "has_lost",
+            "is_given_back",
+        ),
         *("items", "origin", "parents", "rank", "refcount", "replacement", "replayed", "request"),
         *("running", "slot", "stored"),
     )
@@ -77,6 +86,7 @@ class JobLease:
         self.parents: tuple[JobLease, ...] = ()
         #: The engine, each child that cannot be stored, and each output that may come back.
         self.refcount = 1
+        self.children = 0  # Those that cannot be stored, and have not stopped.
         self.running = True
         #: The store has queued the request again, so this lease cannot finish it.
         self.expired = False
@@ -152,9 +162,17 @@ class JobLease:
     def _stop(self, is_whole: bool) -> None:
         self.running = False
         self._leases.running.discard(self)
+        for parent in self.parents:
+            parent.children -= 1
+        for lease in (self, *self.parents):
+            if not (lease.running or lease.children):
+                self._leases.begun.discard(lease)
         if self.replayed or self.failure or self.refcount > 1 or not is_whole:
             self._leases.lost_items.end_try(self.replay_keys.identity, is_whole)
-            self.add_items(is_whole)
+            if self.items:
+                self._leases.stopped.append((self, is_whole))
+                self._leases.on_change()
+                return
         self.release()
 
     def add_items(self, is_whole: bool = True) -> None:
@@ -178,13 +196,13 @@ class JobLease:
         self.parents = tuple({each: None for cause in causes for each in cause.parents or (cause,)})
         for parent in self.parents:
             parent.refcount += 1
+            parent.children += 1
 
     def release(self) -> None:
         """Drop one reference. The lease ends with the last."""
         self.refcount -= 1
         if self.refcount:
             return
-        self._leases.begun.discard(self)
         if self.is_given_back:
             self._leases.on_change()  # It stays leased until the worker leaves the job.
         elif self.stored and not self.expired:
@@ -209,17 +227,16 @@ class Leases:
         self.start: JobLease | None = None
         self.outputs: list[Output] = []
         self.ended: list[JobLease] = []
-        #: Ended leases whose changes are in a snapshot of the state, with which they commit.
-        self.sealed: list[JobLease] = []
+        #: Leases whose items go ahead of their end, each with whether those are all of them.
+        self.stopped: list[tuple[JobLease, bool]] = []
         #: The stored requests that this worker holds, by id.
         self.held: dict[int, JobLease] = {}
         #: The leases that the engine has, but for the start's.
         self.running: set[JobLease] = set()
-        #: The leases whose callback has begun, until they end.
+        #: The leases whose callback is under way, or that wait for a child that cannot be stored.
         self.begun: set[JobLease] = set()
         self.sent: list[Output] = []
         self._sent_ends: list[JobLease] = []
-        self._awaited: list[JobLease] = []  # Those that had begun when the snapshot was taken.
         self._expired: dict[int, JobLease] = {}
 
     def add(self, output: Output) -> None:
@@ -234,34 +251,30 @@ class Leases:
         self.ended.append(lease)
         self.on_change()
 
-    def seal(self, must_wait: bool) -> None:
-        """A snapshot of the state has been taken. It `must_wait` if it holds any change."""
-        self.sealed += self.ended
-        self.ended = []
-        self._awaited = list(self.begun) if must_wait else []
+    def release_stopped(self) -> None:
+        stopped, self.stopped = self.stopped, []
+        for lease, is_whole in stopped:
+            lease.add_items(is_whole)
+            lease.release()
 
-    def is_waiting(self) -> bool:
-        """Whether the snapshot may remember output that is still to come."""
-        return not self.begun.isdisjoint(self._awaited)
-
-    def add_ended_items(self) -> None:
-        for lease in self.sealed + self.ended:
+    def add_waiting_items(self) -> None:
+        """Send the items of every callback that is over, though no lease may end yet."""
+        self.release_stopped()
+        for lease in self.ended:
             lease.add_items()
 
     def leave_unfinished(self) -> None:
-        """Keep the items of the ended leases, but have their requests done again."""
-        self.add_ended_items()
-        self.sealed, self.ended, self._awaited = [], [], []
+        """Have the requests done again whose ends are not committed."""
+        for lease in self.held.values():
+            lease.expired = True
+        self.ended, self.stopped = [], []
 
-    def fill(self, batch: Batch) -> bool:
-        """Move output into a batch. True if the snapshot may go too, as the sealed leases did."""
-        is_ready = not self.is_waiting()
-        while is_ready and self._awaited:
-            self._awaited.pop().add_items()
+    def fill(self, batch: Batch, with_ends: bool) -> bool:
+        """Move output into a batch. If `with_ends` and it all fits, add the ends and say so."""
         outputs, self.outputs = self.outputs[:BATCH_SIZE], self.outputs[BATCH_SIZE:]
         ended: list[JobLease] = []
-        if is_whole := is_ready and not self.outputs:
-            ended, self.sealed = self.sealed, []
+        if is_whole := with_ends and not self.outputs:
+            ended, self.ended = self.ended, []
         self._sent_ends = ended
         for lease in ended:
             self._commit_end(lease, batch)
@@ -304,7 +317,7 @@ class Leases:
         first_runs = {lease for lease in lost if not lease.replayed}
         replacements = {lease.replacement for lease in self._sent_ends}
         self.outputs[:0] = [output for output in self.sent if output not in replacements]
-        self.sent, self._sent_ends, self.sealed, self.ended, self.held = [], [], [], [], {}
+        self.sent, self._sent_ends, self.ended, self.held = [], [], [], {}
         for lease in lost:
             assert lease.stored is not None
             self._expired[lease.stored.id] = lease
@@ -315,8 +328,9 @@ class Leases:
                     self._add_replay_keys(output.lease, output)
                 output.lease.refcount += bool(output.group)
         for lease in lost:
-            if not lease.running:
-                lease.add_items()
+            if not lease.refcount:
+                lease.refcount = 1
+                self.stopped.append((lease, True))
 
     def take_back(self, number: int) -> bool:
         """Go on with an expired lease on a request that has been leased again, if there is one."""

@@ -3,12 +3,14 @@
 import random
 from unittest.mock import patch
 
+from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
 from crawlkit.downloadermiddlewares.cookies import CookiesMiddleware
 from crawlkit.exceptions import CloseSpider, DropItem
+from crawlkit.frontier.job import commits, prefetch
 from crawlkit.frontier.job.state import CookieState
 from crawlkit.http.cookies import CookieJar, make_cookie
 from crawlkit.testing import Page
@@ -17,6 +19,7 @@ from tests.frontier.support import InRedis, InSqlite
 URL = "http://a.test/"
 COUNT = 40
 ALL = [f"{number}{letter}" for number in range(COUNT) for letter in "abc"]
+ALL += [f"shared {number}" for number in range(COUNT // 2)]
 
 
 class OnceThenSlow:
@@ -44,6 +47,7 @@ class Remembering(Spider):
     async def parse(self, response):
         number = response.url.removeprefix(URL)
         yield {"id": number + "a", "stamp": self.dice.random()}
+        yield {"id": f"shared {int(number) // 2}"}
         if number not in self.state:
             self.state[number] = True
             await self.pause()
@@ -56,6 +60,9 @@ class Remembering(Spider):
 
 class StateContract:
     def check_interruptions(self, interrupt):
+        self.patch(commits, "QUIET_WAIT", 0.1)
+        self.patch(commits, "PAUSE_SHARE", 10)
+        self.patch(prefetch, "PREFETCH_FACTOR", 1)
         for seed in range(2):
             dice = random.Random(seed)
 
@@ -64,7 +71,7 @@ class StateContract:
 
             for _ in range(3):
                 run = self.start(Remembering, site, {"SHUTDOWN_TIMEOUT": 0.01}, dice=dice)
-                run.advance(0.5 + dice.random())
+                run.advance(1 + 2 * dice.random())
                 interrupt(run)
             self.assertGreater(self.store().status().done, 0)
             self.crawl(Remembering, site, dice=dice)
@@ -81,7 +88,7 @@ class StateContract:
 
         self.check_interruptions(stop)
 
-    def test_a_stop_keeps_finished_items_and_what_was_noted_on_closing(self):
+    def test_a_stop_that_cuts_a_callback_keeps_what_was_noted_on_closing(self):
         class Waiting(Spider):
             name = "job"
             start_urls = [URL + "slow", URL + "quick"]
@@ -100,12 +107,47 @@ class StateContract:
         run.advance(1)
         run.crawler.stop()
         run.finish()
-        self.assertEqual(self.committed(), [{"page": URL + "quick"}])
         self.assertEqual(
             self.crawl(Waiting, lambda request: "ok").spider.state,
             {"pages": [URL + "quick", URL + "slow"], "reasons": ["shutdown", "finished"]},
         )
         self.assertEqual(len(self.committed()), 2)
+
+    def test_a_crawl_that_is_never_quiet_pauses_to_commit(self):
+        class Busy(Remembering):
+            def start_requests(self):
+                return (Request(f"{URL}{number}") for number in range(2000))
+
+            async def parse(self, response):
+                self.state["last"] = response.url
+                await deferLater(self.crawler.reactor, 2)
+                yield {"id": response.url}
+
+        dice, settings = random.Random(0), {"CONCURRENT_REQUESTS": 2}
+        run = self.start(Busy, lambda _: Page(delay=0.5 + dice.random()), settings, dice=dice)
+        run.advance(20)
+        self.assertGreater(self.store().status().done, 0)
+        sent = len(run.urls)
+        run.advance(20)
+        self.assertGreater(len(run.urls), sent + 30)
+        self.kill(run)
+
+    def test_a_callback_that_waits_for_a_queued_request_outlasts_the_pause(self):
+        class Nested(Spider):
+            name = "job"
+            start_urls = [URL]
+
+            async def parse(self, response):
+                self.state["begun"], self.answer = True, Deferred()
+                await deferLater(self.crawler.reactor, 5)
+                yield Request(URL + "inner", self.inner)
+                yield {"got": await self.answer}
+
+            def inner(self, response):
+                self.answer.callback(response.text)
+
+        self.crawl(Nested, lambda request: "ok")
+        self.assertEqual(self.committed(), [{"got": "ok"}])
 
     def test_a_callback_that_closes_the_spider_keeps_its_state_and_items(self):
         class Closing(Remembering):
@@ -121,7 +163,7 @@ class StateContract:
 
         for _ in range(2):
             run = self.crawl(Closing, lambda request: "ok", dice=random.Random(0))
-        self.assertEqual(self.committed()[:1], [{"id": "a"}])
+        self.assertEqual(self.committed(), [{"id": "a"}, {"id": "b"}])
         self.assertTrue(run.spider.state["closed"])
 
 
