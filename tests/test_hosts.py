@@ -313,7 +313,8 @@ class LoggingTests(ProgramTestCase):
             logging.root.setLevel("WARNING")
             def state():
                 loggers = map(logging.getLogger, (None, "crawlkit", "pages"))
-                return warnings.showwarning, [(l.level, l.propagate, *l.handlers) for l in loggers]
+                setups = [(each.level, each.propagate, *each.handlers) for each in loggers]
+                return warnings.showwarning, [*warnings.filters], setups
             before, events = state(), []
             globalLogPublisher.addObserver(events.append)
             class Loud(Pages):

@@ -16,7 +16,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, cast
 
-from twisted.internet.asyncioreactor import AsyncioSelectorReactor
+from twisted.internet.asyncioreactor import AsyncioSelectorReactor, install
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall
 from twisted.python.threadable import isInIOThread
@@ -24,6 +24,7 @@ from twisted.python.threadable import isInIOThread
 from crawlkit.crawler.base import Crawler, needs_asyncio, suits_django_better
 from crawlkit.exceptions import SetupError
 from crawlkit.utils.defer import running_loop
+from crawlkit.utils.misc import load_setting
 from crawlkit.utils.reactor import (
     ASYNCIO_REACTOR,
     can_watch_sockets,
@@ -254,10 +255,9 @@ def _install_reactor(crawler: Crawler) -> Any:
         wants_default or settings.getpriority("TWISTED_REACTOR")
     )
     if is_asyncio:
-        from twisted.internet import asyncioreactor
-
         # A loop of its own, as this thread's may be a notebook's.
-        asyncioreactor.install(asyncio.SelectorEventLoop())
+        named = settings["ASYNCIO_EVENT_LOOP"] or asyncio.SelectorEventLoop
+        install(load_setting(named, "ASYNCIO_EVENT_LOOP")())
         return installed_reactor()
     return choose_reactor(settings, install_default=wants_default)
 

@@ -65,6 +65,9 @@ def install_reactor(reactor_path: str, event_loop_path: str | None = None) -> No
     """Install the named reactor, unless one is installed already."""
     if is_reactor_installed():
         renew_reactor()
+        loop = event_loop_of(installed_reactor())
+        if loop is not None and not loop.is_running() and asyncio._get_running_loop() is None:
+            asyncio.set_event_loop(loop)  # It may have been installed for another thread.
         return
     home = import_module(load_object(reactor_path).__module__)
     if reactor_path == ASYNCIO_REACTOR:
