@@ -1,9 +1,9 @@
 """Random sites, faults and stops: nothing vanishes, and a job can always be made whole."""
 
+import contextlib
 import json
 import random
 from collections import Counter
-from contextlib import suppress
 from unittest.mock import patch
 
 from twisted.internet.task import deferLater
@@ -187,7 +187,7 @@ class JobLosses(Losses):
         statuses = []
         with patch.object(store_class, "exchange", unreliable):
             for _ in range(shop.dice.randrange(1, 4)):
-                with suppress(StoreError):  # The crawl could not start.
+                with contextlib.suppress(StoreError):  # The crawl could not start.
                     statuses.append(self.crawl_once(shop).crawler.exit_status)
         shop.mend()
         self.store().retry()
