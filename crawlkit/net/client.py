@@ -27,11 +27,23 @@ _IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
 BUSY_EXCHANGES = 100
 
 
+class Producer(Protocol):
+    """Brings a reply. Either method may be called at any time, even after the reply has ended."""
+
+    def pauseProducing(self) -> None:
+        """Stop reading from the peer. What has been read already may still be handed over."""
+
+    def resumeProducing(self) -> None: ...
+
+
 class Receiver(Sink, Protocol[T_co]):
     """Takes one reply as it comes, and makes the result of the exchange."""
 
     #: Seconds for the whole exchange, from DNS to the last byte; 0 for no limit.
     timeout: float
+
+    def attach(self, producer: Producer) -> None:
+        """Learn, before the head comes, what to pause if the body comes too fast."""
 
     def timed_out(self) -> Exception:
         """The error for a missed deadline."""
@@ -76,6 +88,7 @@ class Client:
         exchange = _Exchange(self, route, method, message, receiver, address_filter)
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
+        receiver.attach(exchange)
         self._send_budget.add(exchange.start)
         return result
 
@@ -100,6 +113,7 @@ class _Exchange(Generic[T]):
         "_message",
         "_method",
         "_opening",
+        "_paused",
         "_reader",
         "_receiver",
         "_route",
@@ -124,6 +138,7 @@ class _Exchange(Generic[T]):
         self._address_filter = address_filter
         self._opening: Deferred[Any] | None = None
         self._connection: Connection | None = None
+        self._paused = False
 
     def start(self) -> None:
         if self.result is not None:
@@ -183,6 +198,16 @@ class _Exchange(Generic[T]):
         else:
             self._finish(None)
 
+    def pauseProducing(self) -> None:
+        if self._connection is not None and not self._paused:
+            self._paused = True
+            self._connection.tcp.transport.pauseProducing()
+
+    def resumeProducing(self) -> None:
+        if self._connection is not None and self._paused:
+            self._paused = False
+            self._connection.tcp.transport.resumeProducing()
+
     def expire(self) -> None:
         self._finish(self._receiver.timed_out())
 
@@ -209,6 +234,8 @@ class _Exchange(Generic[T]):
         client.deadlines.remove(self)
         if self._opening is not None:
             self._opening.cancel()
+        if self._paused:
+            self.resumeProducing()
         connection, self._connection = self._connection, None
         address = certificate = None
         if connection is not None:

@@ -29,6 +29,9 @@ class Body:
     def body_received(self, data):
         self.data += data
 
+    def attach(self, producer):
+        self.producer = producer
+
     def timed_out(self):
         return exceptions.DownloadTimeoutError()
 

@@ -60,7 +60,7 @@ class AgentDownloadHandler(BaseDownloadHandler):
                     "connections. If the environment set it, set HTTPPROXY_ENABLED to False."
                 )
         self.crawler.reach.guard(request, self.crawler.settings)
-        download = Download(self._rules, request, spider)
+        download = self._rules.download(request, spider)
         return _Transfer(self.crawler.reactor, download, maybeDeferred(self._send, request)).result
 
     def _send(self, request: Request) -> Any:
@@ -129,7 +129,7 @@ class _BytesProducer:
 class _Transfer(Protocol):
     """Hand the `IResponse` that `pending` brings to `download`, within its deadline."""
 
-    transport: Any
+    transport: Any = None
 
     def __init__(self, clock: Any, download: Download, pending: Deferred[Any]) -> None:
         self._download = download
@@ -139,6 +139,7 @@ class _Transfer(Protocol):
         self.result: Deferred[Response] = Deferred(
             lambda _: self._finish(errors.DownloadCancelledError("The download was cancelled"))
         )
+        download.attach(self)
         if download.timeout:
             self._timer = clock.callLater(
                 download.timeout, lambda: self._finish(download.timed_out())
@@ -160,6 +161,14 @@ class _Transfer(Protocol):
     def connectionMade(self) -> None:
         if self._over:
             self.transport.stopProducing()
+
+    def pauseProducing(self) -> None:
+        if self.transport is not None and not self._over:
+            self.transport.pauseProducing()
+
+    def resumeProducing(self) -> None:
+        if self.transport is not None and not self._over:
+            self.transport.resumeProducing()
 
     def dataReceived(self, data: bytes) -> None:
         self._pass_on(self._download.body_received, data)

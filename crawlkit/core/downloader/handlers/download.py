@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twisted.python.failure import Failure
 
@@ -15,6 +15,9 @@ from crawlkit.http.urls import mask_url
 from crawlkit.net import errors
 from crawlkit.net.reader import Head
 from crawlkit.responsetypes import responsetypes
+
+if TYPE_CHECKING:
+    from crawlkit.net.client import Producer
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +48,10 @@ class Rules:
         self.headers_received = crawler.signals.channel(signals.headers_received)
         self.bytes_received = crawler.signals.channel(signals.bytes_received)
 
+    def download(self, request: Request, spider: Any) -> Download:
+        """What receives the reply to `request`."""
+        return Download(self, request, spider)
+
 
 class Download:
     """Receive the reply to `request`, as a `crawlkit.net.client.Receiver`."""
@@ -73,6 +80,9 @@ class Download:
         self._body = BytesIO()
         self._started = rules.now()
         self.timeout = float(meta.get("download_timeout") or rules.timeout)
+
+    def attach(self, producer: Producer) -> None:
+        """A body that goes to memory never has to wait."""
 
     def head_received(self, head: Head) -> None:
         rules = self._rules

@@ -8,7 +8,7 @@ from typing import Any
 from twisted.internet.defer import Deferred, fail, succeed
 
 from crawlkit.core.downloader.handlers.base import BaseDownloadHandler
-from crawlkit.core.downloader.handlers.download import Download, Rules
+from crawlkit.core.downloader.handlers.download import Rules
 from crawlkit.http import Request
 from crawlkit.http.hosts import AddressFilter
 from crawlkit.http.meta import AUTH_PROXY
@@ -50,7 +50,7 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
         try:
             client = self._client or self._make_client(spider)
             route, message, address_filter = self._prepare(request)
-            download = Download(self._download_rules, request, spider or self.crawler.spider)
+            download = self._download_rules.download(request, spider or self.crawler.spider)
             return client.send(route, request.method, message, download, address_filter)
         except Exception:
             return fail()
