@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import os
 import traceback
+from collections.abc import Mapping
 from types import FrameType, TracebackType
+from typing import Any
 
 from twisted.python.reflect import safe_str
 
 WIDTH = 80
+#: Before a host's name, the stat that holds its learnt rate. It is no count, so it never adds up.
+LEARNT_RATE = "rate/learnt/"
 _FRAMEWORK = ("crawlkit", "twisted", "asyncio")
 _PYTHON = os.path.dirname(os.__file__)
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def learnt_rates(stats: Mapping[str, Any]) -> dict[str, float]:
+    """The requests a second that each refusing host is held to; 0 while it is down."""
+    return {
+        name.removeprefix(LEARNT_RATE): rate
+        for name, rate in stats.items()
+        if str(name).startswith(LEARNT_RATE)
+    }
 
 
 def error_text(error: BaseException) -> str:
