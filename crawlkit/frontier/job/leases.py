@@ -114,8 +114,8 @@ class JobLease:
 
     def hand_over(self, request: Request) -> bool:
         accepted = self._leases.frontier.enqueue(self, request, True)
-        if accepted:
-            self.finish(None)
+        if accepted:  # What earlier tries left out is now for the new request to bring.
+            self._stop(is_whole=not self.replayed)
         return accepted
 
     def wait_for_room(self) -> Deferred[None] | None:

@@ -137,6 +137,13 @@ class FailuresContract:
             self.assertEqual(self.store().retry(), len(down))
         self.assertEqual(self.pages(), "a")
 
+    def test_a_lost_item_is_made_good_though_its_retry_is_redirected(self):
+        self.crawl(Shop, {URL: "a"}, piped(Dedupe, Database), down="a")
+        self.store().retry()
+        site = {URL: Page(status=302, headers={"Location": "/moved"}), URL + "moved": "a"}
+        self.crawl(Shop, site, piped(Dedupe, Database))
+        self.assertEqual(self.pages(), "a")
+
     def test_a_pipeline_that_forgets_still_drops_a_duplicate_of_what_was_lost(self):
         class Forgetful(Shop):
             def start_requests(self):
