@@ -302,6 +302,41 @@ class BlockingTests(ProgramTestCase):
             os.remove(f"{self.folder}/db")
 
 
+class ExitTests(ProgramTestCase):
+    def test_a_database_pool_that_nobody_closes_does_not_hold_up_the_exit(self):
+        code = """
+            from twisted.enterprise.adbapi import ConnectionPool
+            class Pooled(Pages):
+                def parse(self, response):
+                    pool = ConnectionPool("sqlite3", ":memory:", check_same_thread=False)
+                    return pool.runQuery("SELECT 1").addCallback(lambda rows: {"rows": rows})
+        """
+        for way in ("blocking", "awaited"):
+            self.assertEqual(self.output(WAYS, code, f"print({way}(Pooled))"), 1)
+
+    def test_a_daemon_threads_crawl_is_closed(self):
+        code = """
+            crawling = threading.Event()
+            class Long(Pages):
+                def parse(self, response): crawling.set()
+                def closed(self, reason): print(repr(reason))
+            crawl = crawlkit.Crawl(Long, {"DOWNLOAD_DELAY": 60}, pages=5)
+            threading.Thread(target=crawl.run_blocking, daemon=True).start()
+            crawling.wait()
+        """
+        self.assertEqual(self.output(code), "shutdown")
+
+    def test_a_crawl_may_outlive_the_main_thread(self):
+        code = """
+            def later():
+                threading.main_thread().join()
+                print(blocking(Pages))
+            blocking(Pages)
+            threading.Thread(target=later).start()
+        """
+        self.assertEqual(self.output(WAYS, code), 3)
+
+
 class LoggingTests(ProgramTestCase):
     def test_handlers_levels_and_warnings_are_as_they_were(self):
         code = """

@@ -1,17 +1,18 @@
 """Find a reactor for a crawl in a program that runs none: on its asyncio loop, or in a thread.
 
-Twisted's global reactor is only ever borrowed. It is crashed and never stopped, so it keeps its
-timers and sockets, and the program can still run it.
+Twisted's global reactor is only ever borrowed. Until the exit it is crashed and not stopped, so
+it keeps its timers and sockets, and the program can still run it.
 """
 
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, cast
@@ -30,6 +31,7 @@ from crawlkit.utils.reactor import (
     can_watch_sockets,
     choose_reactor,
     event_loop_of,
+    has_stopped,
     has_work,
     installed_reactor,
     renew_reactor,
@@ -39,6 +41,8 @@ from crawlkit.utils.selectloop import SelectLoop
 
 #: Seconds between the turns that a crawl on an asyncio loop gives to an idle global reactor.
 TURN_INTERVAL = 0.01
+#: The most seconds for which the exit waits for crawls to close.
+EXIT_TIMEOUT = 60
 _DJANGO_SWITCH = "DJANGO_ALLOW_ASYNC_UNSAFE"
 
 Begin = Callable[[], Deferred[None]]
@@ -137,6 +141,7 @@ class _Background:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._crawls = 0
+        self._has_borrowed = False
         self._django_lock = threading.Lock()
         self._django_users = 0
 
@@ -167,6 +172,7 @@ class _Background:
                 reactor = reactor or _install_reactor(crawler)
                 reactor.callFromThread(crawl, partial(self._crawl_ended, reactor))
                 self._crawls += 1
+                self._has_borrowed = True
                 self._thread = self._thread or _start_thread(partial(self._run, reactor))
         return wait
 
@@ -205,13 +211,11 @@ class _Background:
         if reactor is None or not self._lock.acquire(blocking=False):
             return
         try:
-            self._join_if_ending()
-            loop = event_loop_of(reactor)
-            is_busy = self._thread or reactor.running or (loop and loop.is_running())
-            if is_busy or not has_work(reactor):
+            if not (self._is_idle(reactor) and has_work(reactor)):
                 return
+            self._has_borrowed = True
             _start_only_daemons(reactor)
-            if loop is not None:
+            if event_loop_of(reactor) is not None:
                 reactor.callLater(0, reactor.crash)
                 run_reactor(reactor, install_signal_handlers=False)
             else:  # `run` would log a line each time.
@@ -221,6 +225,25 @@ class _Background:
             _reap_children()
         finally:
             self._lock.release()
+
+    def _is_idle(self, reactor: Any) -> bool:
+        self._join_if_ending()
+        loop = event_loop_of(reactor)
+        is_taken = loop is not None and (loop.is_running() or loop.is_closed())
+        return not (self._thread or reactor.running or has_stopped(reactor) or is_taken)
+
+    def shut_down_if_idle(self) -> None:
+        """End what waits for the reactor's shutdown, such as the threads of an `adbapi` pool."""
+        with self._lock:
+            if self._has_borrowed and self._is_idle(reactor := installed_reactor()):
+                reactor.callWhenRunning(reactor.stop)
+                run_reactor(reactor, install_signal_handlers=False)
+
+    def close_crawls(self) -> None:
+        """Those that daemon threads still wait for, so that their feeds and jobs are whole."""
+        if (thread := self._thread) is not None and self._crawls:
+            installed_reactor().callFromThread(installed_reactor().stop)
+            thread.join(EXIT_TIMEOUT)
 
     @contextmanager
     def _allowing_django(self, loop: object) -> Iterator[None]:
@@ -263,7 +286,7 @@ def _install_reactor(crawler: Crawler) -> Any:
 
 
 def _start_only_daemons(reactor: Any) -> None:
-    """Nothing will stop the pool of a borrowed reactor, so it must not hold up the exit."""
+    """A crawl may outlive the main thread, and then nothing stops the pool that it used."""
     if reactor.threadpool is not None:
         reactor.threadpool.threadFactory = partial(threading.Thread, daemon=True)
 
@@ -275,5 +298,9 @@ def _reap_children() -> None:
 
 
 _background = _Background()
+atexit.register(_background.close_crawls)
+with suppress(RuntimeError):  # The main thread has ended already.
+    # `atexit` is too late, as it first waits for every thread that is no daemon.
+    threading._register_atexit(_background.shut_down_if_idle)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=partial(_Background.__init__, _background))

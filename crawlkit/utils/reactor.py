@@ -99,9 +99,12 @@ def run_reactor(reactor: Any, install_signal_handlers: bool) -> None:
 
 
 def has_work(reactor: Any) -> bool:
-    """Whether a reactor has timers, threads, or sockets besides the one that wakes it."""
+    """Whether a reactor has calls to make, threads, or sockets besides the one that wakes it."""
     sockets = {*reactor.getReaders(), *reactor.getWriters()} - {reactor.waker}
-    return bool(sockets or reactor.getDelayedCalls() or reactor.threadpool)
+    # Twisted has no public list of what `callWhenRunning` was given.
+    when_running = getattr(reactor._eventTriggers.get("startup"), "after", ())
+    calls = reactor.getDelayedCalls() or reactor.threadCallQueue or when_running
+    return bool(sockets or calls or reactor.threadpool)
 
 
 class _Fork:
@@ -135,7 +138,7 @@ def renew_reactor(borrowing: bool = False) -> None:
         reactor = installed_reactor()
         loop = event_loop_of(reactor)
         is_shared = reactor is not None and reactor is _Fork.shared
-        is_spent = _has_stopped(reactor) or (loop is not None and loop.is_closed())
+        is_spent = has_stopped(reactor) or (loop is not None and loop.is_closed())
         if is_shared and (is_spent or _Fork.had_run or (borrowing and not reactor.running)):
             _Fork.remains.append(dict(vars(reactor)))
         elif is_spent:
@@ -150,8 +153,8 @@ def renew_reactor(borrowing: bool = False) -> None:
         reactor.__init__(*([loop] if loop else []))
 
 
-def _has_stopped(reactor: Any) -> bool:
-    """Twisted has no public way to ask."""
+def has_stopped(reactor: Any) -> bool:
+    """Whether it has run and cannot run again. Twisted has no public way to ask."""
     return getattr(reactor, "_startedBefore", False) and not reactor.running
 
 
