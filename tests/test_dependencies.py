@@ -49,6 +49,6 @@ class TwistedProgramTests(SynchronousTestCase):
         plain = serve_raw(self, reply(b"<h1>plain</h1>"))
         secure = serve_raw(self, reply(b"<h1>secure</h1>"), tls=trust_authority(self).good)
         self.assertEqual(
-            run_python(PROGRAM, plain.url(), secure.url(host="localhost")).stdout.splitlines(),
+            run_python(PROGRAM, plain.url(), secure.url()).stdout.splitlines(),
             ["plain secure", "plain secure", "<h1>plain</h1>", "<h1>secure</h1>"],
         )
