@@ -104,7 +104,7 @@ class Downloader:
         self._check_limits()
         self._jitter = settings.getfloat("DOWNLOAD_DELAY_JITTER")
         self._uniform = random.Random(settings["RANDOM_SEED"]).uniform
-        self._min_delays: dict[str, float] = {}
+        self._min_delays: dict[str, dict[str, float]] = {}
         self._fetches: set[Fetch] = set()
         self._sweep_at = 0.0
         self._lanes: dict[str, Lane] = {}
@@ -229,6 +229,7 @@ class Downloader:
     def _transferred(self, result: Any, fetch: Fetch, slot: Slot, spider: Any) -> Any:
         request = fetch.request
         if isinstance(result, Response):
+            slot.responses += 1
             if self._downloaded.receivers:
                 self._downloaded.send(response=result, request=request, spider=spider)
         elif not isinstance(result, Failure | Request):
@@ -298,8 +299,17 @@ class Downloader:
 
     def set_min_delay(self, request: Request, seconds: float) -> None:
         """Keep departures from the slot of `request` at least so far apart, from now on."""
-        slot = self.slot_for(request)
-        slot.min_delay = self._min_delays[slot.key] = seconds
+        self.limit_slot(self.slot_for(request).key, seconds, "set_min_delay")
+
+    def limit_slot(self, key: str, seconds: float, reason: str) -> None:
+        """`set_min_delay` by a slot's key. The longest of all reasons' holds; 0 withdraws one."""
+        delays = {**self._min_delays.pop(key, {}), reason: seconds}
+        if longest := max(delays.values()):
+            self._min_delays[key] = delays
+        if (slot := self.slots.get(key)) is not None:
+            is_sooner, slot.min_delay = longest < slot.min_delay, longest
+            if is_sooner and slot.latercall is not None:
+                slot.latercall.reset(0)
 
     def _new_slot(self, key: str) -> Slot:
         own = self.per_slot_settings.get(key, {})
@@ -311,7 +321,7 @@ class Downloader:
             float(own.get("jitter", jitter)),
             self._uniform,
         )
-        slot.min_delay = self._min_delays.get(key, 0.0)
+        slot.min_delay = max(self._min_delays[key].values()) if key in self._min_delays else 0.0
         return slot
 
     def _open_slot(self, key: str) -> Slot:

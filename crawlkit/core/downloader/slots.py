@@ -44,6 +44,7 @@ class Slot:
         self.min_delay = 0.0
         self.held_until = 0.0
         self.lastseen = float("-inf")
+        self.responses = 0
         self.admitted: set[Fetch] = set()
         self.queue: deque[Fetch] = deque()
         self.running: set[Fetch] = set()
