@@ -1,4 +1,8 @@
-"""A Deferred-driven web crawling framework on Twisted that runs Scrapy code of any age."""
+"""A Deferred-driven web crawling framework on Twisted that runs Scrapy code of any age.
+
+..
+   PYTEST_DONT_REWRITE: `crawlkit run` imports this before pytest starts, which pytest warns of.
+"""
 
 from __future__ import annotations
 

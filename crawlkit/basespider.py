@@ -23,7 +23,7 @@ class Spider(object_ref):
     """Says where a crawl starts and what to make of each response."""
 
     #: The name that `crawlkit crawl` takes.
-    name: str = None  # type: ignore[assignment]
+    name: str
     #: Settings that beat the project's, for this spider.
     custom_settings: dict[str, Any] | None = None
     #: Where the crawl begins, unless `start` or `start_requests` is overridden.
@@ -36,7 +36,7 @@ class Spider(object_ref):
     def __init__(self, name: str | None = None, **kwargs: Any) -> None:
         if name is not None:
             self.name = name
-        if not self.name:
+        if not getattr(self, "name", None):
             raise ValueError(f"{type(self).__name__} must have a name")
         vars(self).update(kwargs)
         if not hasattr(self, "start_urls"):
@@ -119,4 +119,4 @@ class Spider(object_ref):
         return closed(reason) if callable(closed) else None
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r} at {id(self):#x}>"
+        return f"<{type(self).__name__} {getattr(self, 'name', None)!r} at {id(self):#x}>"

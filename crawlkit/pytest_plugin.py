@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import pytest
+
+# pytest has put its own finder first, which would load crawlkit's modules without their old names.
+if (_compat := sys.modules.get("crawlkit.compat")) and _compat.installed():
+    _compat.alias.install()
 
 
 @pytest.fixture

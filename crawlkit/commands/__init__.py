@@ -40,9 +40,9 @@ class ScrapyCommand:
     @cached_property
     def crawler_process(self) -> CrawlerProcess:
         """Made before `run` if `requires_crawler_process` is set, and otherwise on first use."""
-        from crawlkit.crawler import CrawlerProcess
+        from crawlkit.crawler.command import process_for_command
 
-        return CrawlerProcess(self.settings)
+        return process_for_command(self.settings)
 
     def syntax(self) -> str:
         """Return the usage line, without the command's name."""

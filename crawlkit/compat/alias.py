@@ -27,7 +27,9 @@ SCRAPY_VERSION = (2, 13, 4)
 
 
 def install() -> None:
-    sys.meta_path.insert(0, AliasFinder())
+    """Put the finder before all others, or back there."""
+    others = [finder for finder in sys.meta_path if not isinstance(finder, AliasFinder)]
+    sys.meta_path[:] = [AliasFinder(), *others]
     for name, module in list(sys.modules.items()):
         if name.startswith("crawlkit.") and _needs_old_names(name, hasattr(module, "__path__")):
             _add_old_names(module, name)
@@ -54,6 +56,17 @@ class AliasFinder:
         if _needs_old_names(name, spec.submodule_search_locations is not None):
             spec.loader = _OldNamesLoader(spec.loader)  # type: ignore[assignment]
         return spec
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        """Answer only to the name, so that no list of installed packages gains a Scrapy."""
+        if (getattr(context, "name", None) or "").lower() != "scrapy":
+            return []
+        from crawlkit.compat.metadata import AliasDistribution
+
+        return [AliasDistribution(import_module("scrapy").__version__)]
+
+    def invalidate_caches(self) -> None:
+        """There are none."""
 
 
 def _alias_spec(name: str) -> ModuleSpec | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+_REMOVED = "crawlkit.compat.removed"
 _HTTP11 = "crawlkit.core.downloader.handlers.http11"
 
 # A row whose right side has a colon is one object. Any other is a module, with its submodules.
@@ -29,6 +30,7 @@ OLD_NAMES = {
     "contrib.spiderstate": "crawlkit.extensions.spiderstate",
     "contrib.statsmailer": "crawlkit.extensions.statsmailer",
     "contrib.throttle": "crawlkit.extensions.throttle",
+    "core.downloader._get_concurrency_delay": f"{_REMOVED}:get_concurrency_delay",
     "core.downloader.handlers.http.HTTP10DownloadHandler": f"{_HTTP11}:HTTP11DownloadHandler",
     "core.downloader.handlers.http.HttpDownloadHandler": f"{_HTTP11}:HTTP11DownloadHandler",
     "core.downloader.handlers.http10": "crawlkit.core.downloader.handlers.http",
@@ -61,6 +63,11 @@ OLD_NAMES = {
     "squeue": "crawlkit.squeues",
     "statscol": "crawlkit.statscollectors",
     "utils.decorator": "crawlkit.utils.decorators",
+    "utils.defer.aiter_errback": f"{_REMOVED}:aiter_errback",
+    "utils.defer.parallel_async": f"{_REMOVED}:parallel_async",
+    "utils.defer.process_chain": f"{_REMOVED}:process_chain",
+    "utils.defer.process_chain_both": f"{_REMOVED}:process_chain_both",
+    "utils.defer.process_parallel": f"{_REMOVED}:process_parallel",
     "utils.http": "w3lib.http",
     "utils.markup": "w3lib.html",
     "utils.misc.extract_regex": "parsel.utils:extract_regex",
@@ -68,8 +75,12 @@ OLD_NAMES = {
     "utils.python.str_to_unicode": "crawlkit.utils.python:to_unicode",
     "utils.python.to_native_str": "crawlkit.utils.python:to_unicode",
     "utils.python.unicode_to_str": "crawlkit.utils.python:to_bytes",
-    "utils.reqser.request_from_dict": "crawlkit.compat.removed:request_from_dict",
-    "utils.reqser.request_to_dict": "crawlkit.compat.removed:request_to_dict",
+    "utils.reactor.get_asyncio_event_loop_policy": f"{_REMOVED}:get_asyncio_event_loop_policy",
+    "utils.reactor.set_asyncio_event_loop_policy": f"{_REMOVED}:set_asyncio_event_loop_policy",
+    "utils.reactorless.is_reactorless": f"{_REMOVED}:is_reactorless",
+    "utils.reqser.request_from_dict": f"{_REMOVED}:request_from_dict",
+    "utils.reqser.request_to_dict": f"{_REMOVED}:request_to_dict",
+    "utils.signal": "crawlkit.compat.signal",
     "utils.url.urljoin_rfc": "urllib.parse:urljoin",
     "utils.versions.scrapy_components_versions": "crawlkit.utils.versions:get_versions",
     "xlib.pydispatch": "pydispatch",
@@ -83,7 +94,7 @@ OLD_NAMES = {
 }
 
 # Modules that exist only to hold rows of the table.
-GONE_PACKAGES = ("contrib", "utils.reqser", "xlib")
+GONE_PACKAGES = ("contrib", "utils.reactorless", "utils.reqser", "xlib")
 
 MODULES_WITH_OLD_NAMES = frozenset(
     f"crawlkit.{old}".rpartition(".")[0] for old, new in OLD_NAMES.items() if ":" in new

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from inspect import Parameter
+from types import CodeType
 from typing import Any
 
 from crawlkit.exceptions import SetupError
@@ -14,14 +15,21 @@ from crawlkit.exceptions import SetupError
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """A mock with a function as its spec passes for one, but has no code and takes anything."""
+    if inspect.isfunction(function) and type(getattr(function, "__code__", None)) is not CodeType:
+        return inspect.signature(lambda *args, **kwargs: None)
+    return inspect.signature(function)
+
+
 def parameters(function: Callable[..., Any]) -> Mapping[str, Parameter]:
     """The parameters of a function, a bound method or a class's constructor, by name."""
-    return inspect.signature(function).parameters
+    return _signature(function).parameters
 
 
 def accepts(function: Callable[..., Any], count: int, *keywords: str) -> bool:
     """Whether `function` can be called with just `count` arguments and these keywords."""
-    return _accepts(inspect.signature(function), count, *keywords)
+    return _accepts(_signature(function), count, *keywords)
 
 
 def takes_keyword(function: Callable[..., Any], name: str) -> bool:
@@ -40,7 +48,7 @@ _known_to_take = lru_cache(maxsize=1024)(takes_keyword)
 
 def spider_optional(method: Callable[..., Any], count: int) -> Callable[..., Any]:
     """`method` as a callable of `count` arguments and then the spider, which it may not take."""
-    signature = inspect.signature(method)
+    signature = _signature(method)
     if _accepts(signature, count + 1):
         return method
     if _accepts(signature, count, "spider"):
@@ -58,7 +66,7 @@ def bind_hook(method: Callable[..., Any], names: Sequence[str], label: str) -> C
     advice = f"write it as ({', '.join(('self', *usual))}); spider may be left out"
     if not callable(method):
         raise SetupError(f"{label} is not a method: {advice}")
-    signature = inspect.signature(method)
+    signature = _signature(method)
     positional = [p.name for p in signature.parameters.values() if p.kind in _POSITIONAL]
     if inspect.ismethod(method) and _lacks_self(method, usual, positional):
         raise SetupError(f"{label} has no self parameter: {advice}")
@@ -76,7 +84,7 @@ def bind_hook(method: Callable[..., Any], names: Sequence[str], label: str) -> C
 
 
 def _lacks_self(method: Any, usual: Sequence[str], positional: Sequence[str]) -> bool:
-    declared = list(inspect.signature(method.__func__).parameters)
+    declared = list(_signature(method.__func__).parameters)
     shifted = len(positional) == len(usual) - 1 and positional[-1:] == ["spider"]
     return not declared or declared[0] in usual or (shifted and declared[0] not in ("self", "cls"))
 

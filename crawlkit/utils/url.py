@@ -51,7 +51,8 @@ def url_is_from_spider(url: UrlT, spider: Any) -> bool:
     if in_domains(normal_domain(parse_url(url).hostname or ""), domains.usable):
         return True
     # This only chooses a spider for a URL, so an entry with a port counts, for that port.
-    return url_is_from_any_domain(url, filter(None, [spider.name, *domains.unusable]))
+    names = [getattr(spider, "name", None), *domains.unusable]
+    return url_is_from_any_domain(url, filter(None, names))
 
 
 def url_has_any_extension(url: UrlT, extensions: Iterable[str]) -> bool:
