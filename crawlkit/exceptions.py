@@ -101,6 +101,17 @@ class ResponseDataLossError(Exception):
     """The body ended before it was whole."""
 
 
+class FTPLoginError(Exception):
+    """An FTP server refused the user or the password. No retry can mend that."""
+
+    @classmethod
+    def of(cls, server: object, user: str, password: str, reply: str) -> FTPLoginError:
+        reply = reply.replace(f"PASS {password}", "PASS ***")  # Some servers quote the command.
+        return cls(
+            f"The FTP server {server} refused the login of {user or 'anonymous'!r}: {reply!r}"
+        )
+
+
 class UsageError(Exception):
     """A command was called with wrong arguments."""
 

@@ -55,7 +55,7 @@ def _kind_of_host(host: str | IPv4Address | IPv6Address) -> str:
 def kind_of_page(response: Response) -> str | None:
     """The `led_from` for requests that `response` leads to."""
     request, url = response.request, response.url
-    if not url[:6].lower().startswith(("http:", "https:")):
+    if not url[:6].lower().startswith(("http:", "https:", "ftp:")):
         return None if request is None else request.led_from
     if response.ip_address is None:
         return _kind_of_host(response.url_parts.host)

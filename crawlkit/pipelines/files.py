@@ -25,12 +25,17 @@ from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline
 from crawlkit.pipelines.stores import (
     FilesStoreProtocol,
     FSFilesStore,
+    FsspecFilesStore,
+    FTPFilesStore,
+    GCSFilesStore,
+    RemoteFilesStore,
     S3FilesStore,
     StatInfo,
     StoreAccess,
     StorePath,
 )
 from crawlkit.utils.eras import call_offering, parameters
+from crawlkit.utils.filesystems import has_file_system
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import md5sum
 from crawlkit.utils.overrides import warn_of_dead_overrides
@@ -45,9 +50,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FSFilesStore",
+    "FTPFilesStore",
     "FileException",
     "FilesPipeline",
     "FilesStoreProtocol",
+    "FsspecFilesStore",
+    "GCSFilesStore",
     "S3FilesStore",
     "StatInfo",
 ]
@@ -71,7 +79,14 @@ class FilesPipeline(MediaPipeline):
     EXPIRES = 90
     DEFAULT_FILES_URLS_FIELD = "file_urls"
     DEFAULT_FILES_RESULT_FIELD = "files"
-    STORE_SCHEMES: dict[str, Any] = {"": FSFilesStore, "file": FSFilesStore, "s3": S3FilesStore}
+    STORE_SCHEMES: dict[str, Any] = {
+        "": FSFilesStore,
+        "file": FSFilesStore,
+        "ftp": FTPFilesStore,
+        "ftps": FTPFilesStore,
+        "gs": GCSFilesStore,
+        "s3": S3FilesStore,
+    }
 
     _PREFIX = "FILES"
     _explained_filter = False
@@ -86,7 +101,7 @@ class FilesPipeline(MediaPipeline):
         crawler: Crawler | None = None,
     ) -> None:
         if not store_uri:
-            raise NotConfigured(f"{self._PREFIX}_STORE must name a folder or an s3:// URI")
+            raise NotConfigured(f"{self._PREFIX}_STORE must name a folder or a URI")
         super().__init__(download_func, settings, crawler=crawler)
         self.expires = self._settings.getfloat(
             self._key_for_pipe(f"{self._PREFIX}_EXPIRES"), self.EXPIRES
@@ -205,7 +220,7 @@ class FilesPipeline(MediaPipeline):
 
     def _start(self, spider: Spider | None) -> None:
         super()._start(spider)
-        if self.crawler and isinstance(self.store, S3FilesStore):
+        if self.crawler and isinstance(self.store, RemoteFilesStore):
             # A subclass may start uploads of its own and not wait for them.
             self.crawler.signals.connect(self.store.drain, signals.spider_closed)
 
@@ -217,12 +232,15 @@ class FilesPipeline(MediaPipeline):
 
     def _get_store(self, uri: str) -> Any:
         scheme = uri.partition("://")[0].lower() if "://" in uri else ""
-        if scheme not in self.STORE_SCHEMES:
+        if scheme not in self.STORE_SCHEMES and not has_file_system(scheme):
             known = ", ".join(f"{name}://" for name in self.STORE_SCHEMES if name)
-            raise SetupError(f"{self._PREFIX}_STORE takes a folder or {known}, not {scheme}://")
-        store_class = self.STORE_SCHEMES[scheme]
-        if isinstance(store_class, type) and issubclass(store_class, S3FilesStore):
-            store_class = store_class.configured(self._settings, f"{self._PREFIX}_STORE_S3_ACL")
+            raise SetupError(
+                f"{self._PREFIX}_STORE takes a folder, {known} or a scheme of fsspec's, "
+                f"not {scheme}://"
+            )
+        store_class = self.STORE_SCHEMES.get(scheme, FsspecFilesStore)
+        if isinstance(store_class, type) and issubclass(store_class, RemoteFilesStore):
+            store_class = store_class.configured(self._settings, self._PREFIX)
         try:
             return store_class(uri)
         except OSError as error:

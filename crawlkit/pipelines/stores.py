@@ -7,9 +7,10 @@ import hashlib
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, Protocol, TypedDict
+from typing import IO, Any, Protocol, TypedDict
 from uuid import uuid4
 
 from twisted.internet.defer import Deferred, DeferredSemaphore, execute, maybeDeferred
@@ -24,6 +25,10 @@ from crawlkit.utils.overrides import users_classes
 from crawlkit.utils.reactor import global_reactor
 
 StorePath = str | os.PathLike[str]
+
+_THREADS = 4
+#: S3 takes no more in one request. The ETag of a file sent in parts is not its MD5.
+_LARGEST_PUT = 5 * 10**9
 
 # These say that a name is unusable, not that the store is.
 _BAD_NAME_ERRORS = (errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EINVAL)
@@ -101,7 +106,62 @@ class FSFilesStore:
         os.makedirs(dirname, exist_ok=True)
 
 
-class S3FilesStore:
+class RemoteFilesStore:
+    """A store whose client blocks, so that its calls run in threads, a few at a time."""
+
+    @cached_property
+    def _calls(self) -> DeferredSemaphore:
+        return DeferredSemaphore(_THREADS)
+
+    @classmethod
+    def configured(cls, settings: BaseSettings, prefix: str) -> type:
+        """A subclass that carries one crawl's settings, so that crawls share no keys.
+
+        `prefix` is FILES or IMAGES.
+        """
+        values = cls._from_settings(settings, prefix)
+        return type(cls.__name__, (cls,), {n: v for n, v in values.items() if v is not None})
+
+    @classmethod
+    def _from_settings(cls, settings: BaseSettings, prefix: str) -> dict[str, Any]:
+        """The class attributes that the settings give."""
+        return {}
+
+    def drain(self) -> Deferred[Any]:
+        """Wait for every call made so far, and close the connections."""
+
+        def close(tokens: list[DeferredSemaphore]) -> None:
+            self._close()
+            for token in tokens:
+                token.release()
+
+        return gather(self._calls.acquire() for _ in range(self._calls.limit)).addCallback(close)
+
+    def _close(self) -> None:
+        pass
+
+    def _in_thread(
+        self, info: Any, function: Callable[..., Any], /, *args: Any, **options: Any
+    ) -> Deferred[Any]:
+        crawler = getattr(getattr(info, "spider", None), "crawler", None)
+        reactor = crawler.reactor if crawler else global_reactor()
+        return self._calls.run(in_thread, reactor, partial(function, *args, **options))
+
+    def _upload(
+        self, info: Any, store: Callable[..., Any], name: str, buf: Any, /, **options: Any
+    ) -> Deferred[Any]:
+        """Call `store` with a file of its own, since the caller may go on reading `buf`."""
+        path = getattr(buf, "path", None)
+        file = open(path, "rb") if path else BytesIO(buf.getvalue())  # noqa: SIM115
+
+        def close(outcome: Any) -> Any:
+            file.close()
+            return outcome
+
+        return self._in_thread(info, store, name, file, **options).addBoth(close)
+
+
+class S3FilesStore(RemoteFilesStore):
     """A bucket, or a folder in one: `s3://bucket/folder/`."""
 
     AWS_ACCESS_KEY_ID: str | None = None
@@ -131,11 +191,9 @@ class S3FilesStore:
         self._calls = DeferredSemaphore(self.s3_client.meta.config.max_pool_connections)
 
     @classmethod
-    def configured(cls, settings: BaseSettings, acl_setting: str) -> type:
-        """A subclass that carries one crawl's settings, so that crawls share no keys."""
+    def _from_settings(cls, settings: BaseSettings, prefix: str) -> dict[str, Any]:
         values = {name: settings[name] for name in dir(cls) if name.startswith("AWS_")}
-        values["POLICY"] = settings[acl_setting]
-        return type(cls.__name__, (cls,), {n: v for n, v in values.items() if v is not None})
+        return {**values, "POLICY": settings[f"{prefix}_STORE_S3_ACL"]}
 
     def persist_file(
         self,
@@ -149,12 +207,20 @@ class S3FilesStore:
         options["Metadata"] = {name: str(value) for name, value in (meta or {}).items()}
         if self.POLICY:
             options.setdefault("ACL", self.POLICY)
-        return self._call(self.s3_client.put_object, path, info, Body=buf.getvalue(), **options)
+
+        def put(key: str, file: IO[bytes]) -> Any:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            if size > _LARGEST_PUT:
+                return self.s3_client.upload_fileobj(file, self.bucket, key, options)
+            return self.s3_client.put_object(Bucket=self.bucket, Key=key, Body=file, **options)
+
+        return self._upload(info, put, self.prefix + name_in_store(path), buf)
 
     def stat_file(self, path: StorePath, info: Any) -> Deferred[StatInfo]:
-        def look_up(**key: str) -> StatInfo:
+        def look_up(key: str) -> StatInfo:
             try:
-                found = self.s3_client.head_object(**key)
+                found = self.s3_client.head_object(Bucket=self.bucket, Key=key)
             except self.s3_client.exceptions.ClientError as error:
                 # Without the right to list a bucket, a missing object is a 403.
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] in (403, 404):
@@ -163,28 +229,10 @@ class S3FilesStore:
             modified = found["LastModified"].timestamp()
             return {"checksum": found["ETag"].strip('"'), "last_modified": modified}
 
-        return self._call(look_up, path, info)
+        return self._in_thread(info, look_up, self.prefix + name_in_store(path))
 
-    def drain(self) -> Deferred[Any]:
-        """Wait for every call made so far, and close the connections."""
-
-        def close(tokens: list[DeferredSemaphore]) -> None:
-            self.s3_client.close()
-            for token in tokens:
-                token.release()
-
-        return gather(self._calls.acquire() for _ in range(self._calls.limit)).addCallback(close)
-
-    def _call(
-        self, operation: Callable[..., Any], path: StorePath, info: Any, **options: Any
-    ) -> Deferred[Any]:
-        key = self.prefix + name_in_store(path)
-        crawler = getattr(getattr(info, "spider", None), "crawler", None)
-        return self._calls.run(
-            in_thread,
-            crawler.reactor if crawler else global_reactor(),
-            lambda: operation(Bucket=self.bucket, Key=key, **options),
-        )
+    def _close(self) -> None:
+        self.s3_client.close()
 
     def _headers_to_botocore_kwargs(self, headers: Mapping[str, Any]) -> dict[str, Any]:
         upload = self.s3_client.meta.service_model.operation_model("PutObject").input_shape
@@ -198,9 +246,111 @@ class S3FilesStore:
         return {arguments[name.lower()]: value for name, value in headers.items()}
 
 
+class FTPFilesStore(RemoteFilesStore):
+    """A folder on a server: `ftp://user:password@host:port/folder/`, or `ftps://` for TLS."""
+
+    FTP_USERNAME: str | None = None
+    FTP_PASSWORD: str | None = None
+    USE_ACTIVE_MODE: bool | None = None
+
+    def __init__(self, uri: str) -> None:
+        from crawlkit.utils.ftp import FTPAccount
+
+        account, folder = FTPAccount.from_uri(uri)
+        account.username = account.username or self.FTP_USERNAME or ""
+        account.password = account.password or self.FTP_PASSWORD or ""
+        account.use_active_mode = bool(self.USE_ACTIVE_MODE)
+        self._account = account
+        self.host, self.port = account.host, account.port
+        self.username, self.password = account.username, account.password
+        self.basedir = folder.rstrip("/")
+
+    @classmethod
+    def _from_settings(cls, settings: BaseSettings, prefix: str) -> dict[str, Any]:
+        return {
+            "FTP_USERNAME": settings["FTP_USER"],
+            "FTP_PASSWORD": settings["FTP_PASSWORD"],
+            "USE_ACTIVE_MODE": settings.getbool("FEED_STORAGE_FTP_ACTIVE"),
+        }
+
+    def persist_file(
+        self, path: StorePath, buf: BytesIO, info: Any, meta: Any = None, headers: Any = None
+    ) -> Deferred[Any]:
+        return self._upload(info, self._account.store, self._path(path), buf)
+
+    def stat_file(self, path: StorePath, info: Any) -> Deferred[StatInfo]:
+        return self._in_thread(info, self._account.stat, self._path(path))
+
+    def _path(self, path: StorePath) -> str:
+        name = name_in_store(path)
+        if "\r" in name or "\n" in name:
+            raise _bad_name(f"{name!r} cannot name a file over FTP")
+        return f"{self.basedir}/{name}"
+
+
+class FsspecFilesStore(RemoteFilesStore):
+    """A folder on any file system of fsspec's, such as `az://container/folder/`."""
+
+    #: The arguments of file systems, by scheme.
+    OPTIONS: Mapping[str, Any] = {}
+
+    def __init__(self, uri: str, **defaults: Any) -> None:
+        from crawlkit.utils.filesystems import Location
+
+        self._location = Location(uri, self.OPTIONS, **defaults)
+
+    @classmethod
+    def _from_settings(cls, settings: BaseSettings, prefix: str) -> dict[str, Any]:
+        return {"OPTIONS": {**cls.OPTIONS, **settings.getdict("FSSPEC_OPTIONS")}}
+
+    def persist_file(
+        self, path: StorePath, buf: BytesIO, info: Any, meta: Any = None, headers: Any = None
+    ) -> Deferred[Any]:
+        details = self._details(meta, headers)
+        return self._upload(info, self._location.store, name_in_store(path), buf, **details)
+
+    def stat_file(self, path: StorePath, info: Any) -> Deferred[StatInfo]:
+        return self._in_thread(info, self._location.stat, name_in_store(path))
+
+    def _details(self, meta: Any, headers: Any) -> dict[str, Any]:
+        """What the file system's `open` is told about a file."""
+        return {}
+
+
+class GCSFilesStore(FsspecFilesStore):
+    """A bucket in Google Cloud Storage, or a folder in one: `gs://bucket/folder/`."""
+
+    GCS_PROJECT_ID: str | None = None
+    CACHE_CONTROL = "max-age=172800"
+    POLICY: str | None = None
+
+    _never_called = ("_get_blob_path", "_onsuccess")
+
+    def __init__(self, uri: str) -> None:
+        super().__init__(uri, project=self.GCS_PROJECT_ID)
+
+    @classmethod
+    def _from_settings(cls, settings: BaseSettings, prefix: str) -> dict[str, Any]:
+        return {
+            **super()._from_settings(settings, prefix),
+            "GCS_PROJECT_ID": settings["GCS_PROJECT_ID"],
+            "POLICY": settings[f"{prefix}_STORE_GCS_ACL"] or None,
+        }
+
+    def _details(self, meta: Any, headers: Any) -> dict[str, Any]:
+        return {
+            "acl": self.POLICY,
+            "content_type": self._get_content_type(headers),
+            "metadata": {name: str(value) for name, value in (meta or {}).items()},
+            "fixed_key_metadata": {"cache_control": self.CACHE_CONTROL},
+        }
+
+    def _get_content_type(self, headers: Mapping[str, str] | None) -> str:
+        return (headers or {}).get("Content-Type", "application/octet-stream")
+
+
 # Older subclasses expect plain values from these, and newer ones await them.
 _TWO_STYLE_HOOKS = ("media_downloaded", "file_downloaded", "image_downloaded")
-_THREADS = 4
 
 
 def overrides(component: object, name: str) -> list[Any]:

@@ -156,8 +156,10 @@ DOWNLOAD_HANDLERS: dict[str, Any] = {}
 DOWNLOAD_HANDLERS_BASE = {
     "data": "crawlkit.core.downloader.handlers.datauri.DataURIDownloadHandler",
     "file": "crawlkit.core.downloader.handlers.file.FileDownloadHandler",
+    "ftp": "crawlkit.core.downloader.handlers.ftp.FTPDownloadHandler",
     "http": "crawlkit.core.downloader.handlers.http11.HTTP11DownloadHandler",
     "https": "crawlkit.core.downloader.handlers.http11.HTTP11DownloadHandler",
+    "s3": "crawlkit.core.downloader.handlers.s3.S3DownloadHandler",
 }
 DOWNLOAD_MAXSIZE = 1024 * 1024 * 1024
 DOWNLOAD_MAX_HEADER_SIZE = 256 * 1024
@@ -306,16 +308,21 @@ FEED_STORAGES: dict[str, Any] = {}
 FEED_STORAGES_BASE = {
     "": "crawlkit.extensions.feedexport.FileFeedStorage",
     "file": "crawlkit.extensions.feedexport.FileFeedStorage",
+    "ftp": "crawlkit.extensions.feedexport.FTPFeedStorage",
+    "ftps": "crawlkit.extensions.feedexport.FTPFeedStorage",
+    "gs": "crawlkit.extensions.feedexport.GCSFeedStorage",
     "s3": "crawlkit.extensions.feedexport.S3FeedStorage",
     "stdout": "crawlkit.extensions.feedexport.StdoutFeedStorage",
 }
+FEED_STORAGE_FTP_ACTIVE = False
+FEED_STORAGE_GCS_ACL = ""
 FEED_STORAGE_S3_ACL = ""
 FEED_STORE_EMPTY = True
 FEED_TEMPDIR = None
 FEED_URI = None
 FEED_URI_PARAMS = None
 
-# Media and S3
+# Media, S3, FTP and other stores
 
 AWS_ACCESS_KEY_ID = None
 AWS_ENDPOINT_URL = None
@@ -326,8 +333,15 @@ AWS_SESSION_TOKEN = None
 AWS_USE_SSL = None
 AWS_VERIFY = None
 FILES_STORE = None
+FILES_STORE_GCS_ACL = ""
 FILES_STORE_S3_ACL = "private"
+FSSPEC_OPTIONS: dict[str, Any] = {}
+FTP_PASSIVE_MODE = True
+FTP_PASSWORD = "guest"
+FTP_USER = "anonymous"
+GCS_PROJECT_ID = None
 IMAGES_STORE = None
+IMAGES_STORE_GCS_ACL = ""
 IMAGES_STORE_S3_ACL = "private"
 MEDIA_ALLOW_REDIRECTS = None
 

@@ -1,4 +1,4 @@
-"""The S3 client that feeds and media pipelines share."""
+"""What feeds, media pipelines and `s3:` requests need of boto3."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from crawlkit.utils.misc import require
 
 if TYPE_CHECKING:
+    from crawlkit.http import Request
     from crawlkit.settings import BaseSettings
 
 _SETTINGS = {
@@ -41,3 +42,26 @@ def s3_client(settings: BaseSettings | None = None, **options: Any) -> Any:
         chosen["config"] = config(max_pool_connections=int(size))
     # The default session is shared by the process and is not safe across threads.
     return boto3.Session().client("s3", **chosen)
+
+
+def is_off(switch: object) -> bool:
+    """Whether AWS_USE_SSL or AWS_VERIFY is set to false, rather than unset, true or a path."""
+    return _SWITCHES.get(str(switch).lower()) is False
+
+
+def sign(request: Request, keys: tuple[str, str, str | None], region: str) -> None:
+    """Add S3's signature, version 4, to the headers. `keys` are the id, secret and token."""
+    auth, awsrequest, credentials = (
+        require(f"botocore.{name}", "An s3:// request with keys")
+        for name in ("auth", "awsrequest", "credentials")
+    )
+    # The other headers are left out, since a proxy may change them.
+    covered = {
+        name: str(value)
+        for name, value in request.headers.to_unicode_dict().items()
+        if name.lower().startswith(("x-amz-", "content-md5", "content-type"))
+    }
+    draft = awsrequest.AWSRequest(request.method, request.url, covered, request.body)
+    auth.S3SigV4Auth(credentials.Credentials(*keys), "s3", region).add_auth(draft)
+    for name, value in draft.headers.items():
+        request.headers[name] = value

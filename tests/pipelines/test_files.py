@@ -143,7 +143,7 @@ class FilesPipelineTests(FilesCase):
     def test_an_unusable_store_names_the_setting(self):
         for error, uri in (
             (NotConfigured, None),
-            (SetupError, "ftp://me:secret@a.test/"),
+            (SetupError, "https://me:secret@a.test/"),
             (SetupError, f"{__file__}/store"),
         ):
             message = str(self.assertRaises(error, FilesPipeline, uri))

@@ -7,6 +7,9 @@ from crawlkit.extensions.feedexport.storages import (
     BlockingFeedStorage,
     FeedStorageProtocol,
     FileFeedStorage,
+    FsspecFeedStorage,
+    FTPFeedStorage,
+    GCSFeedStorage,
     IFeedStorage,
     S3FeedStorage,
     StdoutFeedStorage,
@@ -14,10 +17,13 @@ from crawlkit.extensions.feedexport.storages import (
 
 __all__ = [
     "BlockingFeedStorage",
+    "FTPFeedStorage",
     "FeedExporter",
     "FeedSlot",
     "FeedStorageProtocol",
     "FileFeedStorage",
+    "FsspecFeedStorage",
+    "GCSFeedStorage",
     "IFeedStorage",
     "ItemFilter",
     "S3FeedStorage",

@@ -25,7 +25,7 @@ from crawlkit.extensions.feedexport.options import (
     scheme_of,
 )
 from crawlkit.extensions.feedexport.slot import FeedSlot
-from crawlkit.extensions.feedexport.storages import local_path
+from crawlkit.extensions.feedexport.storages import FsspecFeedStorage, local_path
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import gather
 from crawlkit.utils.eras import takes_keyword
@@ -319,14 +319,24 @@ class FeedExporter:
 
     def _get_storage(self, uri: str, feed_options: dict[str, Any]) -> Any:
         scheme = scheme_of(uri)
-        if scheme not in self.storages:
+        storage = load_setting(
+            self.storages.get(scheme) or self._other_storage(uri), "FEED_STORAGES"
+        )
+        extras = {"feed_options": feed_options} if _takes_feed_options(storage) else {}
+        return build_from_crawler(storage, self.crawler, uri, **extras)
+
+    def _other_storage(self, uri: str) -> type:
+        """For a scheme that FEED_STORAGES neither lists nor turns off."""
+        from crawlkit.utils.filesystems import has_file_system
+
+        scheme = scheme_of(uri)
+        is_off = scheme in self.settings.getdict("FEED_STORAGES")
+        if is_off or "://" not in uri or not has_file_system(scheme):
             raise SetupError(
                 f"The feed {mask_url(uri)} needs a storage for {scheme}:, and FEED_STORAGES has "
                 f"only local paths and {', '.join(f'{each}:' for each in self.storages if each)}"
             )
-        storage = load_setting(self.storages[scheme], "FEED_STORAGES")
-        extras = {"feed_options": feed_options} if _takes_feed_options(storage) else {}
-        return build_from_crawler(storage, self.crawler, uri, **extras)
+        return FsspecFeedStorage
 
 
 def _takes_feed_options(storage: Any) -> bool:

@@ -11,6 +11,7 @@ from twisted.internet.defer import execute
 
 from crawlkit import signals
 from crawlkit.core.outcomes import FILTERED, REQUEST
+from crawlkit.exceptions import SetupError
 from crawlkit.exporters.base import is_overridden
 from crawlkit.extensions.feedexport import previous
 from crawlkit.extensions.feedexport.feed import Feed, describe, require_item
@@ -18,6 +19,8 @@ from crawlkit.extensions.feedexport.outputs import InPlaceOutput, Output, PipedO
 from crawlkit.extensions.feedexport.storages import (
     BlockingFeedStorage,
     FileFeedStorage,
+    FsspecFeedStorage,
+    FTPFeedStorage,
     S3FeedStorage,
 )
 from crawlkit.http.urls import mask_url
@@ -70,10 +73,13 @@ class FeedSlot:
     async def open_patiently(self, keep: int | None, state: Any = None) -> None:
         """`open`, off the reactor where it may take long, and with a check of the service."""
         reactor, storage = self.crawler.reactor, self.storage
-        is_s3 = isinstance(storage, S3FeedStorage) and not is_overridden(
-            storage, "_store_in_thread"
-        )
-        if is_s3 and self.batch_id == 1:
+        if self.feed.in_job and self.is_collected_first and storage.appends:
+            raise SetupError(
+                f"A job uploads {mask_url(self.uri)} whole in each run, so appending would double "
+                "its items. Remove the feed's overwrite option, and put %(time)s in its name."
+            )
+        is_remote = isinstance(storage, S3FeedStorage | FTPFeedStorage | FsspecFeedStorage)
+        if is_remote and self.batch_id == 1 and not is_overridden(storage, "_store_in_thread"):
             await in_thread(reactor, storage.check)
         if self.path and self.feed.plugins and keep != 0 and os.path.exists(self.path):
             await in_thread(reactor, self.open, keep, state)

@@ -16,6 +16,7 @@ from twisted.internet.defer import Deferred
 from zope.interface import Interface
 
 from crawlkit.exceptions import SetupError
+from crawlkit.http.urls import mask_url
 from crawlkit.utils.boto import s3_client
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.misc import require
@@ -23,6 +24,8 @@ from crawlkit.utils.reactor import installed_reactor
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
+    from crawlkit.utils.filesystems import Location
+    from crawlkit.utils.ftp import FTPAccount
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +91,8 @@ class BlockingFeedStorage:
     """Collects the feed in a temporary file, and hands that to `_store_in_thread`."""
 
     reactor: Any = None
+    #: Whether storing adds to what is there, so that a feed stored twice has its items twice.
+    appends = False
 
     def open(self, spider: Any) -> IO[bytes]:
         from tempfile import NamedTemporaryFile
@@ -202,6 +207,116 @@ class S3FeedStorage(BlockingFeedStorage):
             self.s3_client.upload_fileobj(_LeftOpen(file), self.bucketname, self.keyname, extras)
         finally:
             self.s3_client.close()
+
+
+class FTPFeedStorage(BlockingFeedStorage):
+    """A file on a server: `ftp://user:password@host:port/path`, or `ftps://` for TLS."""
+
+    def __init__(
+        self, uri: str, use_active_mode: bool = False, *, feed_options: Options = None
+    ) -> None:
+        from crawlkit.utils.ftp import FTPAccount
+
+        account, self.path = FTPAccount.from_uri(uri)
+        if self.path.endswith("/") or not self.path.isprintable():
+            raise SetupError("An FTP feed needs a file's name, as in ftp://host/folder/items.csv")
+        self.host, self.port, self.tls = account.host, account.port, account.tls
+        self.username, self.password = account.username, account.password
+        self.use_active_mode = use_active_mode
+        self.overwrite = (feed_options or {}).get("overwrite", True)
+        self.appends = not self.overwrite
+
+    @classmethod
+    def from_crawler(
+        cls, crawler: Crawler, uri: str, *, feed_options: Options = None
+    ) -> FTPFeedStorage:
+        settings = crawler.settings
+        storage = cls(uri, settings.getbool("FEED_STORAGE_FTP_ACTIVE"), feed_options=feed_options)
+        storage.username = storage.username or settings["FTP_USER"]
+        storage.password = storage.password or settings["FTP_PASSWORD"]
+        return storage
+
+    def _account(self) -> FTPAccount:
+        from crawlkit.utils.ftp import FTPAccount
+
+        login = (self.username, self.password)
+        return FTPAccount(self.host, self.port, *login, self.use_active_mode, self.tls)
+
+    def check(self) -> None:
+        with self._account().connect():
+            pass
+
+    def _store_in_thread(self, file: IO[bytes]) -> None:
+        self._account().store(self.path, file, append=not self.overwrite)
+
+
+class FsspecFeedStorage(BlockingFeedStorage):
+    """A file on any file system of fsspec's, such as `az://container/items.csv`."""
+
+    def __init__(self, uri: str, *, feed_options: Options = None) -> None:
+        self.uri = uri
+        self.appends = not (feed_options or {}).get("overwrite", True)
+        #: The arguments of file systems, by scheme.
+        self.options: Mapping[str, Any] = {}
+        if uri.endswith("/"):
+            raise SetupError(f"The feed {mask_url(uri)} names a folder, and needs a file's name")
+
+    @classmethod
+    def from_crawler(
+        cls, crawler: Crawler, uri: str, *, feed_options: Options = None
+    ) -> FsspecFeedStorage:
+        storage = cls(uri, feed_options=feed_options)
+        storage.options = crawler.settings.getdict("FSSPEC_OPTIONS")
+        return storage
+
+    def _location(self, **defaults: Any) -> Location:
+        from crawlkit.utils.filesystems import Location
+
+        return Location(self.uri, self.options, **defaults)
+
+    def check(self) -> None:
+        self._location().check()
+
+    def _store_in_thread(self, file: IO[bytes]) -> None:
+        self._location().store("", file, append=self.appends)
+
+
+class GCSFeedStorage(FsspecFeedStorage):
+    """An object in Google Cloud Storage: `gs://bucket/name`."""
+
+    def __init__(
+        self,
+        uri: str,
+        project_id: str | None = None,
+        acl: str | None = None,
+        *,
+        feed_options: Options = None,
+    ) -> None:
+        super().__init__(uri, feed_options=feed_options)
+        self.project_id = project_id
+        self.acl = acl
+        self.bucket_name, _, self.blob_name = uri.partition("://")[2].partition("/")
+        if not self.blob_name:
+            raise SetupError("A feed in Google Cloud Storage is gs://bucket/name")
+        if self.appends:
+            self.appends = False
+            logger.warning("gs:// cannot append, so %s is replaced in spite of overwrite", uri)
+
+    @classmethod
+    def from_crawler(
+        cls, crawler: Crawler, uri: str, *, feed_options: Options = None
+    ) -> GCSFeedStorage:
+        settings = crawler.settings
+        acl = settings["FEED_STORAGE_GCS_ACL"] or None
+        storage = cls(uri, settings["GCS_PROJECT_ID"], acl, feed_options=feed_options)
+        storage.options = settings.getdict("FSSPEC_OPTIONS")
+        return storage
+
+    def _location(self, **defaults: Any) -> Location:
+        return super()._location(project=self.project_id, **defaults)
+
+    def _store_in_thread(self, file: IO[bytes]) -> None:
+        self._location().store("", file, acl=self.acl)
 
 
 class _LeftOpen:
