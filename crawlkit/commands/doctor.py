@@ -12,6 +12,7 @@ from crawlkit.compat.doctor import examine, python_files
 from crawlkit.exceptions import SetupError
 from crawlkit.utils.conf import closest_scrapy_cfg
 
+MAX_PLACES = 10
 EVERY_PROJECT = """\
 In every project, unlike Scrapy, crawlkit:
   verifies TLS certificates (DOWNLOAD_VERIFY_CERTIFICATES = False accepts any);
@@ -45,12 +46,16 @@ class Command(ScrapyCommand):
                 raise SetupError(f"There is no Python file at {root}.")
             files += found
             sys.path.append(os.path.dirname(closest_scrapy_cfg(root)) or str(root))
-        findings = examine(files)
-        for finding in findings:
-            verdict = "breaks" if finding.breaks else "differs"
-            print(f"{os.path.relpath(finding.file)}:{finding.line}: {verdict}: {finding.problem}")
-            print(f"    {finding.remedy}")
-        broken = sum(finding.breaks for finding in findings)
+        findings: dict[tuple[bool, str, str], list[str]] = {}
+        for file, line, breaks, problem, remedy in examine(files):
+            places = findings.setdefault((breaks, problem, remedy), [])
+            places.append(f"{os.path.relpath(file)}:{line}")
+        for (breaks, problem, remedy), (first, *others) in findings.items():
+            print(f"{first}: {'breaks' if breaks else 'differs'}: {problem}\n    {remedy}")
+            if others:
+                more = f" and {len(others) - MAX_PLACES} more" if others[MAX_PLACES:] else ""
+                print(f"    Also at {', '.join(others[:MAX_PLACES])}{more}.")
+        broken = sum(breaks for breaks, _, _ in findings)
         print(f"Files: {len(files)}. Will break: {broken}. Will differ: {len(findings) - broken}.")
         print(f"\n{EVERY_PROJECT}")
         self.exitcode = int(broken > 0)

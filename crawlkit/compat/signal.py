@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import typing
 
 from pydispatch import dispatcher
-from pydispatch.dispatcher import Anonymous
+from pydispatch.dispatcher import Anonymous, Any
 from twisted.internet.defer import Deferred
 
 from crawlkit.signalmanager import Results, SignalManager
 
 
-def _own_manager(sender: Any) -> SignalManager | None:
+def _own_manager(sender: typing.Any) -> SignalManager | None:
     manager = getattr(sender, "signals", None)
     return manager if isinstance(manager, SignalManager) else None
 
 
-def _manager(signal: object, sender: Any) -> SignalManager:
+def _manager(signal: object, sender: typing.Any) -> SignalManager:
     """A manager with the sender's own receivers of `signal`, and PyDispatcher's."""
     manager = SignalManager(sender)
     if own := _own_manager(sender):
@@ -28,24 +28,24 @@ def _manager(signal: object, sender: Any) -> SignalManager:
 
 
 def send_catch_log(
-    signal: object = dispatcher.Any, sender: Any = Anonymous, **named: Any
+    signal: object = Any, sender: typing.Any = Anonymous, **named: typing.Any
 ) -> Results:
     return _manager(signal, sender).send_catch_log(signal, **named)
 
 
 def send_catch_log_deferred(
-    signal: object = dispatcher.Any, sender: Any = Anonymous, **named: Any
+    signal: object = Any, sender: typing.Any = Anonymous, **named: typing.Any
 ) -> Deferred[Results]:
     return _manager(signal, sender).send_catch_log_deferred(signal, **named)
 
 
 async def send_catch_log_async(
-    signal: object = dispatcher.Any, sender: Any = Anonymous, **named: Any
+    signal: object = Any, sender: typing.Any = Anonymous, **named: typing.Any
 ) -> Results:
     return await _manager(signal, sender).send_catch_log_async(signal, **named)
 
 
-def disconnect_all(signal: object = dispatcher.Any, sender: Any = dispatcher.Any) -> None:
+def disconnect_all(signal: object = Any, sender: typing.Any = Any) -> None:
     if own := _own_manager(sender):
         own.disconnect_all(signal)
     for receiver in list(dispatcher.liveReceivers(dispatcher.getReceivers(sender, signal))):

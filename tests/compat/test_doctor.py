@@ -1,5 +1,6 @@
 import re
 
+from crawlkit.compat.doctor.absent import REMEDIES
 from crawlkit.compat.names import OLD_NAMES
 from tests.commands.support import FolderTestCase
 
@@ -59,7 +60,7 @@ class DoctorTests(FolderTestCase):
     def test_missing_names_even_when_the_settings_do_not_import(self):
         self.write_project(
             """\
-            from scrapy.utils.ftp import ftp_store_file
+            from scrapy.utils.ssl import get_openssl_version
             FEEDS = {"gs://bucket/items.json": {}}
             ITEM_PIPELINES = {"shop.pipelines.Gone": 1}
             SCHEDULER = "scrapy.core.scheduler.Gone"
@@ -70,7 +71,7 @@ class DoctorTests(FolderTestCase):
         self.check(
             {
                 "old.py:2": "breaks .* Python 3",
-                "shop/settings.py:3": "breaks crawlkit lacks scrapy.utils.ftp.* FTP",
+                "shop/settings.py:3": "breaks crawlkit lacks scrapy.utils.ssl.* pyOpenSSL",
                 "shop/settings.py:4": "breaks .* Google Cloud",
                 "shop/settings.py:5": "breaks shop.pipelines.Gone does not load",
                 "shop/settings.py:6": "breaks crawlkit lacks scrapy.core.scheduler.Gone",
@@ -143,3 +144,63 @@ class DoctorTests(FolderTestCase):
 
     def test_a_folder_with_no_code_is_an_error(self):
         self.assertIn("no Python file", self.refusal("doctor", "nowhere"))
+
+    def test_a_missing_package_that_a_spider_needs(self):
+        self.write_project(
+            spiders="""\
+            import json, absent_tea
+            from contextlib import suppress
+            from . import helpers
+            with suppress(ImportError):
+                import optional_tea
+            class Tea(scrapy.Spider): ...
+            """
+        )
+        self.write("shop/helpers.py", "import shop.deep.er\n")
+        self.write("shop/deep/er.py", "from absent_milk.jug import pour\n")
+        self.write("report.py", "import absent_charts\n")
+        expected = {
+            "shop/spiders.py:2": "breaks The module absent_tea is not installed",
+            "shop/deep/er.py:1": "absent_milk is not",
+        }
+        self.check(expected)
+
+    def test_a_cookie_header_matters_only_while_cookies_are_on(self):
+        header = "headers = {'Cookie': 'a=1'}\n"
+        self.write_project("COOKIES_ENABLED = False\n", header)
+        self.write("shop/on.py", header + "custom_settings = {'COOKIES_ENABLED': True}")
+        self.check({"shop/on.py:1": "Cookie header"}, status=0)
+
+    def test_a_repeated_finding_is_said_once(self):
+        self.write("many.py", "headers = {'Cookie': 'a=1'}\n" * 13)
+        output = self.crawlkit("doctor").stdout
+        self.assertEqual(output.count("sends a Cookie header"), 1)
+        self.assertRegex(output, r"Also at many.py:2, .*many.py:11 and 2 more.\n.*differ: 1\.")
+
+    def test_each_absent_name_is_missing_and_gets_its_remedy(self):
+        names = [name for name in REMEDIES if name != "settings.default_settings"]
+        self.write("uses.py", "import scrapy\n" + "".join(f"scrapy.{name}\n" for name in names))
+        findings = self.findings(status=1)
+        for line, name in enumerate(names, start=2):
+            self.assertIn(REMEDIES[name], findings.get(f"uses.py:{line}", ""), name)
+
+    def test_absent_members_and_arguments(self):
+        self.write(
+            "own.py",
+            """\
+            from scrapy import Request
+            from scrapy.commands.parse import Command
+            from scrapy.core.downloader import Slot
+            class Quiet(Command):
+                def print_results(self, opts):
+                    self.print_items()
+            Slot(concurrency=1, randomize_delay=True)
+            Request.from_curl(curl_command="curl x", ignore_unknown_options=True)
+            """,
+        )
+        expected = {
+            "own.py:5": "lacks .*Command.print_results.* inner step",
+            "own.py:6": "lacks .*Command.print_items",
+            "own.py:7": "takes no argument randomize_delay",
+        }
+        self.check(expected)

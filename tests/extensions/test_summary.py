@@ -2,6 +2,7 @@ import io
 import logging
 import sys
 
+import twisted
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
@@ -130,7 +131,8 @@ class SummaryTests(SynchronousTestCase):
 
         (reason,) = self.reasons(spider_with(parse=parse), {URL: "\x1b[2J"}, API_KEY="hunter22")
         self.assertIn(rf"1 request: ValueError. The first: {URL}: \x1b[2J *** token=***", reason)
-        self.assertRegex(reason, r"test_summary.py:\d+ in parse")
+        if twisted.version.major >= 25:  # An older Deferred takes the traceback off its error.
+            self.assertRegex(reason, r"test_summary.py:\d+ in parse")
 
     def test_failed_downloads(self):
         (reason,) = self.reasons(spider_with(), {URL: Timeout})

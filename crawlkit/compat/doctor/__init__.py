@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from crawlkit.compat.doctor import code, values
+from crawlkit.compat.doctor import code, packages, values
 from crawlkit.compat.doctor.source import Finding, Source
 
 __all__ = ["Finding", "examine", "python_files"]
@@ -39,7 +39,8 @@ def examine(files: Iterable[Path]) -> list[Finding]:
             problem = f"Python cannot read this file: {getattr(error, 'msg', error)}."
             findings.add(Finding(file, line, True, problem, "Correct it, or port it to Python 3."))
     for source in sources:
-        findings.update(code.examine_imports(source), values.examine(source))
+        findings.update(code.examine_imports(source), code.examine_keywords(source))
+    findings.update(values.examine(sources), packages.examine(sources))
     findings.update(
         code.examine_classes(sources), code.examine_engine(sources), code.examine_loops(sources)
     )

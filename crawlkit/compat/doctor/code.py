@@ -7,29 +7,23 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from crawlkit.compat.doctor.absent import REMEDIES, remedy_for
 from crawlkit.compat.doctor.source import Finding, Source, is_ours, resolve
 from crawlkit.compat.doctor.values import settings_in
 from crawlkit.middleware.hooks import ARGUMENTS
 from crawlkit.testing import run_crawl
+from crawlkit.utils.eras import takes_keyword
 from crawlkit.utils.spider import DefaultSpider
 
 # Strings such as "scrapy.cfg" and "scrapy.core.engine" name files and loggers.
 _CLASS_PATH = re.compile(r"(scrapy|crawlkit)(\.\w+)+\.[A-Z]\w*")
-_CATCHES_MISSING = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception"}
 
-_REMEDIES = {
-    "ftp": "Fetch or store over HTTP, S3 or local files, or bring your own FTP component.",
-    "gcs": "Store in S3 or local files, or bring your own storage class.",
-    "http2": "Use the default handler, which speaks HTTP/1.1.",
-    "telnet": "Remove it: crawlkit listens on no port.",
-    "._": "That name is private to Scrapy. Use a public one, or define what you need yourself.",
-}
 _HOOKS = (*ARGUMENTS, "from_crawler", "from_settings", "start_requests")
 _RUNS_A_LOOP = ("asyncio.run", ".run_until_complete", ".sync_playwright")
 
 
 def examine_imports(source: Source) -> Iterator[Finding]:
-    optional = _optional_nodes(source)
+    optional = source.optional_nodes()
     reported = set()
     for node, dotted in sorted(_uses(source), key=lambda use: getattr(use[0], "lineno", 0)):
         if not is_ours(dotted):
@@ -57,33 +51,31 @@ def _uses(source: Source) -> Iterator[tuple[ast.AST, str]]:
             yield constant, constant.value
 
 
-def _optional_nodes(source: Source) -> set[ast.AST | None]:
-    """Return the places where a missing name does no harm."""
-    optional: set[ast.AST | None] = set()
-    for attempt in source.nodes(ast.Try):
-        if any(map(_catches_missing, attempt.handlers)):
-            blocks = (*attempt.body, *attempt.handlers)
-            optional.update(node for block in blocks for node in ast.walk(block))
-    for branch in source.nodes(ast.If):
-        if "TYPE_CHECKING" in ast.unparse(branch.test):
-            optional.update(node for statement in branch.body for node in ast.walk(statement))
-    for mapping in source.nodes(ast.Dict):  # Disabling a missing component.
-        entries = zip(mapping.keys, mapping.values, strict=True)
-        optional.update(k for k, v in entries if isinstance(v, ast.Constant) and v.value is None)
-    return optional
-
-
-def _catches_missing(handler: ast.ExceptHandler) -> bool:
-    return handler.type is None or any(
-        name in ast.unparse(handler.type) for name in _CATCHES_MISSING
-    )
-
-
 def _remedy(dotted: str) -> str:
-    for word, remedy in _REMEDIES.items():
-        if word in dotted.lower():
-            return remedy
+    if remedy := remedy_for(dotted):
+        return remedy
+    if "._" in dotted:
+        return "That name is private to Scrapy. Use a public one, or define what you need yourself."
     return "Check the spelling; if it is right, use a name that Scrapy documents."
+
+
+def examine_keywords(source: Source) -> Iterator[Finding]:
+    for call in source.nodes(ast.Call):
+        dotted = source.dotted_name(call.func) or ""
+        for keyword in call.keywords if is_ours(dotted) else ():
+            if keyword.arg and not _takes(dotted, keyword.arg):
+                problem = f"crawlkit's {dotted} takes no argument {keyword.arg}."
+                yield source.breaks(call, problem, "Leave it out, or give it by position.")
+
+
+def _takes(dotted: str, keyword: str) -> bool:
+    try:
+        found = resolve(dotted)
+        # `resolve` gives the class for a method.
+        is_whole = getattr(found, "__name__", None) == dotted.rpartition(".")[2]
+        return not is_whole or takes_keyword(found, keyword)
+    except (LookupError, TypeError, ValueError):  # It is missing, or has no signature.
+        return True
 
 
 def examine_classes(sources: list[Source]) -> Iterator[Finding]:
@@ -93,10 +85,29 @@ def examine_classes(sources: list[Source]) -> Iterator[Finding]:
     for source in sources:
         for definition in source.nodes(ast.ClassDef):
             bases = _our_bases(source, definition)
+            yield from _examine_absent_members(source, definition)
             for method in definition.body:
                 if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef):
                     is_used = method.name in used or bool(method.decorator_list)
                     yield from _examine_method(source, method, bases, is_used)
+
+
+def _examine_absent_members(source: Source, definition: ast.ClassDef) -> Iterator[Finding]:
+    """Find where a subclass overrides or uses a public member that only Scrapy's class has."""
+    members: list[tuple[ast.AST, str]] = [
+        (method, method.name)
+        for method in definition.body
+        if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef)
+    ]
+    attributes = [node for node in ast.walk(definition) if isinstance(node, ast.Attribute)]
+    own = {name for _, name in members} | {a.attr for a in attributes if type(a.ctx) is ast.Store}
+    members += [
+        (a, a.attr) for a in attributes if ast.unparse(a.value) == "self" and a.attr not in own
+    ]
+    for base in filter(is_ours, (source.dotted_name(base) or "" for base in definition.bases)):
+        for node, name in members:
+            if remedy := REMEDIES.get(f"{base.partition('.')[2]}.{name}"):
+                yield source.breaks(node, f"crawlkit lacks {base}.{name}.", remedy)
 
 
 def _our_bases(source: Source, definition: ast.ClassDef) -> list[type]:

@@ -9,7 +9,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
+from crawlkit.compat.doctor.absent import REMEDIES
+
 NodeT = TypeVar("NodeT", bound=ast.AST)
+
+_CATCHES_MISSING = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception"}
 
 
 class Finding(NamedTuple):
@@ -42,11 +46,35 @@ class Source:
             return owner and f"{owner}.{node.attr}"
         return self._imported.get(node.id) if isinstance(node, ast.Name) else None
 
+    def optional_nodes(self) -> set[ast.AST | None]:
+        """Return the places where a missing name does no harm."""
+        blocks: list[ast.AST] = []
+        for attempt in self.nodes(ast.Try):
+            if any(_catches_missing(handler.type) for handler in attempt.handlers):
+                blocks += [*attempt.body, *attempt.handlers]
+        for block in self.nodes(ast.With):
+            context = block.items[0].context_expr
+            if "suppress(" in ast.unparse(context) and _catches_missing(context):
+                blocks += block.body
+        for branch in self.nodes(ast.If):
+            if "TYPE_CHECKING" in ast.unparse(branch.test):
+                blocks += branch.body
+        optional: set[ast.AST | None] = {node for block in blocks for node in ast.walk(block)}
+        for mapping in self.nodes(ast.Dict):  # Disabling a missing component.
+            for key, value in zip(mapping.keys, mapping.values, strict=True):
+                if isinstance(value, ast.Constant) and value.value is None:
+                    optional.add(key)
+        return optional
+
     def breaks(self, node: ast.AST, problem: str, remedy: str) -> Finding:
         return Finding(self.file, getattr(node, "lineno", 1), True, problem, remedy)
 
     def differs(self, node: ast.AST, problem: str, remedy: str) -> Finding:
         return self.breaks(node, problem, remedy)._replace(breaks=False)
+
+
+def _catches_missing(caught: ast.expr | None) -> bool:
+    return caught is None or any(name in ast.unparse(caught) for name in _CATCHES_MISSING)
 
 
 def _bindings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
@@ -65,12 +93,15 @@ def is_ours(dotted: str) -> bool:
 def resolve(dotted: str) -> Any:
     """Return what a name of ours stands for, or raise LookupError with the part that is missing.
 
-    It stops at the first object that is no module: only modules show all their names.
+    It stops at the first object that is no module: only modules show all their names, and of a
+    class, only the members in `absent` are known to be missing.
     """
     reached, *parts = dotted.split(".")
     found: Any = import_module(reached)
     for part in parts:
         if not isinstance(found, ModuleType):
+            if f"{reached.partition('.')[2]}.{part}" in REMEDIES:
+                raise LookupError(f"{reached}.{part}")
             break
         reached += f".{part}"
         try:

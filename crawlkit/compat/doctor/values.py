@@ -25,8 +25,13 @@ _IGNORED = {
     "HTTP2_": "crawlkit speaks HTTP/1.1",
     "HTTPX_": "crawlkit has its own HTTP client",
     "IMAGES_STORE_GCS_": "crawlkit has no Google Cloud Storage",
+    "LOG_COLOR": "crawlkit does not colour its log",
+    "LOG_VERSIONS": "`crawlkit version -v` lists the versions",
+    "MEMDEBUG_NOTIFY": "crawlkit mails no memory report",
     "REMOTE_CONTROL_": "crawlkit listens on no port",
     "TELNETCONSOLE_": "crawlkit listens on no port",
+    "TWISTED_REACTOR_ENABLED": "crawlkit runs with or without an installed reactor",
+    "WARN_ON_GENERATOR_RETURN_VALUE": "crawlkit does not read the source of callbacks",
 }
 # Settings of crawlkit's whose names Scrapy projects also use for their own.
 _TAKEN = {
@@ -37,10 +42,25 @@ _PATH_IS_THE_VALUE = ("DOWNLOAD_HANDLERS", "FEED_EXPORTERS", "FEED_STORAGES")
 _MISSING_SCHEMES = {"ftp://": "FTP", "ftps://": "FTP", "gs://": "Google Cloud Storage"}
 
 
-def examine(source: Source) -> Iterator[Finding]:
-    settings = list(settings_in(source))
-    is_settings_module = any(name == "SPIDER_MODULES" for _, name, _ in settings)
-    for node, name, value in settings:
+def examine(sources: list[Source]) -> Iterator[Finding]:
+    modules = [source for source in sources if _is_settings_module(source)]
+    in_project = not modules or any(_has_cookies(module, True) for module in modules)
+    for source in sources:
+        yield from _examine_file(source, _has_cookies(source, in_project))
+
+
+def _is_settings_module(source: Source) -> bool:
+    return any(name == "SPIDER_MODULES" for _, name, _ in settings_in(source))
+
+
+def _has_cookies(source: Source, default: bool) -> bool:
+    given = [_literal(value) for _, name, value in settings_in(source) if name == "COOKIES_ENABLED"]
+    return any(value not in (False, "False", "false", "0") for value in given or [default])
+
+
+def _examine_file(source: Source, has_cookies: bool) -> Iterator[Finding]:
+    is_settings_module = _is_settings_module(source)
+    for node, name, value in settings_in(source):
         yield from _examine_setting(source, node, name, value)
         if name in _TAKEN and (is_settings_module or isinstance(node, ast.Constant)):
             problem = f"crawlkit reads {name} too, and {_TAKEN[name]}."
@@ -52,7 +72,7 @@ def examine(source: Source) -> Iterator[Finding]:
                 remedy = "Use HTTP, S3 or local files, or register your own handler or storage."
                 yield source.breaks(constant, f"crawlkit has no {service} ({scheme}).", remedy)
     for key, name, _ in _entries(source):
-        yield from _examine_header(source, key, name)
+        yield from _examine_header(source, key, name, has_cookies)
 
 
 def _entries(source: Source) -> Iterator[tuple[ast.AST, str, ast.expr]]:
@@ -111,8 +131,10 @@ def _examine_components(source: Source, name: str, value: ast.expr) -> Iterator[
             yield source.breaks(order, f"{path} does not load: {error}.", remedy)
 
 
-def _examine_header(source: Source, node: ast.AST, name: str) -> Iterator[Finding]:
-    if name == "Cookie":
+def _examine_header(
+    source: Source, node: ast.AST, name: str, has_cookies: bool
+) -> Iterator[Finding]:
+    if name == "Cookie" and has_cookies:
         problem = "crawlkit sends a Cookie header, where Scrapy drops it while cookies are enabled."
         yield source.differs(node, problem, "COOKIES_MERGE_HEADER = False drops it.")
     elif name.lower().startswith("x-") and any(word in name.lower() for word in _CREDENTIAL_WORDS):
