@@ -1,9 +1,14 @@
 import sys
 from unittest import mock
 
+from twisted.trial.unittest import TestCase
+
+from crawlkit import Request, Spider
+from crawlkit.crawler import CrawlerRunner
 from crawlkit.exceptions import SetupError
 from crawlkit.extensions.feedexport import FsspecFeedStorage
 from tests.extensions.feedexport.support import FeedCase, Run
+from tests.pipelines.support import temporary_folder
 from tests.support import require_module
 from tests.support.buckets import fake_gcs
 from tests.support.certificates import certificates, trust_authority
@@ -139,3 +144,33 @@ class FsspecTests(RemoteCase):
             self.assertIn("pip install fsspec gcsfs", self.refusal("gs://teas/a.csv"))
             self.assertIn("pip install fsspec adlfs", self.refusal("az://teas/a.csv"))
             self.assertIn("pip install fsspec", self.refusal("smb://me:hush@teas/a.csv"))
+
+
+class JobTests(TestCase):
+    async def run_job(self, uri, *items, **options):
+        class Once(Spider):
+            name = "once"
+
+            def start_requests(self):
+                return (Request(f"data:,{n}") for n in items)
+
+            def parse(self, response):
+                yield {"n": int(response.text)}
+
+        runner = CrawlerRunner({"JOBDIR": str(self.job), "FEEDS": {uri: options}})
+        await runner.crawl(Once)
+
+    def setUp(self):
+        self.site, self.job = FTPSite(self), temporary_folder(self)
+
+    async def test_a_second_run_uploads_each_item_once_and_the_job_keeps_no_password(self):
+        uri = self.site.url("%(name)s.jsonl")
+        await self.run_job(uri, 1)
+        await self.run_job(uri, 1, 2)
+        self.assertEqual(self.site.files(), {"once.jsonl": ONE + TWO})
+        kept = [path for path in self.job.rglob("*") if path.is_file()]
+        self.assertEqual([path for path in kept if b"hush" in path.read_bytes()], [])
+
+    async def test_appending_is_refused(self):
+        with self.assertRaisesRegex(SetupError, "appending would double"):
+            await self.run_job(self.site.url("a.jsonl"), 1, overwrite=False)

@@ -86,6 +86,7 @@ class S3DownloadHandler(BaseDownloadHandler):
         if {".", ".."} & set(unquote(path).split("/")):  # It could climb into another bucket.
             raise InvalidRequestError(f"The key in {mask_url(request.url)} has a . or .. segment")
         sent = request.replace(url=url)
+        sent.meta.pop("download_to", None)  # Its file is being seen to already.
         sent.led_from = None if settings["AWS_ENDPOINT_URL"] else request.led_from
         if is_off(settings["AWS_VERIFY"]):
             sent.meta.setdefault("download_verify_certificates", False)

@@ -1,6 +1,7 @@
 import logging
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 from unittest import mock
 
 from crawlkit.exceptions import UnsafeRequestError
@@ -93,3 +94,28 @@ class SigningTests(HandlerTestCase):
             failing = handlers.download_request(Request("s3://b/a"))
         error = await self.assertFailure(failing, ImportError)
         self.assertIn("pip install boto3", str(error))
+
+    async def test_the_signature_is_the_one_that_boto3_makes(self):
+        settings = {**KEYS, "AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_REGION_NAME": "r"}
+        await self.fetch("s3://teas/thé (1)+~.txt?versionId=a/b", settings)
+        [ours] = self.sent
+        theirs = []
+
+        def intercept(request, **_):
+            theirs.append(request)
+            raise ZeroDivisionError
+
+        from botocore.auth import S3SigV4Auth
+
+        with closing(s3_client(Settings(settings))) as client:
+            client.meta.events.register("before-sign", intercept)
+            where = {"Bucket": "teas", "Key": "thé (1)+~.txt", "VersionId": "a/b"}
+            self.assertRaises(ZeroDivisionError, client.get_object, **where)
+        [expected] = theirs
+        self.assertEqual(ours.url, expected.url)
+        names = "X-Amz-Content-SHA256", "X-Amz-Date"
+        expected.headers = {name: ours.headers[name].decode() for name in names}
+        expected.context["timestamp"] = ours.headers["X-Amz-Date"].decode()
+        signer = S3SigV4Auth(SimpleNamespace(secret_key="dummy"), "s3", "r")
+        text = signer.string_to_sign(expected, signer.canonical_request(expected))
+        self.assertIn(signer.signature(text, expected), ours.headers["Authorization"].decode())
