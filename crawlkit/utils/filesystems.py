@@ -152,6 +152,7 @@ def _known_hosts_only() -> Any:
         with suppress(FileNotFoundError):
             known.load(os.path.expanduser("~/.ssh/known_hosts"))
         if not known.check(hostname, key):
+            client.close()
             raise paramiko.SSHException(
                 f"The {key.get_name()} key of {hostname} is not in ~/.ssh/known_hosts. "
                 "Check it, and add it with ssh-keyscan."

@@ -72,7 +72,7 @@ class DoctorTests(FolderTestCase):
             {
                 "old.py:2": "breaks .* Python 3",
                 "shop/settings.py:3": "breaks crawlkit lacks scrapy.utils.ssl.* pyOpenSSL",
-                "shop/settings.py:4": "breaks .* Google Cloud",
+                "shop/settings.py:4": "differs .* pip install fsspec gcsfs",
                 "shop/settings.py:5": "breaks shop.pipelines.Gone does not load",
                 "shop/settings.py:6": "breaks crawlkit lacks scrapy.core.scheduler.Gone",
                 "shop/spiders.py:2": "breaks crawlkit lacks scrapy.http.Gone",

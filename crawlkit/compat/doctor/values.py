@@ -17,14 +17,8 @@ _CREDENTIAL_WORDS = _DEFAULTS.getlist("REDIRECT_CREDENTIAL_HEADERS")
 # The beginnings of the names of settings that nothing reads, and why.
 _IGNORED = {
     "DOWNLOADER_HTTPCLIENTFACTORY": "crawlkit has its own HTTP client",
-    "FEED_STORAGE_FTP_": "crawlkit has no FTP",
-    "FEED_STORAGE_GCS_": "crawlkit has no Google Cloud Storage",
-    "FILES_STORE_GCS_": "crawlkit has no Google Cloud Storage",
-    "FTP_PASSIVE_MODE": "crawlkit has no FTP",
-    "GCS_PROJECT_ID": "crawlkit has no Google Cloud Storage",
     "HTTP2_": "crawlkit speaks HTTP/1.1",
     "HTTPX_": "crawlkit has its own HTTP client",
-    "IMAGES_STORE_GCS_": "crawlkit has no Google Cloud Storage",
     "LOG_COLOR": "crawlkit does not colour its log",
     "LOG_VERSIONS": "`crawlkit version -v` lists the versions",
     "MEMDEBUG_NOTIFY": "crawlkit mails no memory report",
@@ -39,7 +33,6 @@ _TAKEN = {
     "USER_AGENTS": "uses these in turn in place of USER_AGENT",
 }
 _PATH_IS_THE_VALUE = ("DOWNLOAD_HANDLERS", "FEED_EXPORTERS", "FEED_STORAGES")
-_MISSING_SCHEMES = {"ftp://": "FTP", "ftps://": "FTP", "gs://": "Google Cloud Storage"}
 
 
 def examine(sources: list[Source]) -> Iterator[Finding]:
@@ -66,11 +59,9 @@ def _examine_file(source: Source, has_cookies: bool) -> Iterator[Finding]:
             problem = f"crawlkit reads {name} too, and {_TAKEN[name]}."
             yield source.differs(node, problem, "If it is only for your own code, rename it.")
     for constant in source.nodes(ast.Constant):
-        for scheme, service in _MISSING_SCHEMES.items():
-            text = constant.value
-            if isinstance(text, str) and text.startswith(scheme) and text != scheme:
-                remedy = "Use HTTP, S3 or local files, or register your own handler or storage."
-                yield source.breaks(constant, f"crawlkit has no {service} ({scheme}).", remedy)
+        if isinstance(constant.value, str) and constant.value.startswith("gs://"):
+            problem = "crawlkit reaches gs:// through gcsfs, not google-cloud-storage."
+            yield source.differs(constant, problem, "pip install fsspec gcsfs")
     for key, name, _ in _entries(source):
         yield from _examine_header(source, key, name, has_cookies)
 

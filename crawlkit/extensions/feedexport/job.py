@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_NO_LOGIN = "://***@"
 _VERSION = 2  # 1 lacked `missing` and `owed`.
 _BYTES_CHECKED = 4096
 
@@ -88,7 +90,9 @@ class Cursor:
 class CursorFile:
     """Where one feed's cursor is kept. Only the process that has claimed it writes the feed."""
 
-    def __init__(self, folder: Path, *identity: str) -> None:
+    def __init__(self, folder: Path, *identity: str, login: str = "") -> None:
+        """`login` is the `://user:password@` of the feed's URI, which is not written down."""
+        self._login = login or _NO_LOGIN
         name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
         self._path = folder / f"{name}.json"
         self._lock: IO[bytes] | None = None
@@ -104,7 +108,8 @@ class CursorFile:
             saved = json.loads(self._path.read_bytes())
             if saved["version"] not in (1, _VERSION):
                 raise ValueError("another version of crawlkit wrote it")
-            return Cursor(**saved["cursor"]).renamed(self._from_folder)
+            cursor = Cursor(**saved["cursor"]).renamed(self._from_folder)
+            return replace(cursor, uri=cursor.uri and cursor.uri.replace(_NO_LOGIN, self._login))
         except FileNotFoundError:
             return Cursor()
         except (KeyError, TypeError, ValueError) as error:
@@ -115,6 +120,7 @@ class CursorFile:
 
     def save(self, cursor: Cursor) -> None:
         cursor = cursor.renamed(self._to_folder)
+        cursor = replace(cursor, uri=cursor.uri and cursor.uri.replace(self._login, _NO_LOGIN))
         draft = self._path.with_suffix(".new")
         with open(draft, "wb", opener=open_private) as file:
             file.write(json.dumps({"version": _VERSION, "cursor": asdict(cursor)}).encode())
@@ -426,4 +432,5 @@ def _cursor_file(feed: Feed, log: ItemLog) -> CursorFile:
         folder = Path(os.path.dirname(fixed_part), ".crawlkit-feeds")
     if is_local:
         name = os.path.relpath(os.path.realpath(local_path(name)), folder.resolve())
-    return CursorFile(folder, log.job_id, name, feed.options["format"])
+    login = "".join(re.findall("://[^/]*@", name)[:1])
+    return CursorFile(folder, log.job_id, name, feed.options["format"], login=login)

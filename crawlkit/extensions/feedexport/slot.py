@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from twisted.internet.defer import execute
+from twisted.internet.defer import execute, succeed
 
 from crawlkit import signals
 from crawlkit.core.outcomes import FILTERED, REQUEST
@@ -176,7 +176,11 @@ class FeedSlot:
             if output.local:
                 output.local.close()
                 output.file = open(self.storage.path, "ab")  # noqa: SIM115
-            await execute(self.storage.store, output.file).addCallback(as_deferred, reactor)
+            await (
+                succeed(output.file)
+                .addCallback(self.storage.store)
+                .addCallback(as_deferred, reactor)
+            )
         except Exception as error:
             message = f"Cannot store the feed {mask_url(self.uri)}: {describe(error)}."
             self.crawler.report_failure(message)
