@@ -317,7 +317,8 @@ class _Transfer(Generic[T]):
         if self._control.is_open:
             self._control.transport.write(command + b"\r\n")
         reply = await self._reply()
-        if reply.code == 421 or (must and reply.code >= 400):  # 421: the server is closing.
+        is_closing = reply.code == 421 and not self._begun
+        if is_closing or (must and reply.code >= 400):
             raise _Refusal(reply)
         return reply
 
@@ -330,6 +331,8 @@ class _Transfer(Generic[T]):
         return self._replies.popleft()
 
     def _wait(self) -> Deferred[None]:
+        if self._error:  # The receiver ended the transfer while `_run` was calling it.
+            raise self._error
         self._waiting = Deferred()
         return self._waiting
 

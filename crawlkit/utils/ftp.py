@@ -33,7 +33,14 @@ def parse_time(stamp: str) -> float | None:
     return moment.replace(tzinfo=timezone.utc).timestamp()
 
 
-class _FTPS(ftplib.FTP_TLS):
+class _FTP(ftplib.FTP):
+    """Sends UTF-8. Built with Latin-1, it reads a greeting in any encoding."""
+
+    def putcmd(self, line: str) -> None:
+        super().putcmd(line.encode().decode(self.encoding))
+
+
+class _FTPS(_FTP, ftplib.FTP_TLS):
     """Servers such as vsftpd take a data connection only if it resumes the TLS session."""
 
     def ntransfercmd(self, cmd: str, rest: Any = None) -> Any:
@@ -77,7 +84,9 @@ class FTPAccount:
 
     @contextmanager
     def connect(self) -> Iterator[ftplib.FTP]:
-        ftp = _FTPS(context=ssl.create_default_context()) if self.tls else ftplib.FTP()
+        ftp = _FTP(encoding="latin-1")
+        if self.tls:
+            ftp = _FTPS(context=ssl.create_default_context(), encoding="latin-1")
         with closing(ftp):
             try:
                 ftp.connect(self.host, self.port, TIMEOUT)
@@ -129,7 +138,7 @@ class FTPAccount:
         file.seek(0)
         try:
             ftp.storbinary(f"STOR {part}", file, _BLOCK)
-        except ftplib.Error as error:
+        except ftplib.all_errors as error:
             if isinstance(error, ftplib.error_perm) and not file.tell():
                 return False  # It is the name that was refused.
             with suppress(*ftplib.all_errors):

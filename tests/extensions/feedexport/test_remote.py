@@ -97,6 +97,11 @@ class FTPTests(OverFTP, RemoteCase):
         self.send(site.url("a.jsonl"))
         self.assertEqual(site.files(), {"a.jsonl": ONE})
 
+    def test_a_greeting_in_latin_1_and_a_name_in_utf_8(self):
+        site = FTPSite(self, handle=lambda server: server.socket.send(b"220 Caf\xe9\r\n"))
+        self.send(site.url("thé/茶.jsonl"))
+        self.assertEqual(site.files(), {"thé/茶.jsonl": ONE})
+
     def test_ftps(self):
         site = FTPSite(self, certificate=trust_authority(self).good)
         self.send(site.url("a.jsonl", scheme="ftps"))
