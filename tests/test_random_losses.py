@@ -9,7 +9,7 @@ from unittest.mock import patch
 from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit import Request, Spider
+from crawlkit import Request, Spider, signals
 from crawlkit.exceptions import CloseSpider, DropItem
 from crawlkit.exporters import JsonLinesItemExporter
 from crawlkit.frontier.stores.base import SessionLost, StoreBusy, StoreDown, StoreError
@@ -40,7 +40,7 @@ class Shop:
         self.faults = {
             (kind, n): dice.random() for kind in kinds for n in kinds[kind] if dice.random() < odds
         }
-        self.yielded = self.faults_met = 0
+        self.yielded = self.faults_met = self.retries = 0
 
     def mend(self):
         self.faults = {}
@@ -60,7 +60,11 @@ class Shop:
             name = "job"
 
             def start_requests(self):
+                self.crawler.signals.connect(self.scheduled, signals.request_scheduled)
                 yield self.request(0)
+
+            def scheduled(self, request):
+                shop.retries += "retry_times" in request.meta
 
             def request(self, page):
                 errback = self.only_logs if page % 2 else None
@@ -160,7 +164,7 @@ class MemoryTests(Losses, InMemory, SynchronousTestCase):
         self.assertEqual(sum(total(end, "item") for end in ends), shop.yielded)
         self.assertEqual(total("done", "item"), len(shop.delivered()))
         offered = stats.get("scheduler/enqueued", 0) + stats.get("dupefilter/filtered", 0)
-        offered -= stats.get("retry/count", 0)
+        offered -= shop.retries
         self.assertEqual(sum(total(end, "request") for end in ends), offered)
         if run.finish_reason == "finished":
             self.assertEqual(run.crawler.exit_status, 3 if shop.faults_met else 0)

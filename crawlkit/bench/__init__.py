@@ -18,7 +18,14 @@ from typing import Any
 from crawlkit.exceptions import SetupError
 
 #: Each workload's default number of pages.
-WORKLOADS = {"fetch": 10_000, "quotes": 4_000, "shop": 1_500, "broad": 20_000, "flood": 100_000}
+WORKLOADS = {
+    "fetch": 10_000,
+    "quotes": 4_000,
+    "shop": 1_500,
+    "broad": 20_000,
+    "flood": 100_000,
+    "limits": 183,
+}
 
 
 @dataclass

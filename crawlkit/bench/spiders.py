@@ -117,14 +117,14 @@ class Flood(Watched):
 
 def main(workload: str, port: int, pages: int, settings: dict[str, Any]) -> None:
     start_urls = [f"http://127.0.0.1:{port}/0?ref=list&lang=en"]
-    if workload == "fetch":
+    if workload in ("fetch", "limits"):
         start_urls = [f"http://127.0.0.1:{port}/{number}" for number in range(pages)]
     elif workload == "broad":
         start_urls = [f"https://{host}:{port}/0" for host in broad_hosts(pages)]
         settings = {"CONCURRENT_REQUESTS": 1000} | settings
     spiders = {spider.name: spider for spider in (Fetch, Quotes, Shop, Broad, Flood)}
-    process = CrawlerProcess(SETTINGS | settings)
-    process.crawl(spiders[workload], start_urls=start_urls, pages=pages)
+    process = CrawlerProcess(({} if workload == "limits" else SETTINGS) | settings)
+    process.crawl(spiders.get(workload, Fetch), start_urls=start_urls, pages=pages)
     process.start()
 
 

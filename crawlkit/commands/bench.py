@@ -7,8 +7,9 @@ import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from importlib.metadata import PackageNotFoundError, distribution
+from itertools import product
 
-from crawlkit.bench import WORKLOADS, Run, measure, serving
+from crawlkit.bench import WORKLOADS, Run, limits, measure, serving
 from crawlkit.commands import ScrapyCommand, parse_pairs, refuse_unknown_options
 from crawlkit.exceptions import SetupError, UsageError
 
@@ -48,6 +49,9 @@ class Command(ScrapyCommand):
         peer = None if opts.alone else _scrapy_python(opts.scrapy)
         for workload in args or USUAL:
             pages = opts.pages or WORKLOADS[workload]
+            if workload == "limits":
+                self._limits(pages, parse_pairs("-s", opts.set))
+                continue
             print(
                 f"{f'{workload}, {pages} pages':<22}   CPU s  wall s  peak MB    items", flush=True
             )
@@ -56,6 +60,15 @@ class Command(ScrapyCommand):
                 _show("crawlkit", ours)
                 if peer is not None:
                     self._compare(ours, measure(site, "scrapy", peer, {}))
+
+    def _limits(self, pages: int, settings: dict[str, str]) -> None:
+        print(f"{f'limits, {pages} pages':<28}   items  refused  seconds  shortest", flush=True)
+        for rate, burst, status in product(limits.RATES, limits.BURSTS, limits.STATUSES):
+            run = limits.crawl_limited(pages, rate, burst, status, settings)
+            case = f"{rate}/s, burst {burst}, {status}"
+            figures = f"{run.items:8}{run.refused:9.1%}{run.seconds:9.2f}{run.shortest:10.2f}"
+            print(f"  {case:<26}{figures}{'' if run.meets_targets else '  MISSED'}", flush=True)
+            self.exitcode |= not run.meets_targets
 
     def _compare(self, ours: Run, theirs: Run) -> None:
         _show("Scrapy", theirs)

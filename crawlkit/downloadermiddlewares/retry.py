@@ -8,8 +8,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from twisted.internet.task import deferLater
+
 from crawlkit.downloadermiddlewares.stats import error_name
 from crawlkit.exceptions import NotConfigured
+from crawlkit.extensions.rates import RateLearner, Verdict
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.http.meta import exempt_once
 from crawlkit.net.pool import is_out_of_files
@@ -151,25 +154,62 @@ class RetryMiddleware:
 
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
-    ) -> Request | Response:
+    ) -> Any:
         if response.status not in self.retry_http_codes:
             return response
         spider = spider or self.crawler.spider
-        _slow_down(getattr(self, "crawler", None) or spider.crawler, request, response)
+        crawler, verdict = getattr(self, "crawler", None) or spider.crawler, Verdict()
+        if crawler.crawling and "cached" not in response.flags:
+            asked = _asked_pause(crawler, response)
+            verdict = _judge(crawler, request, response, asked)
+            if asked and verdict.is_own:
+                verdict = verdict._replace(wait=asked)
+            elif asked:
+                _hold(crawler, request, asked)
         if request.meta.get("dont_retry"):
             return response
         reason = response_status_message(response.status)
-        return self._call_retry(request, reason, spider) or response
+        return self._try_again(request, reason, spider, verdict, "process_response") or response
 
     def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
-    ) -> Request | None:
+    ) -> Any:
         if request.meta.get("dont_retry"):
             return None
+        spider, verdict = spider or self.crawler.spider, Verdict()
         # With no file to spare, the classes could not even be imported.
-        if not (is_out_of_files(exception) or isinstance(exception, self.exceptions_to_retry)):
+        if not is_out_of_files(exception):
+            if not isinstance(exception, self.exceptions_to_retry):
+                return None
+            crawler = getattr(self, "crawler", None) or spider.crawler
+            if crawler.crawling:
+                verdict = _judge(crawler, request, exception, None)
+        return self._try_again(request, exception, spider, verdict, "process_exception")
+
+    def _try_again(
+        self, request: Request, reason: Reason, spider: Spider, verdict: Verdict, hook: str
+    ) -> Any:
+        """The next try, or a Deferred of it if it has to wait; None to give up."""
+        failed = request
+        if verdict.is_free:
+            failed = request.replace(meta={**request.meta, "retry_times": 0})
+        again = self._call_retry(failed, reason, spider)
+        if again is None:
             return None
-        return self._call_retry(request, exception, spider or self.crawler.spider)
+        if verdict.is_free:
+            again.meta["retry_times"] = request.meta.get("retry_times", 0)
+        if verdict.is_urgent:
+            again.priority = request.priority
+        if not verdict.wait:
+            return again
+        crawler = spider.crawler
+        if getattr(type(self), hook) is not getattr(RetryMiddleware, hook):
+            _hold(crawler, request, verdict.wait)  # An override expects no Deferred.
+            return again
+        waiting = deferLater(crawler.reactor, verdict.wait, lambda: again)
+        if wait_for := getattr(crawler.engine.downloader, "wait_for", None):
+            wait_for(request, waiting)()
+        return waiting
 
     def _retry(
         self, request: Request, reason: Reason, spider: Spider | None = None
@@ -190,30 +230,33 @@ class RetryMiddleware:
         return spider_optional(self._retry, 2)
 
 
-def _slow_down(crawler: Crawler, request: Request, response: Response) -> None:
-    """Pause the request's host for as long as it asks, or else by the backoff."""
-    if "cached" in response.flags or not crawler.crawling:
-        return
-    settings = crawler.settings
-    longest = settings.getfloat("RETRY_AFTER_MAX")
+def _judge(
+    crawler: Crawler, request: Request, answer: Response | Exception, asked: float | None
+) -> Verdict:
+    learner = crawler.get_extension(RateLearner)
+    if learner is None or not hasattr(crawler.engine.downloader, "limit_slot"):
+        return Verdict()
+    return learner.failed(request, answer, asked)
+
+
+def _asked_pause(crawler: Crawler, response: Response) -> float | None:
+    """The seconds of the response's Retry-After that are obeyed."""
+    longest = crawler.settings.getfloat("RETRY_AFTER_MAX")
     asked = retry_after(response) if longest else None
-    if asked is not None:
-        seconds = min(asked, longest)
-        crawler.stats.inc_value("retry/retry_after")
-        if asked > longest:
-            retry_logger.warning(
-                "%s asks for a pause of %.0f s; pausing for %g s, which is RETRY_AFTER_MAX",
-                response,
-                asked,
-                longest,
-                extra={"spider": crawler.spider},
-            )
-    elif response.status in status_list(settings, "RETRY_BACKOFF_HTTP_CODES"):
-        doublings = min(request.meta.get("retry_times", 0), 32)
-        backoff = settings.getfloat("RETRY_BACKOFF") * 2**doublings
-        seconds = min(backoff, settings.getfloat("RETRY_BACKOFF_MAX"))
-    else:
-        return
-    if seconds > 0:
-        loss = "retries do not wait for Retry-After or RETRY_BACKOFF"
-        optional_method(crawler.engine.downloader, "hold", loss)(request, seconds)
+    if asked is None:
+        return None
+    crawler.stats.inc_value("retry/retry_after")
+    if asked > longest:
+        retry_logger.warning(
+            "%s asks for a pause of %.0f s; pausing for %g s, which is RETRY_AFTER_MAX",
+            response,
+            asked,
+            longest,
+            extra={"spider": crawler.spider},
+        )
+    return min(asked, longest)
+
+
+def _hold(crawler: Crawler, request: Request, seconds: float) -> None:
+    loss = "retries do not wait for Retry-After"
+    optional_method(crawler.engine.downloader, "hold", loss)(request, seconds)

@@ -15,7 +15,7 @@ from crawlkit import signals
 from crawlkit.core.outcomes import DONE, FILTERED, ITEM, LEFT, LOST, REQUEST, Loss, Outcomes
 from crawlkit.exceptions import NotConfigured
 from crawlkit.extensions.footer import on_terminal
-from crawlkit.extensions.wording import WIDTH, counted, error_place
+from crawlkit.extensions.wording import WIDTH, counted, error_place, learnt_rates
 from crawlkit.settings import BaseSettings
 from crawlkit.statscollectors import DummyStatsCollector, StatsCollector
 
@@ -100,6 +100,7 @@ def report(
     lines = [f"{name} {ended} {took}: {', '.join(figures)}"]
     if died := stats.get("workers/crashed"):
         lines.append(f"{counted(died, 'worker')} died. What was unfinished went back to the queue.")
+    lines += _rates(stats)
     is_trouble = bool(errors or outcomes.job_failed)
     if is_trouble or not items:
         from crawlkit.extensions.masking import Secrets, printable
@@ -122,6 +123,16 @@ def report(
         logger.log(level, "%s", text, extra={"spider": crawler and crawler.spider})
     if printed:
         print(f"\n{text}", file=sys.stderr)
+
+
+def _rates(stats: Mapping[str, Any]) -> Iterator[str]:
+    slowest = sorted(learnt_rates(stats).items(), key=lambda pair: pair[1])
+    paced = [f"{host} {round(rate, 1 if rate >= 1 else 3):g}" for host, rate in slowest if rate]
+    down = [host for host, rate in slowest if not rate]
+    for title, hosts in (("Requests a second, as learnt from refusals", paced), ("Down", down)):
+        if hosts:
+            rest = f", and {len(hosts) - MAX_LINES:,} more" * (len(hosts) > MAX_LINES)
+            yield f"{title}: {', '.join(hosts[:MAX_LINES])}{rest}."
 
 
 def _losses(outcomes: Outcomes) -> Iterator[str]:

@@ -22,6 +22,8 @@ CHOSEN_HOST = "_chosen_host"
 COOKIE_HEADER = "_cookie_header"
 #: True if the cache's policy has ruled the request out.
 DONT_CACHE = "_dont_cache"
+#: A URL that has been refused or not answered, and how its tries have gone.
+FAILURES = "_failures"
 #: The URL, away from the origin where the chain began, to which a redirect has led.
 LED_AWAY_TO = "_led_away_to"
 #: How many times the request has been moved to another of `PROXIES`.

@@ -77,6 +77,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.recorder.Recorder": 0,
     "crawlkit.extensions.spiderstate.SpiderState": 0,
     "crawlkit.extensions.throttle.AutoThrottle": 0,
+    "crawlkit.extensions.rates.RateLearner": 0,
     "crawlkit.extensions.progress.Progress": 0,
     "crawlkit.extensions.summary.Summary": 0,
     "crawlkit.extensions.trace.Trace": 0,
@@ -233,8 +234,10 @@ RETRY_EXCEPTIONS = [
     OSError,
     "crawlkit.core.downloader.handlers.http11.TunnelError",
 ]
+RETRY_FREE_TIMES = 12
 RETRY_GIVE_UP_LOG_LEVEL = "ERROR"
 RETRY_HTTP_CODES = [500, 502, 503, 504, 522, 524, 408, 429]
+RETRY_OUTAGE_WAIT = 3600
 RETRY_PRIORITY_ADJUST = -1
 RETRY_TIMES = 2
 ROBOTSTXT_ALLOW_ON_OUTAGE = False

@@ -4,8 +4,8 @@ from unittest import SkipTest
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.bench import measure, serving
-from tests.support import run_python
+from crawlkit.bench import limits, measure, serving
+from tests.support import require_program, run_python
 
 COMMAND_LINE = "from crawlkit.cmdline import execute; execute()"
 
@@ -21,6 +21,12 @@ class BenchTests(SynchronousTestCase):
             raise SkipTest("only Linux answers at every loopback address")
         with serving("broad", 30) as site:
             self.assertEqual(measure(site, "crawlkit", sys.executable, {}).items, 30)
+
+    def test_every_page_comes_from_behind_nginxs_rate_limit(self):
+        require_program("nginx")
+        run = limits.crawl_limited(30, rate=50, burst=0, status=503, settings={})
+        self.assertEqual(run.items, 30)
+        self.assertGreater(run.refused, 0)
 
     def test_items_are_compared_with_the_peers(self):
         # crawlkit under the alias stands in for Scrapy, which is no dependency of the tests.

@@ -22,7 +22,7 @@ def busy(wait, status=429):
 
 class RetryTests(SynchronousTestCase):
     def test_statuses_and_errors_are_retried(self):
-        result = visit({URL: [500, Reset, Refused, Timeout, "ok"]}, {"RETRY_TIMES": 4})
+        result = visit({URL: [Reset, Refused, Timeout, 500, "ok"]}, {"RETRY_TIMES": 4})
         [page] = result.spider.pages
         self.assertEqual((page.meta["retry_times"], page.request.priority), (4, -4))
         self.assertEqual(result.stats["retry/count"], 4)
@@ -84,7 +84,8 @@ class PauseTests(SynchronousTestCase):
         return visit({URL: [*replies, "ok"]}, {"RETRY_TIMES": 9, **settings}).times[URL]
 
     def test_retry_after_is_obeyed_up_to_the_cap(self):
-        self.assertEqual(self.times([busy("7"), busy("0"), busy("86400", 503)]), [0, 7, 7, 307])
+        times = self.times([busy("7"), busy("0"), busy("86400", 503)])
+        self.assertEqual(list(map(round, times)), [0, 7, 7, 307])
         self.assertEqual(self.times([busy("7")], RETRY_AFTER_MAX=0, RETRY_BACKOFF=0), [0, 0])
 
     def test_backoff_doubles_up_to_its_cap_for_overload_only(self):

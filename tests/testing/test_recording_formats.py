@@ -49,7 +49,7 @@ class OldRecordingTests(CrawlTestCase):
     def test_every_format_is_replayed(self):
         for number in range(1, NEWEST + 1):
             path = FOLDER / f"{number}.jsonl"
-            result = self.crawl(Recorded, Replay(path))
+            result = self.crawl(Recorded, Replay(path), {"RETRY_FREE_TIMES": 0})
             self.assertCountEqual(
                 result.items,
                 [

@@ -230,6 +230,7 @@ class Downloader:
         request = fetch.request
         if isinstance(result, Response):
             slot.responses += 1
+            slot.last_answered = request.url
             if self._downloaded.receivers:
                 self._downloaded.send(response=result, request=request, spider=spider)
         elif not isinstance(result, Failure | Request):

@@ -44,7 +44,9 @@ class Slot:
         self.min_delay = 0.0
         self.held_until = 0.0
         self.lastseen = float("-inf")
+        #: How many responses have come, and the URL of the last.
         self.responses = 0
+        self.last_answered = ""
         self.admitted: set[Fetch] = set()
         self.queue: deque[Fetch] = deque()
         self.running: set[Fetch] = set()

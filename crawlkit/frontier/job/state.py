@@ -24,7 +24,10 @@ CHEAP_SECONDS = 0.001
 
 
 class Part(Protocol):
-    """Keeps the named values that start with its prefix."""
+    """Keeps the named values that start with its prefix.
+
+    An extension or a downloader middleware adds one by returning it from a method `job_state`.
+    """
 
     prefix: str
 
@@ -40,7 +43,10 @@ class JobState:
         self._spider = SpiderState(spider, codec)
         chain = getattr(getattr(downloader, "middleware", None), "middlewares", ())
         cookies = [CookieState(each) for each in chain if hasattr(each, "tracked_jars")]
-        self._others: list[Part] = [*cookies[:1], *parts]
+        extensions = getattr(getattr(downloader, "crawler", None), "extensions", None)
+        components = (*chain, *getattr(extensions, "middlewares", ()))
+        own = [each.job_state() for each in components if hasattr(each, "job_state")]
+        self._others: list[Part] = [*cookies[:1], *own, *parts]
         self._withheld: set[str] = set()
         self._due_at = 0.0
 
