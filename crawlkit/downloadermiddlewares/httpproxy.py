@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_to_bytes
 from urllib.request import getproxies, proxy_bypass
 
 from crawlkit.exceptions import NotConfigured, SetupError
@@ -137,6 +137,8 @@ class HttpProxyMiddleware:
         """Return a proxy URL's encoded credentials, and the URL without them."""
         userinfo, address = split_proxy(url, orig_type)
         user, _, password = userinfo.partition(":")
+        if userinfo and address.startswith("socks"):  # No header is sent, so no header's encoding.
+            return base64.b64encode(unquote_to_bytes(f"{user}:{password}")), address
         return (self._basic_auth_header(user, password) if userinfo else None), address
 
     def _basic_auth_header(self, username: str, password: str) -> bytes:

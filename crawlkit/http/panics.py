@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def catch_panics(function: Callable[P, T]) -> Callable[P, T]:
-    """Wrap `function`, which hands a page to frostwork, so that a panic is a RuntimeError.
+    """Wrap `function`, which hands a site's bytes to Rust, so that a panic is a RuntimeError.
 
     PyO3 raises a panic as a BaseException that cannot be imported, and that passes every
     `except Exception` on its way out.
@@ -24,6 +24,6 @@ def catch_panics(function: Callable[P, T]) -> Callable[P, T]:
         except BaseException as error:
             if type(error).__name__ != "PanicException":
                 raise
-            raise RuntimeError(f"The page cannot be read: frostwork panicked ({error})") from error
+            raise RuntimeError(f"The page cannot be read: its parser panicked ({error})") from error
 
     return call

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
@@ -13,10 +13,15 @@ from crawlkit.net import errors
 from crawlkit.net.connection import Connection
 from crawlkit.net.connector import Connector, TLSPolicy
 from crawlkit.net.pool import Pool
-from crawlkit.net.reader import ReplyReader, Sink
+from crawlkit.net.reader import Head, ReplyReader, Sink
 from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route
 from crawlkit.net.timers import Deadlines, TimeBudget
+from crawlkit.net.versions import Version, refuses_http11, starts_http2
+from crawlkit.utils.datatypes import LocalCache
+
+if TYPE_CHECKING:
+    from crawlkit.net.http2 import Stream
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -25,6 +30,10 @@ T_co = TypeVar("T_co", covariant=True)
 _IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
 #: With more exchanges than this under way, replies wait their turn to be read.
 BUSY_EXCHANGES = 100
+#: How often a request that a server has turned away is sent again, before it fails.
+MAX_RESENDS = 5
+#: The routes whose version of HTTP is remembered.
+MAX_VERSIONS = 10_000
 
 
 class Producer(Protocol):
@@ -53,7 +62,7 @@ class Receiver(Sink, Protocol[T_co]):
 
 
 class Client:
-    """An HTTP/1.1 client with its own connections, which `close` releases."""
+    """An HTTP client with its own connections, which `close` releases."""
 
     def __init__(
         self,
@@ -62,6 +71,7 @@ class Client:
         tls: TLSPolicy,
         max_head: int,
         max_sockets: int | None = None,
+        prefers_http2: bool = False,
     ) -> None:
         self.reactor = reactor
         self.max_head = max_head
@@ -71,7 +81,14 @@ class Client:
         self.connector = Connector(reactor, self.pool, resolver, tls, max_head, self.read_budget)
         self.deadlines: Deadlines[_Exchange[Any]] = Deadlines(reactor, _Exchange.expire)
         # A turn's requests leave together. Spread among callbacks, the system calls cost more.
-        self._send_budget = TimeBudget(reactor)
+        self.send_budget = TimeBudget(reactor)
+        self.prefers_http2 = prefers_http2
+        #: What has been learned of the sites that do not get the usual version.
+        self.versions: LocalCache[Route, Version] = LocalCache(MAX_VERSIONS)
+        #: The HTTP/2 connections that are in use, and have room for more. Idle ones are pooled.
+        self.shared: dict[Route, Connection] = {}
+        #: The exchanges that wait to see if the connection being opened can be shared.
+        self.waiting: dict[Route, list[_Exchange[Any]]] = {}
         self._closed = False
 
     def send(
@@ -89,17 +106,31 @@ class Client:
         result = exchange.result = Deferred(exchange.cancel)
         self.deadlines.add(exchange, self.reactor.seconds() + (receiver.timeout or inf))
         receiver.attach(exchange)
-        self._send_budget.add(exchange.start)
+        self.send_budget.add(exchange.start)
         return result
 
     def close(self) -> Deferred[None]:
         """Cancel what is under way, and wait until no socket is left."""
         self._closed = True
-        self._send_budget.clear()
         # Newest first, so that no socket is handed to an exchange that is about to be cancelled.
         for exchange in reversed(self.deadlines.clear()):
             exchange.cancel()
+        self.send_budget.clear()
         return self.pool.close().addCallback(lambda _: self.read_budget.clear())
+
+    def withdraw(self, connection: Connection, version: Version | None = None) -> None:
+        if self.shared.get(connection.route) is connection:
+            del self.shared[connection.route]
+        if version:
+            self.versions[connection.route] = version
+
+    def rest(self, connection: Connection) -> None:
+        self.withdraw(connection)
+        self.pool.put(connection)
+
+
+class _VersionRefusedError(Exception):
+    """The reply objects to HTTP/1.1."""
 
 
 class _Exchange(Generic[T]):
@@ -109,6 +140,7 @@ class _Exchange(Generic[T]):
         "_address_filter",
         "_client",
         "_connection",
+        "_is_first_contact",
         "_may_resend",
         "_message",
         "_method",
@@ -116,7 +148,9 @@ class _Exchange(Generic[T]):
         "_paused",
         "_reader",
         "_receiver",
+        "_resends",
         "_route",
+        "_stream",
         "result",
     )
     result: Deferred[T] | None
@@ -138,47 +172,92 @@ class _Exchange(Generic[T]):
         self._address_filter = address_filter
         self._opening: Deferred[Any] | None = None
         self._connection: Connection | None = None
-        self._paused = False
+        self._stream: Stream | None = None
+        self._resends = 0
+        self._paused = self._is_first_contact = False
 
     def start(self) -> None:
         if self.result is not None:
             try:
                 self._find_connection()
             except Exception as error:  # It must not strand the requests that leave with this one.
-                self._finish(error)
+                self.finish(error)
 
     def _find_connection(self) -> None:
-        connection = self._client.pool.take(self._route)
+        client = self._client
+        shared = client.shared.get(self._route) if client.shared else None
+        connection = shared or client.pool.take(self._route)
         idempotent = self._method in _IDEMPOTENT
         if connection is None:
             self._open()
         elif (self._address_filter and not self._passes(self._address_filter, connection)) or not (
-            idempotent or connection.tcp.has_no_input()
+            idempotent or shared or connection.tcp.has_no_input()
         ):
-            connection.close()
+            if not shared:
+                connection.close()
             self._open()
         else:
             self._begin(connection, may_resend=idempotent)
 
     def _passes(self, address_filter: AddressFilter, connection: Connection) -> bool:
         try:
-            return bool(address_filter(self._route.first_hop.host, [connection.address]))
+            return bool(address_filter(self._route.site.host, [connection.address]))
         except Exception:  # The host may have other addresses. If not, opening will say so.
             return False
 
     def _open(self) -> None:
-        self._opening = self._client.connector.open(self._route, self._address_filter)
-        self._opening.addCallback(self._begin).addErrback(self._cannot_open)
+        client, route = self._client, self._route
+        known = client.versions.get(route)
+        offers_both = client.prefers_http2 and route.site.tls
+        version = known or (Version.EITHER if offers_both else Version.HTTP11)
+        self._is_first_contact = route.site.tls and not (known or offers_both)
+        if version is not Version.HTTP11 and route in client.waiting:
+            client.waiting[route].append(self)
+            return
+        opening = self._opening = client.connector.open(route, self._address_filter, version)
+        if version is not Version.HTTP11:
+            client.waiting[route] = []
+            opening.addBoth(self._wake_the_waiting)
+        opening.addCallback(self._opened, version).addErrback(self._cannot_open)
+
+    def _wake_the_waiting(self, result: Any) -> Any:
+        for exchange in self._client.waiting.pop(self._route):
+            self._client.send_budget.add(exchange.start)
+        return result
+
+    def _opened(self, connection: Connection, version: Version) -> None:
+        self._opening = None
+        if connection.protocol == b"h2" or version is Version.HTTP2:
+            from crawlkit.net.http2 import Session
+
+            Session(self._client, connection)
+        elif version is Version.EITHER:
+            self._client.versions[self._route] = Version.HTTP11
+        self._begin(connection)
 
     def _begin(self, connection: Connection, may_resend: bool = False) -> None:
-        self._opening = None
-        self._may_resend = may_resend
-        self._reader = ReplyReader(self._receiver, self._method, self._client.max_head)
         self._connection = connection
+        if connection.session is not None:
+            self._client.shared[self._route] = connection
+            self._stream = connection.session.open(
+                self, self._receiver, self._message, self._method in _IDEMPOTENT
+            )
+            return
+        self._may_resend = may_resend
+        sink = self if self._is_first_contact else self._receiver
+        self._reader = ReplyReader(sink, self._method, self._client.max_head)
         connection.consumer = self
         if len(self._client.deadlines) > BUSY_EXCHANGES:
             connection.tcp.budget = self._client.read_budget
         connection.transport.write(self._message)
+
+    def head_received(self, head: Head) -> None:
+        if refuses_http11(head):
+            raise _VersionRefusedError
+        self._receiver.head_received(head)
+
+    def body_received(self, data: bytes) -> None:
+        self._receiver.body_received(data)
 
     def data_received(self, data: bytes) -> None:
         reader = self._reader
@@ -188,7 +267,7 @@ class _Exchange(Generic[T]):
             self._resend_or_fail(error)
         else:
             if reader.done:
-                self._finish(None)
+                self.finish(None)
 
     def connection_lost(self, reason: BaseException) -> None:
         try:
@@ -196,37 +275,74 @@ class _Exchange(Generic[T]):
         except Exception as error:
             self._resend_or_fail(error)
         else:
-            self._finish(None)
+            self.finish(None)
 
     def pauseProducing(self) -> None:
         if self._connection is not None and not self._paused:
             self._paused = True
-            self._connection.tcp.transport.pauseProducing()
+            (self._stream or self._connection.tcp.transport).pauseProducing()
 
     def resumeProducing(self) -> None:
         if self._connection is not None and self._paused:
             self._paused = False
-            self._connection.tcp.transport.resumeProducing()
+            (self._stream or self._connection.tcp.transport).resumeProducing()
 
     def expire(self) -> None:
-        self._finish(self._receiver.timed_out())
+        self._give_up(self._receiver.timed_out())
 
     def cancel(self, _: object = None) -> None:
-        self._finish(errors.DownloadCancelledError("The download was cancelled"))
+        self._give_up(errors.DownloadCancelledError("The download was cancelled"))
+
+    def _give_up(self, error: Exception) -> None:
+        if self._stream is not None:
+            self._stream.session.cancel(self._stream)
+        self.finish(error)
 
     def _cannot_open(self, failure: Failure) -> None:
-        self._finish(failure.value)
+        self._opening = None
+        if self._is_first_contact and self.result and errors.is_no_reply(failure.value):
+            self._switch(Version.EITHER, failure.value)  # The handshake may have wanted HTTP/2.
+        else:
+            self.finish(failure.value)
 
     def _resend_or_fail(self, error: Exception) -> None:
-        if self._may_resend and self._connection and not self._reader.started:
+        route, connection = self._route, self._connection
+        if connection is None:
+            return
+        if self._may_resend and not self._reader.started:
             # The server had given up this idle connection, or was still adding to its last reply.
-            self._connection.close()
+            connection.close()
             self._connection = None
             self._open()
-        else:
-            self._finish(error)
+        elif starts_http2(self._reader.stray) and (route.tunnel or not route.proxy):
+            self._switch(Version.HTTP2, error)
+        elif isinstance(error, _VersionRefusedError):
+            self._switch(Version.EITHER, None)
+        elif not (self._is_first_contact and errors.is_no_reply(error)):
+            self.finish(error)
+        elif self._method in _IDEMPOTENT:
+            self._switch(Version.EITHER, error)
+        else:  # The server may have acted on it, so only a retry offers HTTP/2.
+            self._client.versions[route] = Version.EITHER
+            self.finish(error)
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _switch(self, version: Version, error: Any) -> None:
+        """Start again, since the site seems to speak only HTTP/2."""
+        self._client.versions[self._route] = version
+        if self._connection is not None:
+            self._connection.close()
+        self.resend(error)
+
+    def resend(self, error: Exception | None) -> None:
+        self._connection = self._stream = None
+        self._paused = self._is_first_contact = False
+        self._resends += error is not None
+        if self._resends > MAX_RESENDS:
+            self.finish(error)
+        else:
+            self._client.send_budget.add(self.start)
+
+    def finish(self, error: BaseException | None) -> None:
         result, self.result = self.result, None
         if result is None:
             return
@@ -240,7 +356,9 @@ class _Exchange(Generic[T]):
         address = certificate = None
         if connection is not None:
             address, certificate = connection.ip_address, connection.certificate
-            if error is None and self._reader.reusable and not connection.tcp.backlogged:
+            if self._stream is not None:
+                self._stream = None  # The connection is its session's to look after.
+            elif error is None and self._reader.reusable and not connection.tcp.backlogged:
                 connection.consumer = connection.tcp.budget = None
                 client.pool.put(connection)
             else:

@@ -1,11 +1,11 @@
-"""One connection to a site or a proxy, which carries one exchange at a time."""
+"""One connection to a site or a proxy."""
 
 from __future__ import annotations
 
 import typing
 from collections.abc import Callable
 from ipaddress import ip_address
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twisted.internet.error import ConnectionLost
 from twisted.internet.interfaces import IHandshakeListener
@@ -15,6 +15,9 @@ from zope.interface import implementer
 
 from crawlkit.net.route import Route
 from crawlkit.net.transport import SocketTransport
+
+if TYPE_CHECKING:
+    from crawlkit.net.http2 import Session
 
 
 class Consumer(typing.Protocol):
@@ -34,11 +37,18 @@ class Connection(Protocol):
 
     def __init__(self, route: Route, address: str, on_end: Callable[[Connection], object]) -> None:
         self.route = route
+        #: The address that the private-address rule judges: the site's, if it is known.
         self.address = address
         self.ip_address = ip_address(address)
         #: The site's `twisted.internet.ssl.Certificate`, over TLS.
         self.certificate: Any = None
+        #: The protocol that the site chose by ALPN, if any.
+        self.protocol = b""
         self.consumer: Consumer | None = None
+        #: The consumer, if the connection speaks HTTP/2.
+        self.session: Session | None = None
+        #: Called before the next bytes are passed on.
+        self.on_data: Callable[[], object] | None = None
         self.on_handshake: Callable[[], object] | None = None
         self.is_open = True
         self._on_end = on_end
@@ -53,6 +63,9 @@ class Connection(Protocol):
             notify()
 
     def dataReceived(self, data: bytes) -> None:
+        if self.on_data is not None:
+            notify, self.on_data = self.on_data, None
+            notify()
         if self.consumer is None:
             self.close()  # These bytes answer no request, and would spoil the next reply.
         else:
@@ -75,6 +88,7 @@ class Connection(Protocol):
 
     def _end(self) -> Consumer | None:
         consumer, self.consumer, self.on_handshake = self.consumer, None, None
+        self.session = self.on_data = None
         self.is_open = False
         self._on_end(self)
         return consumer

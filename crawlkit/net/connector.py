@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.interfaces import IDelayedCall
@@ -20,7 +20,11 @@ from crawlkit.net.resolver import Resolver
 from crawlkit.net.route import Route, Server
 from crawlkit.net.timers import TimeBudget
 from crawlkit.net.transport import connect
+from crawlkit.net.versions import Version
 from crawlkit.net.writer import write_request
+
+if TYPE_CHECKING:
+    from crawlkit.net.socks import SocksHandshake
 
 #: Gives the `IOpenSSLClientConnectionCreator` for a server, given its route's `verify`.
 TLSPolicy = Callable[[Server, bool | None], Any]
@@ -49,29 +53,70 @@ class Connector:
         self._max_head = max_head
         self._budget = budget
 
-    def open(self, route: Route, address_filter: AddressFilter | None) -> Deferred[Connection]:
+    def open(
+        self, route: Route, address_filter: AddressFilter | None, version: Version = Version.HTTP11
+    ) -> Deferred[Connection]:
         """A connection that is ready for a request. Cancelling closes whatever was opened."""
-        return Deferred.fromCoroutine(self._open(route, address_filter))
+        return Deferred.fromCoroutine(self._open(route, address_filter, version))
 
-    async def _open(self, route: Route, address_filter: AddressFilter | None) -> Connection:
-        connection = await self._dial(route, address_filter)
-        try:
-            if route.proxy and route.proxy.tls:
-                await self._secure(connection, route.proxy, None)
-            if route.tunnel:
-                await _Tunnel(connection, self._max_head).opened
-            if route.site.tls:
-                connection.certificate = await self._secure(connection, route.site, route.verify)
-        except Exception:
-            connection.close()
-            raise
+    async def _open(
+        self, route: Route, address_filter: AddressFilter | None, version: Version
+    ) -> Connection:
+        if route.socks == "socks5":
+            connection = await self._reach_by_address(route, address_filter)
+        else:
+            connection = await self._reach(route, route.site.host, address_filter)
+        if route.site.tls:
+            connection.certificate = await self._secure(
+                connection, route.site, route.verify, version
+            )
         return connection
+
+    async def _reach(
+        self, route: Route, host: str, address_filter: AddressFilter | None = None
+    ) -> Connection:
+        """A connection to the site, or to the proxy and on through any tunnel to `host`."""
+        connection = await self._dial(route, address_filter)
+        if route.proxy and route.proxy.tls:
+            await self._secure(connection, route.proxy, None, Version.HTTP11)
+        if route.tunnel:
+            try:
+                if route.socks:
+                    from crawlkit.net.socks import SocksHandshake
+
+                    handshake = SocksHandshake(host, route.site.port, route.proxy_authorization)
+                    await _SocksTunnel(connection, handshake).opened
+                else:
+                    await _ConnectTunnel(connection, self._max_head).opened
+            except Exception:
+                connection.close()
+                raise
+        return connection
+
+    async def _reach_by_address(
+        self, route: Route, address_filter: AddressFilter | None
+    ) -> Connection:
+        """Ask the proxy for each address of the site in turn."""
+        refusals = []
+        for address in await self._look_up(route.site.host, address_filter):
+            try:
+                connection = await self._reach(route, address)
+            except TunnelError as error:
+                refusals.append(error)
+            else:
+                connection.address = address
+                return connection
+        self._resolver.forget(route.site.host)
+        raise refusals[0]
+
+    async def _look_up(self, host: str, address_filter: AddressFilter | None) -> Sequence[str]:
+        addresses: Sequence[str] = await self._resolver.resolve_later(host)
+        # Judging the very addresses to be dialled leaves no room for rebinding.
+        return address_filter(host, addresses) if address_filter else addresses
 
     async def _dial(self, route: Route, address_filter: AddressFilter | None) -> Connection:
         host = route.first_hop.host
-        addresses: Sequence[str] = await self._resolver.resolve_later(host)
-        if address_filter:  # Judging the very addresses to be dialled leaves no room for rebinding.
-            addresses = address_filter(host, addresses)
+        addresses = await self._look_up(host, address_filter)
         try:
             return await _AddressRace(self._reactor, self._pool, route, addresses).connected
         except CancelledError:
@@ -80,13 +125,20 @@ class Connector:
             self._resolver.forget(host)
             raise
 
-    def _secure(self, connection: Connection, server: Server, verify: bool | None) -> Deferred[Any]:
+    async def _secure(
+        self, connection: Connection, server: Server, verify: bool | None, version: Version
+    ) -> Any:
+        """Return the certificate of `server`, or close the connection and raise."""
         from crawlkit.net.tls import Handshake
 
-        handshake = Handshake(connection, server, self._tls(server, verify))
-        connection.tcp.budget = self._budget  # Each step takes half a millisecond.
-        self._budget.add(partial(handshake.begin, self._reactor))
-        return handshake.done
+        try:
+            handshake = Handshake(connection, server, self._tls(server, verify), version.value)
+            connection.tcp.budget = self._budget  # Each step takes half a millisecond.
+            self._budget.add(partial(handshake.begin, self._reactor))
+            return await handshake.done
+        except Exception:
+            connection.close()
+            raise
 
 
 class _AddressRace:
@@ -163,31 +215,52 @@ class _AddressRace:
 class _Tunnel:
     """`opened` fires once `connection` leads through its route's proxy to its site."""
 
-    def __init__(self, connection: Connection, max_head: int) -> None:
+    def __init__(self, connection: Connection, request: bytes) -> None:
         self._connection = connection
-        self._reader = ReplyReader(self, "CONNECT", max_head)
         self.opened: Deferred[None] = Deferred()
-        route = connection.route
-        site = str(route.site)
         connection.consumer = self
-        connection.transport.write(
-            write_request(
-                "CONNECT", site, site.encode(), proxy_authorization=route.proxy_authorization
-            )
-        )
+        connection.transport.write(request)
+
+    def _read(self, data: bytes) -> bytes | None:
+        """None until the tunnel is open, and then whatever has come through it already."""
+        raise NotImplementedError
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._reader.feed(data)
+            early = self._read(data)
         except Exception as error:
             self._fail(str(error))
-        else:
-            if self._reader.done:
-                self._connection.consumer = None
-                self.opened.callback(None)
+            return
+        if early is not None:
+            self._connection.consumer = None
+            self.opened.callback(None)
+            if early:
+                self._connection.dataReceived(early)
 
     def connection_lost(self, reason: BaseException) -> None:
         self._fail("it hung up")
+
+    def _fail(self, why: str) -> None:
+        route = self._connection.route
+        kind = "SOCKS5" if route.socks else "CONNECT"
+        self._connection.close()
+        self.opened.errback(
+            TunnelError(
+                f"Could not open {kind} tunnel with proxy {route.proxy} to {route.site}: {why}"
+            )
+        )
+
+
+class _ConnectTunnel(_Tunnel):
+    def __init__(self, connection: Connection, max_head: int) -> None:
+        self._reader = ReplyReader(self, "CONNECT", max_head)
+        site, credentials = str(connection.route.site), connection.route.proxy_authorization
+        request = write_request("CONNECT", site, site.encode(), proxy_authorization=credentials)
+        super().__init__(connection, request)
+
+    def _read(self, data: bytes) -> bytes | None:
+        self._reader.feed(data)
+        return b"" if self._reader.done else None
 
     def head_received(self, head: Head) -> None:
         if not 200 <= head.status < 300:
@@ -196,11 +269,13 @@ class _Tunnel:
     def body_received(self, data: bytes) -> None:
         """The reader takes no body after CONNECT."""
 
-    def _fail(self, why: str) -> None:
-        route = self._connection.route
-        self._connection.close()
-        self.opened.errback(
-            TunnelError(
-                f"Could not open CONNECT tunnel with proxy {route.proxy} to {route.site}: {why}"
-            )
-        )
+
+class _SocksTunnel(_Tunnel):
+    def __init__(self, connection: Connection, handshake: SocksHandshake) -> None:
+        self._handshake = handshake
+        super().__init__(connection, handshake.greeting)
+
+    def _read(self, data: bytes) -> bytes | None:
+        if answer := self._handshake.feed(data):
+            self._connection.transport.write(answer)
+        return self._handshake.unread if self._handshake.done else None

@@ -71,7 +71,7 @@ class CertificateError(Exception):
 
 
 class TunnelError(Exception):
-    """The proxy did not open a CONNECT tunnel."""
+    """The proxy did not open a tunnel, by CONNECT or by SOCKS."""
 
 
 # Twisted's errors for a connection that was never made, the most specific first.
@@ -92,6 +92,12 @@ def cannot_connect(message: str, cause: BaseException | None) -> Exception:
     return ours
 
 
+def head_too_large(limit: int, part: str = "headers are") -> Exception:
+    return ResponseTooLargeError(
+        f"The reply's {part} larger than DOWNLOAD_MAX_HEADER_SIZE ({limit} bytes)"
+    )
+
+
 # The rest derive from classes in twisted.web, which a crawl with no failures need not import.
 
 
@@ -100,6 +106,12 @@ def no_reply(message: str, cause: BaseException | None = None) -> Exception:
     from crawlkit.net.reply_errors import NoReplyError
 
     return NoReplyError(message, cause)
+
+
+def is_no_reply(error: BaseException | None) -> bool:
+    from crawlkit.net.reply_errors import NoReplyError
+
+    return isinstance(error, NoReplyError)
 
 
 def bad_reply(message: str, cause: BaseException | None = None) -> Exception:

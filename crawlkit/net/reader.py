@@ -94,10 +94,7 @@ class ReplyReader:
     def end(self, reason: BaseException) -> None:
         """Learn that the connection has ended, and raise unless that leaves the reply whole."""
         self.reusable = False
-        closed = isinstance(reason, ConnectionDone)
-        how = "closed" if closed else "broke"
-        if not isinstance(reason, ConnectionClosed):  # TLS gives its reasons.
-            how = f"broke ({reason})"
+        closed, how = isinstance(reason, ConnectionDone), describe_end(reason)
         if self.head is None:
             if self.started or self._held:
                 raise errors.bad_reply(f"The connection {how} in the reply's head", reason)
@@ -110,13 +107,16 @@ class ReplyReader:
                 f"The connection {how} {short}before the end of the body", reason
             )
 
+    @property
+    def stray(self) -> bytes:
+        """The first bytes of a reply that is not HTTP/1."""
+        return b"" if self.started else bytes(self._held)
+
     def _count_overhead(self, size: int) -> None:
         self._overhead += size
         if self._overhead > self._max_head > 0:
             part = "headers are" if self.head is None else "chunk framing is"
-            raise errors.ResponseTooLargeError(
-                f"The reply's {part} larger than DOWNLOAD_MAX_HEADER_SIZE ({self._max_head} bytes)"
-            )
+            raise errors.head_too_large(self._max_head, part)
 
     # The head
 
@@ -185,7 +185,7 @@ class ReplyReader:
                 self.reusable = False
         elif chunked:
             self._step = ReplyReader._read_chunk_size
-        elif (length := _content_length(fields)) is not None:
+        elif (length := content_length(fields)) is not None:
             self._step = ReplyReader._read_sized_body
             self._missing = length
         else:
@@ -256,6 +256,13 @@ class ReplyReader:
         return offset
 
 
+def describe_end(reason: BaseException) -> str:
+    """What a connection did when it ended for `reason`, as a verb."""
+    if not isinstance(reason, ConnectionClosed):  # TLS gives its reasons.
+        return f"broke ({reason})"
+    return "closed" if isinstance(reason, ConnectionDone) else "broke"
+
+
 @lru_cache(maxsize=256)
 def _parse_status_line(line: bytes) -> tuple[str, int]:
     """The protocol and the status. Like a browser, take 1.0 and 200 where they are absent."""
@@ -300,7 +307,7 @@ def _take_transfer_codings(fields: Fields) -> bool:
     return b"chunked" in codings
 
 
-def _content_length(fields: Fields) -> int | None:
+def content_length(fields: Fields) -> int | None:
     """Return the stated length, or None if there is none or it is nonsense."""
     values = fields.get(b"Content-Length")
     if not values:

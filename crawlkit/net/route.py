@@ -11,6 +11,10 @@ from crawlkit.exceptions import UnsupportedURLSchemeError
 from crawlkit.http.urls import DEFAULT_PORTS
 from crawlkit.net.errors import InvalidRequestError
 
+#: With "socks5" the client looks the site up, and with "socks5h" the proxy does.
+SOCKS_SCHEMES = ("socks5", "socks5h")
+_SOCKS_PORT = 1080
+
 
 class Server(NamedTuple):
     """A site or a proxy. `host` is in ASCII, without brackets."""
@@ -18,6 +22,8 @@ class Server(NamedTuple):
     host: str
     port: int
     tls: bool
+    #: One of `SOCKS_SCHEMES` for a SOCKS proxy.
+    socks: str | None = None
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -32,8 +38,12 @@ class Route(NamedTuple):
     #: Whether to check the site's certificate; None leaves that to the TLS policy.
     verify: bool | None = None
     bind: tuple[str, int] | None = None
-    #: Whether the proxy is asked for a CONNECT tunnel, rather than for whole URLs.
+    #: Whether the proxy is asked for a tunnel, rather than for whole URLs.
     tunnel: bool = False
+
+    @property
+    def socks(self) -> str | None:
+        return self.proxy.socks if self.proxy else None
 
     @property
     def first_hop(self) -> Server:
@@ -54,7 +64,7 @@ class Route(NamedTuple):
 def locate(scheme: str, host: str | None, port: int | None) -> tuple[Server, bytes]:
     """Return the server at those parts of a URL, and its name as the Host header gives it."""
     if scheme not in ("http", "https"):
-        raise UnsupportedURLSchemeError(f"A site or a proxy must be http or https, not {scheme}")
+        raise UnsupportedURLSchemeError(f"A site must be http or https, not {scheme}")
     if not host or not host.isprintable() or " " in host:
         raise InvalidRequestError(f"The URL has no valid host name: {host or ''!r}")
     if not host.isascii():
@@ -75,10 +85,18 @@ def parse_proxy(url: str) -> tuple[Server, bytes | None]:
     """Return the proxy at `url`, and a Proxy-Authorization value if `url` has credentials."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        port = parts.port
+        scheme, port, socks = parts.scheme, parts.port, None
     except ValueError:  # Its message could quote a password.
         raise InvalidRequestError("The proxy's URL has an invalid host or port") from None
-    server = locate(parts.scheme, parts.hostname, port)[0]
+    if scheme in SOCKS_SCHEMES:
+        scheme, port, socks = "http", _SOCKS_PORT if port is None else port, scheme
+    elif scheme not in ("http", "https"):
+        raise UnsupportedURLSchemeError(
+            f"A proxy must be http, https, socks5 or socks5h, not {scheme}"
+        )
+    server = locate(scheme, parts.hostname, port)[0]
+    if socks:
+        server = server._replace(socks=socks)
     if parts.username is None:
         return server, None
     credentials = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from OpenSSL import SSL, crypto
@@ -18,7 +20,7 @@ from crawlkit.http.hosts import fixed_addresses
 from crawlkit.net import errors
 from crawlkit.net.certificates import is_issued_for, trust_platform
 from crawlkit.net.connection import Connection
-from crawlkit.net.route import Server
+from crawlkit.net.route import Route, Server
 from crawlkit.utils.eras import takes_keyword
 
 logger = logging.getLogger(__name__)
@@ -59,6 +61,8 @@ class ClientOptions:
         self._context = ctx
         self.verbose_logging = verbose_logging
         self.verify = True
+        #: Where to keep TLS sessions for resuming. They are good only for the same context.
+        self.sessions: MutableMapping[tuple[Route, Server], SSL.Session] | None = None
         #: What was wrong with the certificate, if it was refused.
         self.problem: str | None = None
 
@@ -85,13 +89,40 @@ class ClientOptions:
         return self.problem is None
 
 
+@implementer(IOpenSSLClientConnectionCreator)
+class _Offer:
+    """Adds ALPN, and any session to resume, to the connection that `options` make."""
+
+    def __init__(self, options: Any, protocols: Sequence[bytes], session: Any) -> None:
+        self._options = options
+        self._protocols = list(protocols)
+        self._session = session
+
+    def clientConnectionForTLS(self, tlsProtocol: Any) -> SSL.Connection:
+        tls: SSL.Connection
+        if hasattr(self._options, "clientConnectionForTLS"):
+            tls = self._options.clientConnectionForTLS(tlsProtocol)
+        else:
+            tls = SSL.Connection(self._options.getContext(), None)
+        tls.set_alpn_protos(self._protocols)
+        if self._session is not None:
+            tls.set_session(self._session)
+        return tls
+
+
 class Handshake:
     """Put a TLS layer on top of `connection`. `done` fires once `server` has been verified."""
 
-    def __init__(self, connection: Connection, server: Server, options: Any) -> None:
+    def __init__(
+        self, connection: Connection, server: Server, options: Any, protocols: Sequence[bytes]
+    ) -> None:
         self._connection = connection
         self._server = server
         self._options = options
+        self._protocols = protocols
+        self._sessions = options.sessions if isinstance(options, ClientOptions) else None
+        # By route, so that a session neither skips a check nor links visits through two proxies.
+        self._key = (connection.route, server)
         self.done: Deferred[Certificate | None] = Deferred()
         connection.consumer = self
         connection.on_handshake = self._succeed
@@ -104,10 +135,12 @@ class Handshake:
             self.done.errback()
 
     def _add_layer(self, reactor: Any) -> None:
-        connection, options = self._connection, self._options
+        connection = self._connection
+        session = self._sessions.get(self._key) if self._sessions else None
+        offer = _Offer(self._options, self._protocols, session)
         clock = {"clock": reactor} if _TAKES_CLOCK else {}
         # Not the factory's own protocol, which holds every write back for a turn of the reactor.
-        factory = TLSMemoryBIOFactory(options, True, Factory(), **clock)
+        factory = TLSMemoryBIOFactory(offer, True, Factory(), **clock)
         layer = TLSMemoryBIOProtocol(factory, connection)
         lower = connection.transport
         layer.makeConnection(lower)
@@ -117,8 +150,8 @@ class Handshake:
         if self._connection.tcp.aborted:
             return  # Older Twisted's options refuse a name this way, and let the handshake end.
         self._connection.consumer = self._connection.tcp.budget = None
-        session = self._connection.transport.getHandle()
-        certificate = session.get_peer_certificate()
+        tls = self._connection.transport.getHandle()
+        certificate = tls.get_peer_certificate()
         if certificate is None and getattr(self._options, "verify", False):  # An anonymous cipher.
             self.done.errback(errors.CertificateError(f"{self._server} showed no certificate"))
             return
@@ -126,16 +159,25 @@ class Handshake:
             logger.debug(
                 "SSL connection to %s using protocol %s, cipher %s, certificate %s",
                 self._server.host,
-                session.get_protocol_version_name(),
-                session.get_cipher_name(),
+                tls.get_protocol_version_name(),
+                tls.get_cipher_name(),
                 certificate and _subject(certificate),
             )
+        self._connection.protocol = tls.get_alpn_proto_negotiated()
+        if self._sessions is not None:  # In TLS 1.3, the ticket comes after the handshake.
+            self._connection.on_data = partial(self._keep_session, tls)
         self.done.callback(Certificate(certificate) if certificate else None)
+
+    def _keep_session(self, tls: SSL.Connection) -> None:
+        if self._sessions is not None and (session := tls.get_session()):
+            self._sessions[self._key] = session
 
     def data_received(self, data: bytes) -> None:
         """Nothing is decrypted before the handshake ends."""
 
     def connection_lost(self, reason: BaseException) -> None:
+        if self._sessions:
+            self._sessions.pop(self._key, None)
         problem = getattr(self._options, "problem", None)
         if refuses_certificate(reason):
             problem = problem or str(reason)

@@ -23,6 +23,7 @@ __all__ = [
     "Visit",
     "certificates",
     "closed_port",
+    "microsocks",
     "reply",
     "serve_raw",
     "serve_site",
@@ -216,18 +217,36 @@ def tinyproxy(test, user=None, password=None):
     program = require_program("tinyproxy")
     folder = tempfile.TemporaryDirectory()
     test.addCleanup(folder.cleanup)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     lines = [f"Port {port}", "Listen 127.0.0.1", "Timeout 30", "LogLevel Critical"]
     if user:
         lines.append(f"BasicAuth {user} {password}")
     config = Path(folder.name, "tinyproxy.conf")
     config.write_text("\n".join(lines) + "\n")
-    process = subprocess.Popen([program, "-d", "-c", config], stdout=subprocess.DEVNULL)
+    start_program(test, [program, "-d", "-c", config], port)
+    return f"http://127.0.0.1:{port}"
+
+
+def microsocks(test, user, password):
+    """Start a real SOCKS5 proxy, and return its host and port."""
+    port = free_port()
+    options = ["-i", "127.0.0.1", "-p", str(port), "-u", user, "-P", password]
+    start_program(test, [require_program("microsocks"), *options], port)
+    return f"127.0.0.1:{port}"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def start_program(test, command, port):
+    """Run a server until `test` ends, and wait until it listens on `port`."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     test.addCleanup(process.wait)
     test.addCleanup(process.kill)
     while process.poll() is None:
         with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-            return f"http://127.0.0.1:{port}"
+            return
         time.sleep(0.01)
-    raise AssertionError(f"tinyproxy exited with status {process.returncode}")
+    raise AssertionError(f"{command[0]} exited with status {process.returncode}")

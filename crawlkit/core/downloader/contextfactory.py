@@ -17,9 +17,12 @@ from crawlkit.core.downloader.tls import (
 )
 from crawlkit.exceptions import SetupError
 from crawlkit.net.route import Server
+from crawlkit.utils.datatypes import LocalCache
 from crawlkit.utils.eras import parameters, takes_keyword
 from crawlkit.utils.misc import create_instance, load_setting
 
+#: TLS sessions kept for resuming. Each holds its site's chain of certificates.
+MAX_SESSIONS = 512
 _OP_LEGACY_SERVER_CONNECT = 0x4  # Older pyOpenSSL has no name for it.
 _VERSION_OF_METHOD = {method: VERSIONS.get(name) for name, method in openssl_methods.items()}
 _VERSION_NUMBERS = {
@@ -42,6 +45,7 @@ class ScrapyClientContextFactory:
     _lowest_version = _highest_version = None
     _cipher_names = "DEFAULT"
     _shared_context: SSL.Context | None = None
+    _sessions: LocalCache[Any, Any] | None = None
     tls_verbose_logging = False
     tls_ciphers = DEFAULT_CIPHERS
 
@@ -103,10 +107,13 @@ class ScrapyClientContextFactory:
         return context
 
     def creatorForNetloc(self, hostname: bytes, port: int) -> Any:
+        is_built_in = type(self) in (ScrapyClientContextFactory, BrowserLikeContextFactory)
+        if is_built_in and self._shared_context is None:
+            self._shared_context, self._sessions = self.getContext(), LocalCache(MAX_SESSIONS)
         context = self._shared_context or self.getContext()
-        if type(self) in (ScrapyClientContextFactory, BrowserLikeContextFactory):
-            self._shared_context = context
-        return ScrapyClientTLSOptions(hostname.decode(), context, self.tls_verbose_logging)
+        options = ScrapyClientTLSOptions(hostname.decode(), context, self.tls_verbose_logging)
+        options.sessions = self._sessions
+        return options
 
 
 class BrowserLikeContextFactory(ScrapyClientContextFactory):

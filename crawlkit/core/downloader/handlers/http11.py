@@ -31,9 +31,10 @@ _TLS_SETTINGS = (
 
 
 class HTTP11DownloadHandler(BaseDownloadHandler):
-    """Download over HTTP/1.1. It is built from `(crawler)`, or from `(settings, crawler)`."""
+    """Download over HTTP. It is built from `(crawler)`, or from `(settings, crawler)`."""
 
     _client: Client | None = None
+    _prefers_http2 = False
 
     def __init__(self, settings: Any = None, crawler: Any = None) -> None:
         if not isinstance(settings, BaseSettings):
@@ -71,6 +72,7 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
             getattr(downloader, "resolver", None) or build_resolver(self.crawler),
             self._tls_options,
             settings.getint("DOWNLOAD_MAX_HEADER_SIZE"),
+            prefers_http2=self._prefers_http2 or settings.getbool("DOWNLOAD_HTTP2"),
         )
         return self._client
 
@@ -101,14 +103,15 @@ class HTTP11DownloadHandler(BaseDownloadHandler):
         if not meta.get("proxy"):
             route = Route(site, None, None, verify, bind)
         else:
-            address_filter = None  # The proxy looks the host up, and may itself be anywhere.
             proxy, credentials = parse_proxy(meta["proxy"])
+            if proxy.socks != "socks5":
+                address_filter = None  # The proxy looks the host up, and may itself be anywhere.
             # A later middleware may have changed the proxy that the header was written for.
             if meta.get(AUTH_PROXY, meta["proxy"]) == meta["proxy"]:
                 credentials = credentials or headers.get(b"Proxy-Authorization")
-            route = Route(site, proxy, credentials, verify, bind, tunnel=site.tls)
-            if site.tls:
-                credentials = None  # They go in the CONNECT request alone.
+            route = Route(site, proxy, credentials, verify, bind, site.tls or bool(proxy.socks))
+            if route.tunnel:
+                credentials = None  # They go in the request for the tunnel alone.
             else:
                 target = f"http://{host.decode()}{target}"
 

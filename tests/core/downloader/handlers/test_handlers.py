@@ -132,14 +132,6 @@ class DispatchTests(HandlerTestCase):
         handlers = self.handlers()._handlers
         self.assertIs(handlers["http"], handlers["https"])
 
-    async def test_the_http2_handler_falls_back_and_says_so(self):
-        settings = {
-            "DOWNLOAD_HANDLERS": {"http": "scrapy.core.downloader.handlers.http2.H2DownloadHandler"}
-        }
-        with self.assertLogs("crawlkit.core.downloader.handlers.http2"):
-            response = await self.fetch(serve_raw(self, reply()).url(), settings)
-        self.assertEqual(response.protocol, "HTTP/1.1")
-
 
 class DataTests(HandlerTestCase):
     async def test_data_urls(self):

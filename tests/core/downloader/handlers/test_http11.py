@@ -181,7 +181,7 @@ class FailureTests(HandlerTestCase):
             problem = await self.failure(InvalidRequestError, url, **options)
             self.assertIn(why, str(problem))
             self.assertNotIn("secret", str(problem))
-        meta = {"proxy": "socks5://127.0.0.1:1"}
+        meta = {"proxy": "socks4://127.0.0.1:1"}
         await self.failure(exceptions.UnsupportedURLSchemeError, url, meta=meta)
 
 
