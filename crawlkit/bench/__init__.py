@@ -24,6 +24,7 @@ WORKLOADS = {
     "shop": 1_500,
     "broad": 20_000,
     "flood": 100_000,
+    "http2": 10_000,
     "limits": 183,
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from random import Random
 
 WORDS = (
@@ -27,6 +28,13 @@ def _children(number: int, pages: int) -> range:
 
 def fetch(number: int, pages: int) -> str:
     return _document(f"<p>{_prose(Random(number), 120)}</p>")
+
+
+def write_files(folder: Path, pages: int) -> None:
+    """The pages of `fetch`, for nginx to serve."""
+    folder.mkdir()
+    for number in range(pages):
+        (folder / str(number)).write_text(fetch(number, pages), encoding="utf-8")
 
 
 def broad(number: int, pages: int) -> str:

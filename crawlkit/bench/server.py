@@ -1,4 +1,4 @@
-"""Serve a workload from memory. Prints its port, and ends when standard input closes."""
+"""Serve a workload. Prints its port, and ends when standard input closes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from crawlkit.bench import pages
+from crawlkit.bench.nginx import run_nginx
 from crawlkit.bench.spiders import broad_hosts
 
 #: Seconds for which each host of the broad crawl thinks before it replies.
@@ -57,7 +58,7 @@ class _Visitor(asyncio.Protocol):
 
 
 class _Authority:
-    """Certifies the broad crawl's hosts. Crawls trust it through `authority.pem`."""
+    """Certifies the hosts that use TLS. Crawls trust it through `authority.pem`."""
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "host.pem"
@@ -65,7 +66,8 @@ class _Authority:
         own = self._certificate("bench", x509.BasicConstraints(ca=True, path_length=0))
         (folder / "authority.pem").write_bytes(own)
 
-    def context_for(self, host: str) -> ssl.SSLContext:
+    def certify(self, host: str) -> Path:
+        """A file with a key and its certificate for `host`, good until the next call."""
         names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(host))])
         key = self._key.private_bytes(
             serialization.Encoding.PEM,
@@ -73,8 +75,11 @@ class _Authority:
             serialization.NoEncryption(),
         )
         self._file.write_bytes(key + self._certificate(host, names))
+        return self._file
+
+    def context_for(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self._file)
+        context.load_cert_chain(self.certify(host))
         return context
 
     def _certificate(self, subject: str, extension: x509.ExtensionType) -> bytes:
@@ -112,5 +117,18 @@ async def serve(workload: str, count: int, folder: Path) -> None:
     await loop.run_in_executor(None, sys.stdin.read)
 
 
+def serve_http2(count: int, folder: Path) -> None:
+    pages.write_files(folder / "site", count)
+    pem = _Authority(folder).certify("127.0.0.1")
+    # By default nginx sends GOAWAY after 1,000 requests, which would time Scrapy's retries too.
+    tls = f"ssl_certificate {pem}; ssl_certificate_key {pem}; keepalive_requests {count + 1};"
+    with run_nginx(folder, tls, listen="ssl http2") as port:
+        print(port, flush=True)
+        sys.stdin.read()
+
+
 if __name__ == "__main__":
-    asyncio.run(serve(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])))
+    if sys.argv[1] == "http2":
+        serve_http2(int(sys.argv[2]), Path(sys.argv[3]))
+    else:
+        asyncio.run(serve(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])))

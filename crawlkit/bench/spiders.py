@@ -37,6 +37,15 @@ class Fetch(Spider):
         yield {"url": response.url, "size": len(response.body)}
 
 
+class Http2(Spider):
+    """The same, and shows in its items that HTTP/2 was spoken."""
+
+    name = "http2"
+
+    def parse(self, response: Any) -> Iterator[Any]:
+        yield {"url": response.url, "size": len(response.body), "protocol": response.protocol}
+
+
 class Quotes(Spider):
     """Many small selections, and ten items a page."""
 
@@ -119,10 +128,14 @@ def main(workload: str, port: int, pages: int, settings: dict[str, Any]) -> None
     start_urls = [f"http://127.0.0.1:{port}/0?ref=list&lang=en"]
     if workload in ("fetch", "limits"):
         start_urls = [f"http://127.0.0.1:{port}/{number}" for number in range(pages)]
+    elif workload == "http2":
+        start_urls = [f"https://127.0.0.1:{port}/{number}" for number in range(pages)]
+        handler = "scrapy.core.downloader.handlers.http2.H2DownloadHandler"
+        settings = {"DOWNLOAD_HANDLERS": {"https": handler}} | settings
     elif workload == "broad":
         start_urls = [f"https://{host}:{port}/0" for host in broad_hosts(pages)]
         settings = {"CONCURRENT_REQUESTS": 1000} | settings
-    spiders = {spider.name: spider for spider in (Fetch, Quotes, Shop, Broad, Flood)}
+    spiders = {spider.name: spider for spider in (Fetch, Http2, Quotes, Shop, Broad, Flood)}
     process = CrawlerProcess(({} if workload == "limits" else SETTINGS) | settings)
     process.crawl(spiders.get(workload, Fetch), start_urls=start_urls, pages=pages)
     process.start()

@@ -22,6 +22,11 @@ class BenchTests(SynchronousTestCase):
         with serving("broad", 30) as site:
             self.assertEqual(measure(site, "crawlkit", sys.executable, {}).items, 30)
 
+    def test_pages_come_from_nginx_over_http2(self):
+        require_program("nginx")
+        with serving("http2", 30) as site:
+            self.assertEqual(measure(site, "crawlkit", sys.executable, {}).items, 30)
+
     def test_every_page_comes_from_behind_nginxs_rate_limit(self):
         require_program("nginx")
         run = limits.crawl_limited(30, rate=50, burst=0, status=503, settings={})

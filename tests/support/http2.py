@@ -7,8 +7,9 @@ from pathlib import Path
 
 from jh2.hpack import Decoder, Encoder
 
+from crawlkit.bench.nginx import run_nginx
 from tests.support import require_program
-from tests.support.servers import RawServer, Visit, free_port, start_program, trust_authority
+from tests.support.servers import RawServer, Visit, trust_authority
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
@@ -110,24 +111,17 @@ def nginx(test, directives="", listen="ssl http2"):
 
     `/about` gives the connection's number, "r" if its TLS session was resumed, and its ALPN.
     """
-    program = require_program("nginx")
-    temporary = tempfile.TemporaryDirectory()
-    test.addCleanup(temporary.cleanup)
-    folder, port, pem = Path(temporary.name), free_port(), trust_authority(test).good
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {folder}/pid; events {{}}
-        http {{
-            access_log off; {" ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)}
-            server {{
-                listen 127.0.0.1:{port} {listen}; root {folder};
-                ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv1.2 TLSv1.3;
-                location /about {{
-                    return 200 "$connection $ssl_session_reused $ssl_alpn_protocol";
-                }}
-                {directives}
-            }}
-        }}
-    """)
-    start_program(test, [program, "-e", folder / "log", "-c", folder / "nginx.conf"], port)
-    return f"{'https' if 'ssl' in listen else 'http'}://127.0.0.1:{port}", folder
+    require_program("nginx")
+    stack = contextlib.ExitStack()
+    test.addCleanup(stack.close)
+    folder, pem = (
+        Path(stack.enter_context(tempfile.TemporaryDirectory())),
+        trust_authority(test).good,
+    )
+    (folder / "site").mkdir()
+    common = f"""
+        ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv1.2 TLSv1.3;
+        location /about {{ return 200 "$connection $ssl_session_reused $ssl_alpn_protocol"; }}
+    """
+    port = stack.enter_context(run_nginx(folder, common + directives, listen=listen))
+    return f"{'https' if 'ssl' in listen else 'http'}://127.0.0.1:{port}", folder / "site"
