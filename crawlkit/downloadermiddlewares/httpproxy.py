@@ -116,7 +116,7 @@ class HttpProxyMiddleware:
     def _from_environment(self, request: Request) -> tuple[bytes | None, str] | None:
         url = request.url_parts
         found = self.proxies.get(url.scheme)
-        if url.scheme not in _WEB:
+        if url.scheme not in _WEB and url.scheme != "ftp":
             return found
         found = found or self.proxies.get("all")
         no_proxy = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))

@@ -58,7 +58,7 @@ class ProxyRotationMiddleware:
         meta = request.meta
         if "proxy" in meta and not self._is_rotated(request):
             meta.pop(ROTATED_PROXY, None)
-        elif request.url_parts.scheme in ("http", "https"):
+        elif request.url_parts.scheme in ("http", "https", "ftp", "s3"):
             if "proxy" in meta:
                 forget_proxy(request)
             self._turn = self._next_turn()

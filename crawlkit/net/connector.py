@@ -259,8 +259,12 @@ class _ConnectTunnel(_Tunnel):
         super().__init__(connection, request)
 
     def _read(self, data: bytes) -> bytes | None:
-        self._reader.feed(data)
-        return b"" if self._reader.done else None
+        lines = iter(data.splitlines(keepends=True))
+        for line in lines:
+            self._reader.feed(line)
+            if self._reader.done:  # In TLS the client speaks first, so the rest is the proxy's.
+                return b"" if self._connection.route.site.tls else b"".join(lines)
+        return None
 
     def head_received(self, head: Head) -> None:
         if not 200 <= head.status < 300:

@@ -234,7 +234,7 @@ class _Transfer(Generic[T]):
             port = int(found[2])
         if not 0 < port < 65536:
             raise errors.bad_reply(f"The FTP server named no port for the data: {reply.text!r}")
-        site = Server(route.site.host if route.proxy else control.address, port, False)
+        site = Server(control.address if route.is_looked_up_here else route.site.host, port, False)
         self._data.use(await self._client.connector.open(route._replace(site=site), None))
 
     async def _listen_for_data(self, control: Connection) -> None:

@@ -51,6 +51,11 @@ class Route(NamedTuple):
         return self.proxy or self.site
 
     @property
+    def is_looked_up_here(self) -> bool:
+        """Whether the site's address is found by the client, and not by a proxy."""
+        return self.proxy is None or self.socks == "socks5"
+
+    @property
     def allows_reuse(self) -> bool:
         """Whether a connection may carry a second request.
 

@@ -38,6 +38,11 @@ class ProxyTests(SynchronousTestCase):
             self.assertEqual(route(self.through(proxy)), wanted)
             self.assertEqual(str(parse_proxy(wanted[0])[0]), "p.test:80")
 
+    def test_all_proxy_serves_ftp(self):
+        middleware = self.proxies(all_proxy="all.test", no_proxy="b.test")
+        routes = [route(sent(middleware, Request(f"ftp://{name}.test/")))[0] for name in "ab"]
+        self.assertEqual(routes, ["http://all.test", None])
+
     def test_all_proxy_serves_the_web_schemes_that_have_none(self):
         middleware = self.proxies(ALL_PROXY="u:s@all.test", https_proxy="p.test", no_proxy="b.test")
         urls = ["http://a.test/", "https://a.test/", "http://b.test/", "data:,x"]

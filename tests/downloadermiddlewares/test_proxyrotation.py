@@ -25,6 +25,11 @@ class RotationTests(SynchronousTestCase):
         self.assertIn("Entry 2 of PROXIES", str(error))
         self.assertNotIn("sesame", str(error))
 
+    def test_every_remote_scheme_gets_a_proxy(self):
+        rotation = build(ProxyRotationMiddleware, {"PROXIES": [P]})
+        requests = [sent(rotation, Request(url)) for url in ("ftp://a.test/", "s3://b/c", "data:,")]
+        self.assertEqual([request.meta.get("proxy") for request in requests], [P, P, None])
+
     def test_lists_as_people_type_them(self):
         for proxies in ([P, Q], f"{P},{Q}", f"p.test\r\n\r\n {Q}/\r\n", f'["{P}", "{Q}"]'):
             result = visit({}, {"PROXIES": proxies}, [f"{URL}{number}" for number in range(4)])

@@ -63,7 +63,8 @@ class FTPDownloadHandler(BaseDownloadHandler):
             resume=offset and (int(offset[1]), request.headers.get(b"If-Range") or b""),
         )
         receiver = self._rules.download(request, spider)
-        fetched = client.retrieve(wanted, receiver, None if route.proxy else address_filter)
+        address_filter = address_filter if route.is_looked_up_here else None
+        fetched = client.retrieve(wanted, receiver, address_filter)
         if wanted.user == default_settings.FTP_USER != settings["FTP_USER"]:
             fetched.addErrback(_explain_anonymous_login)
         return fetched.addCallback(_add_headers)

@@ -19,7 +19,7 @@ from crawlkit.spiders import Spider
 from crawlkit.utils.test import get_crawler
 from tests.core.downloader.handlers.case import HandlerTestCase
 from tests.support.ftp import PASSWORD, FTPSite
-from tests.support.servers import closed_port
+from tests.support.servers import closed_port, microsocks
 
 BIG = random.Random(0).randbytes(1_000_000)
 ME = {"FTP_USER": "me", "FTP_PASSWORD": PASSWORD}
@@ -98,6 +98,14 @@ class ServerTests(HandlerTestCase):
         self.assertEqual(response.flags, ["download_stopped"])
         self.assertTrue(0 < len(response.body) < len(BIG))
 
+    async def test_through_socks(self):
+        proxy = microsocks(self, "u", "p")
+        for scheme in "socks5", "socks5h":
+            response = await self.fetch(
+                self.site.url("big"), meta={"proxy": f"{scheme}://u:p@{proxy}"}
+            )
+            self.assertTrue(response.body == BIG)
+
     async def test_no_server(self):
         url = f"ftp://127.0.0.1:{closed_port(self)}/a"
         await self.failure(exceptions.DownloadConnectionRefusedError, url)
@@ -142,9 +150,10 @@ class ScriptedTests(SynchronousTestCase):
         protocol.connectionLost(Failure(ConnectionDone()))
 
     def test_a_public_page_leads_to_no_private_server(self):
-        self.start("10.0.0.1", "public")
-        self.failureResultOf(self.result, exceptions.UnsafeRequestError)
-        self.assertEqual(self.reactor.tcpClients, [])
+        for proxy in None, "socks5://proxy.test":
+            self.start("10.0.0.1", "public", proxy=proxy)
+            self.failureResultOf(self.result, exceptions.UnsafeRequestError)
+            self.assertEqual(self.reactor.tcpClients, [])
 
     def test_an_ftp_page_is_remote(self):
         response = Response("ftp://files.test/a", request=Request("ftp://files.test/a"))
@@ -219,7 +228,7 @@ class ScriptedTests(SynchronousTestCase):
     def test_a_proxy_carries_both_connections(self):
         self.start(proxy="http://proxy.test:3128")
         self.control = self.accept()
-        self.say("HTTP/1.1 200 OK\r\n", "220 Ready", "230 In", "200 Binary")
+        self.say("HTTP/1.1 200 OK\r\n\r\n220 Ready", "230 In", "200 Binary")
         self.say("227 Passive (10,0,0,1,4,1)")
         self.assertEqual([client[1] for client in self.reactor.tcpClients], [3128, 3128])
         self.assertIn(b"CONNECT files.test:21 ", self.control.transport.value())
