@@ -14,6 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from crawlkit.exceptions import NotConfigured, SetupError
 from crawlkit.http.meta import AUTH_PROXY, SCHEME_PROXY
+from crawlkit.http.urls import split_url
 from crawlkit.utils.python import to_unicode
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class HttpProxyMiddleware:
     """Use `meta["proxy"]`, or else the proxy that the environment names for the URL."""
 
     _never_called = ("_set_proxy_and_creds",)
+    #: Where `s3:` requests go in the end, which is what the environment speaks of.
+    _s3_service = "https://s3.amazonaws.com"
 
     def __init__(self, auth_encoding: str | None = "latin-1") -> None:
         self.auth_encoding = auth_encoding
@@ -93,7 +96,9 @@ class HttpProxyMiddleware:
     def from_crawler(cls, crawler: Crawler) -> Self:
         if not crawler.settings.getbool("HTTPPROXY_ENABLED"):
             raise NotConfigured("HTTPPROXY_ENABLED is off")
-        return cls(crawler.settings["HTTPPROXY_AUTH_ENCODING"])
+        middleware = cls(crawler.settings["HTTPPROXY_AUTH_ENCODING"])
+        middleware._s3_service = crawler.settings["AWS_ENDPOINT_URL"] or cls._s3_service
+        return middleware
 
     def process_request(self, request: Request, spider: Spider | None = None) -> None:
         meta = request.meta
@@ -115,6 +120,8 @@ class HttpProxyMiddleware:
 
     def _from_environment(self, request: Request) -> tuple[bytes | None, str] | None:
         url = request.url_parts
+        if url.scheme == "s3":
+            url = split_url(self._s3_service)
         found = self.proxies.get(url.scheme)
         if url.scheme not in _WEB and url.scheme != "ftp":
             return found

@@ -38,6 +38,12 @@ class ProxyTests(SynchronousTestCase):
             self.assertEqual(route(self.through(proxy)), wanted)
             self.assertEqual(str(parse_proxy(wanted[0])[0]), "p.test:80")
 
+    def test_s3_has_the_proxy_of_its_service(self):
+        for endpoint, proxy in (None, "http://p.test"), ("https://b.test", None):
+            settings = {"AWS_ENDPOINT_URL": endpoint}
+            middleware = self.proxies(settings, https_proxy="p.test", no_proxy="b.test")
+            self.assertEqual(route(sent(middleware, Request("s3://b/c")))[0], proxy)
+
     def test_all_proxy_serves_ftp(self):
         middleware = self.proxies(all_proxy="all.test", no_proxy="b.test")
         routes = [route(sent(middleware, Request(f"ftp://{name}.test/")))[0] for name in "ab"]
