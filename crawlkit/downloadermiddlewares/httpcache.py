@@ -13,7 +13,7 @@ from twisted.internet import defer, error
 from crawlkit import exceptions, signals
 from crawlkit.downloadermiddlewares._accounts import Accounts
 from crawlkit.downloadermiddlewares._origins import carries_credentials
-from crawlkit.http.meta import DONT_CACHE, account_of, is_exempt
+from crawlkit.http.meta import CACHE_LATER, DONT_CACHE, account_of, is_exempt
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.eras import parameters
@@ -262,10 +262,18 @@ class HttpCacheMiddleware:
             self.stats.inc_value("httpcache/uncacheable")
             return None
         marks = {_VARIANT: self._variant(response, request), _ACCOUNT: account_of(request)}
-        if any(marks.values()):
+        later = vars(request).get(CACHE_LATER)
+        if later is not None or any(marks.values()):
             response = response.replace()
             response.headers.update({name: mark for name, mark in marks.items() if mark})
+        if later is None:
+            return self._store(spider, request, response)
+        later.append(partial(self._store, spider, request, response))
+        return None
 
+    def _store(
+        self, spider: Spider, request: Request, response: Response
+    ) -> defer.Deferred[None] | None:
         def store() -> OSError | None:
             try:
                 self.storage.store_response(spider, request, response)

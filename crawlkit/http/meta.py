@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 AUTH_PROXY = "_auth_proxy"
 #: Whose cache entries the request may have. An attribute, so that no copy of `meta` takes it along.
 CACHE_ACCOUNT = "_cache_account"
+#: A list to which the cache adds the call that stores the response, for the middleware that put the
+#: list there to make or not. An attribute too.
+CACHE_LATER = "_cache_later"
 #: The host, such as a Splash service, to which a middleware sent the request in place of its own.
 CHOSEN_HOST = "_chosen_host"
 #: A checksum of the Cookie header as it was written, and the length of the user's part of it. A
@@ -26,6 +29,8 @@ DONT_CACHE = "_dont_cache"
 FAILURES = "_failures"
 #: The URL, away from the origin where the chain began, to which a redirect has led.
 LED_AWAY_TO = "_led_away_to"
+#: The id of the login that the request is a step of.
+LOGIN = "_login"
 #: How many times the request has been moved to another of `PROXIES`.
 PROXY_SWITCHES = "_proxy_switches"
 #: The Referrer-Policy header of the page that had the link, taken along the link's redirects.
@@ -36,6 +41,8 @@ REFETCH = "_refetch"
 ROTATED_PROXY = "_rotated_proxy"
 #: True if the proxy is the environment's for the URL's scheme, and so is chosen anew for each URL.
 SCHEME_PROXY = "_scheme_proxy"
+#: The request as it was before any redirect, and how it has fared under logins.
+SESSION = "_session"
 #: An origin at which the crawl starts, for a process that has not read the start requests.
 START_ORIGIN = "_start_origin"
 #: How often in a row, and since when, `process_request` has replaced the request.

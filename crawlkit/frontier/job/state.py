@@ -46,7 +46,7 @@ class JobState:
         extensions = getattr(getattr(downloader, "crawler", None), "extensions", None)
         components = (*chain, *getattr(extensions, "middlewares", ()))
         own = [each.job_state() for each in components if hasattr(each, "job_state")]
-        self._others: list[Part] = [*cookies[:1], *own, *parts]
+        self._others: list[Part] = [*cookies[:1], *filter(None, own), *parts]
         self._withheld: set[str] = set()
         self._due_at = 0.0
 
