@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 INTERVAL = 0.2
 #: The rate is that of the last so many seconds.
 RATE_WINDOW = 10
+#: A download to a file shows once it has taken so many seconds.
+LONG_DOWNLOAD = 1
 
 
 class Progress:
@@ -85,12 +87,33 @@ class LiveLine:
             counted(items, "item"),
             counted(errors, "error"),
         ]
+        parts += _downloads(self._crawlers, now)
         if all(crawler.engine.closing for crawler in self._crawlers):
             parts.append("closing")
         footer.show(" | ".join(parts))
 
 
 _live_line = LiveLine()
+
+
+def _downloads(crawlers: list[Crawler], now: float) -> list[str]:
+    """How far the long downloads have come, if there are any."""
+    sizes = []
+    for crawler in crawlers:
+        disk = getattr(getattr(crawler.engine.downloader, "handlers", None), "disk", None)
+        for each in disk.transfers if disk else ():
+            if each.version and now - each.started >= LONG_DOWNLOAD:
+                sizes.append((each.size, each.version.size))
+    if not sizes:
+        return []
+    received, announced = zip(*sizes, strict=True)
+    total = "" if None in announced else f" of {_in_units(sum(announced))}"
+    return [f"{counted(len(sizes), 'file')} {_in_units(sum(received))}{total}"]
+
+
+def _in_units(size: int) -> str:
+    units = ((10**9, "{:,.2f} GB"), (10**6, "{:.1f} MB"), (10**3, "{:.0f} kB"))
+    return next((text.format(size / unit) for unit, text in units if size >= unit), f"{size} B")
 
 
 def _queued(crawler: Crawler) -> int:
