@@ -120,7 +120,7 @@ async def serve(workload: str, count: int, folder: Path) -> None:
 def serve_http2(count: int, folder: Path) -> None:
     pages.write_files(folder / "site", count)
     pem = _Authority(folder).certify("127.0.0.1")
-    # By default nginx sends GOAWAY after 1,000 requests, which would time Scrapy's retries too.
+    # One connection serves the whole crawl. By default nginx ends each after 1,000 requests.
     tls = f"ssl_certificate {pem}; ssl_certificate_key {pem}; keepalive_requests {count + 1};"
     with run_nginx(folder, tls, listen="ssl http2") as port:
         print(port, flush=True)

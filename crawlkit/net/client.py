@@ -237,6 +237,8 @@ class _Exchange(Generic[T]):
 
     def _begin(self, connection: Connection, may_resend: bool = False) -> None:
         self._connection = connection
+        if len(self._client.deadlines) > BUSY_EXCHANGES:
+            connection.tcp.budget = self._client.read_budget
         if connection.session is not None:
             self._client.shared[self._route] = connection
             self._stream = connection.session.open(
@@ -247,8 +249,6 @@ class _Exchange(Generic[T]):
         sink = self if self._is_first_contact else self._receiver
         self._reader = ReplyReader(sink, self._method, self._client.max_head)
         connection.consumer = self
-        if len(self._client.deadlines) > BUSY_EXCHANGES:
-            connection.tcp.budget = self._client.read_budget
         connection.transport.write(self._message)
 
     def head_received(self, head: Head) -> None:

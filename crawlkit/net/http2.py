@@ -115,8 +115,7 @@ class Stream:
                 fields.setdefault(name, []).append(value.strip())
         if not (len(status) == 3 and status.isdigit()):
             raise errors.bad_reply(f"The HTTP/2 reply has no valid status: {status[:20]!r}")
-        has_no_body = status in (b"204", b"304") or self.message.startswith(b"HEAD ")
-        length = 0 if has_no_body else content_length(fields)
+        length = content_length(fields) if self._has_body(int(status)) else 0
         self.head = Head(int(status), "h2", fields, length, False)
         self.sink.head_received(self.head)
 
@@ -124,11 +123,14 @@ class Stream:
         if self.head is None:
             raise errors.bad_reply("The HTTP/2 reply has a body before its head")
         length = self.head.length
-        if data and length != 0:
+        if data and (length != 0 or self._has_body(self.head.status)):
             self.received += len(data)
             self.sink.body_received(data)
-            if length and self.received > length:
+            if length is not None and self.received > length:
                 raise errors.data_loss(f"The body is longer than its stated {length} bytes")
+
+    def _has_body(self, status: int) -> bool:
+        return status not in (204, 304) and not self.message.startswith(b"HEAD ")
 
     def error_for(self, what: str, cause: BaseException | None = None) -> Exception | None:
         """The error, unless the reply is whole already, now that `what` has cut the stream off."""
@@ -230,6 +232,7 @@ class Session:
             size = min(h2.local_flow_control_window(stream.id), h2.max_outbound_frame_size)
             if size <= 0:
                 return
+            self._idle_frames = 0  # A long upload takes any number of window updates.
             piece, stream.unsent = stream.unsent[:size], stream.unsent[size:]
             h2.send_data(stream.id, bytes(piece), end_stream=not stream.unsent)
 

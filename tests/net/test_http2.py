@@ -156,7 +156,8 @@ class FlowControlTests(SessionTestCase):
         result = self.get("POST", data)
         self.greet()
         self.assertEqual(b"".join(piece for _, piece in self.sent(h2.DATA)), data[:65_535])
-        self.tell(b"".join(frame(h2.WINDOW_UPDATE, n, h2.number(50_000)) for n in (0, 1)))
+        self.patch(http2, "MAX_IDLE_FRAMES", 50)
+        self.tell(b"".join(frame(h2.WINDOW_UPDATE, n, h2.number(800)) for n in (0, 1)) * 50)
         self.assertEqual(b"".join(piece for _, piece in self.sent(h2.DATA)), data)
         self.tell(page(1))
         self.assertEqual(self.successResultOf(result), b"ok")
@@ -236,6 +237,7 @@ class FaultTests(SessionTestCase):
             (lambda n: head(n) + reset(n, 99), lost, "code 99"),
             (lambda n: page(n, b"ok", b"content-length: 5"), lost, "3 bytes before the end"),
             (lambda n: page(n, b"ok", b"content-length: 1"), lost, "longer than its stated"),
+            (lambda n: page(n, b"ok", b"content-length: 0"), lost, "longer than its stated"),
             (lambda n: page(n, b"ok", b"a: b", status=None), failed, "no valid status"),
         ]
         good, *results = self.begin(len(faults) + 1)

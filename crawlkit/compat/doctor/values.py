@@ -17,7 +17,7 @@ _CREDENTIAL_WORDS = _DEFAULTS.getlist("REDIRECT_CREDENTIAL_HEADERS")
 # The beginnings of the names of settings that nothing reads, and why.
 _IGNORED = {
     "DOWNLOADER_HTTPCLIENTFACTORY": "crawlkit has its own HTTP client",
-    "HTTP2_": "crawlkit speaks HTTP/1.1",
+    "HTTP2_": "crawlkit's HTTP/2 has its own limits, and takes frames of up to 1 MiB",
     "HTTPX_": "crawlkit has its own HTTP client",
     "LOG_COLOR": "crawlkit does not colour its log",
     "LOG_VERSIONS": "`crawlkit version -v` lists the versions",

@@ -1,8 +1,13 @@
+import contextlib
 import gzip
+import socket
 import time
 import zlib
+from pathlib import Path
 from random import Random
+from threading import Thread
 
+from OpenSSL import SSL
 from twisted.internet.defer import gatherResults
 
 from crawlkit import Request, exceptions, signals
@@ -106,6 +111,33 @@ class ScriptedTests(HandlerTestCase):
         server = serve_h2(self, lambda visit: page(visit.stream))
         self.assertEqual((await self.fetch(server.url())).protocol, "h2")
 
+    async def test_so_does_one_that_refuses_it_in_the_handshake(self):
+        def only_h2(connection, offered):
+            offers.append(offered)
+            if b"h2" not in offered:
+                raise ConnectionError  # OpenSSL sends the alert no_application_protocol.
+            return b"h2"
+
+        def serve():
+            for _ in range(2):
+                with listener.accept()[0] as peer, contextlib.suppress(ConnectionError, SSL.Error):
+                    tls = SSL.Connection(context, peer)
+                    tls.set_accept_state()
+                    tls.recv(10_000)
+                    tls.sendall(h2.settings() + page(1) + h2.go_away(1))
+                    while tls.recv(10_000):
+                        pass
+
+        offers, context = [], SSL.Context(SSL.TLS_METHOD)
+        context.use_certificate_file(trust_authority(self).good)
+        context.use_privatekey_file(trust_authority(self).good)
+        context.set_alpn_select_callback(only_h2)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            Thread(target=serve, daemon=True).start()
+            url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
+            self.assertEqual((await self.fetch(url, method="POST")).body, b"ok")
+        self.assertEqual(offers, [[b"http/1.1"], [b"h2", b"http/1.1"]])
+
     async def test_a_505_from_a_server_with_no_http2_is_delivered(self):
         server = serve_raw(self, reply(status=505), trust_authority(self).good)
         handlers = self.handlers()
@@ -194,7 +226,7 @@ class RoughTests(HandlerTestCase):
                     )
 
         trust_authority(self)
-        settings = {"DOWNLOAD_MAXSIZE": 200_000, "RETRY_ENABLED": False, **HTTP2}
+        settings = {"DOWNLOAD_MAXSIZE": 200_000, "RETRY_TIMES": 0, **HTTP2}
         await CrawlerRunner(settings).crawl(spider_with(start_requests=start_requests))
         return results
 
@@ -237,6 +269,7 @@ class RoughTests(HandlerTestCase):
             "location": moved(b"x/../location/caf\xe9 noir"),
             "location/caf%E9%20noir": html(),
             "cookies": gate,
+            "429": lambda v: html(b"retry-after: 0", status=200 if v.earlier else 429)(v),
             "closed-on-reuse": moved(b"/closed-on-reuse/end"),
             "closed-on-reuse/end": lambda visit: visit.close() if visit.earlier else html()(visit),
         }
@@ -245,7 +278,11 @@ class RoughTests(HandlerTestCase):
             "304": html(LENGTH, data=b"", status=304),
             "head": html(LENGTH, data=b""),
         }
-        options = {"head": {"method": "HEAD"}, "304": {"meta": {"handle_httpstatus_all": True}}}
+        options = {
+            "429": {"meta": {"max_retry_times": 1}},
+            "head": {"method": "HEAD"},
+            "304": {"meta": {"handle_httpstatus_all": True}},
+        }
         results = await self.crawl(cases | empty, options)
         self.assertEqual(
             {name: getattr(result, "text", result) for name, result in results.items()},
@@ -280,6 +317,7 @@ class RoughTests(HandlerTestCase):
             "silence": (lambda visit: None, late),
             "not-http2": (lambda visit: b"\xfe nothing like HTTP\r\n\r\n", failed),
             "redirect-loop": (moved(b"/redirect-loop"), exceptions.IgnoreRequest),
+            "redirect-to-file": (moved(Path(__file__).as_uri().encode()), exceptions.IgnoreRequest),
             "redirect-to-data": (moved(b"data:text/html,planted"), exceptions.IgnoreRequest),
         }
         brief = {name: {"meta": {"download_timeout": 0.5}} for name in ("slow-drip", "silence")}
