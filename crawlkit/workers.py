@@ -12,10 +12,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
@@ -25,6 +24,7 @@ from crawlkit.exceptions import SetupError
 from crawlkit.extensions import summary
 from crawlkit.extensions.closespider import GRACE
 from crawlkit.extensions.feedexport import previous
+from crawlkit.extensions.mergestats import merge_stats
 from crawlkit.frontier.job import workerpipe
 from crawlkit.frontier.job.workerpipe import Report, SharedCounters
 from crawlkit.frontier.stores import open_job
@@ -90,24 +90,6 @@ def _refuse_what_needs_one_process(settings: BaseSettings) -> None:
     if settings["RECORD_FILE"]:
         raise SetupError("RECORD_FILE is written by one process. Record without --workers.")
     refuse_file_writers(settings)
-
-
-def merge_stats(all_stats: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """Counts add up. Times span all the workers, and a maximum or minimum stays one."""
-    merged: dict[str, Any] = {}
-    for stats in all_stats:
-        for name, value in stats.items():
-            old = merged.get(name)
-            words = name.replace("/", "_").split("_")
-            if isinstance(old, datetime) and isinstance(value, datetime):
-                value = min(old, value) if "start" in words else max(old, value)
-            elif type(old) in (int, float) and type(value) in (int, float):
-                if words[-1] == "max" or name in ("elapsed_time_seconds", "memusage/startup"):
-                    value = max(old, value)
-                else:
-                    value = min(old, value) if words[-1] == "min" else old + value
-            merged[name] = value
-    return merged
 
 
 @dataclass

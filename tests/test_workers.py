@@ -10,7 +10,7 @@ from datetime import datetime
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.workers import merge_stats
+from crawlkit.extensions.mergestats import merge_stats
 from tests.commands.support import FolderTestCase
 from tests.frontier.support import RedisServer, wait_until
 from tests.support import child_environment
@@ -297,7 +297,7 @@ class RedisWorkersTests(ProcessTestCase):
 
 class JobCommandTests(FolderTestCase):
     def test_mistakes_are_explained(self):
-        self.assertIn("status or retry", self.refusal("job", "stats", status=2))
+        self.assertIn("Did you mean status?", self.refusal("job", "stats", status=2))
         self.assertIn("-s JOBDIR=", self.refusal("job", "status"))
         self.assertIn("no job in", self.refusal("job", "retry", "-s", "JOBDIR=absent"))
         self.assertEqual(list(self.folder.iterdir()), [])

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from crawlkit.basespider import Spider
     from crawlkit.crawler import Crawler
     from crawlkit.frontier.job.dedupe import SeenSet
+    from crawlkit.frontier.job.frontier import JobFrontier
     from crawlkit.frontier.stores import ItemLog
     from crawlkit.http import Request
 
@@ -101,6 +102,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
 
     #: The job's committed items; None if the crawl keeps no job.
     item_log: ItemLog | None = None
+    job_frontier: JobFrontier | None = None
     _never_called = (
         *("_dq", "_dqdir", "_dqpop", "_dqpush", "_get_start_queue_cls", "_mq", "_mqpush"),
         *("_read_dqs_state", "_write_dqs_state"),
@@ -185,7 +187,7 @@ class Scheduler(BaseScheduler, LeasingScheduler):
         except BaseException:
             await job.leave()
             raise
-        self._seen, self.item_log = job.seen, job.item_log
+        self._seen, self.item_log, self.job_frontier = job.seen, job.item_log, job
 
     def _drop_duplicate(self, request: Request) -> None:
         self.df.log(request, self.spider)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from crawlkit import signals
+from crawlkit.settings import BaseSettings
 from crawlkit.utils.log import get_scrapy_root_handler, log_level
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class LogCount:
         extension = cls(crawler)
         crawler.signals.connect(extension.spider_opened, signals.spider_opened)
         crawler.signals.connect(extension.engine_stopped, signals.engine_stopped)
+        crawler.signals.connect(extension._setting_changed, signals.setting_changed)
         return extension
 
     def spider_opened(self, spider: Spider) -> None:
@@ -42,6 +44,11 @@ class LogCount:
             if (own := logging.getLogger(spider.name)) not in (logging.root, *sources):
                 sources.append(own)
         self._counters = [_Counter(self.crawler, source) for source in sources]
+
+    def _setting_changed(self, name: str, value: object) -> None:
+        if name == "LOG_LEVEL":
+            for counter in self._counters:
+                counter.setLevel(log_level(BaseSettings({name: value})))
 
     def engine_stopped(self) -> None:
         while self._counters:

@@ -35,6 +35,7 @@ class AutoThrottle:
         self.debug = settings.getbool("AUTOTHROTTLE_DEBUG")
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._response_downloaded, signals.response_downloaded)
+        crawler.signals.connect(self._setting_changed, signals.setting_changed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -44,6 +45,13 @@ class AutoThrottle:
         self.mindelay: float = spider_optional(self._min_delay, 0)(spider)
         self.maxdelay: float = spider_optional(self._max_delay, 0)(spider)
         self.crawler.engine.downloader.delay = spider_optional(self._start_delay, 0)(spider)
+
+    def _setting_changed(self, name: str, value: Any) -> None:
+        if name == "DOWNLOAD_DELAY":
+            self.mindelay = value
+            self.crawler.engine.downloader.delay = spider_optional(self._start_delay, 0)(
+                self.crawler.spider
+            )
 
     def _min_delay(self, spider: Spider | None = None) -> float:
         default = self.crawler.settings.getfloat("DOWNLOAD_DELAY")

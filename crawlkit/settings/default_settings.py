@@ -77,6 +77,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.recorder.Recorder": 0,
     "crawlkit.extensions.spiderstate.SpiderState": 0,
     "crawlkit.extensions.throttle.AutoThrottle": 0,
+    "crawlkit.extensions.steering.Steering": 0,
     "crawlkit.extensions.rates.RateLearner": 0,
     "crawlkit.extensions.progress.Progress": 0,
     "crawlkit.extensions.summary.Summary": 0,
@@ -126,6 +127,7 @@ FRONTIER_RECRAWL = False
 FRONTIER_RERUN_START = False
 FRONTIER_URL = None
 FRONTIER_WORKER = None
+JOB_POLL_INTERVAL = 0.5
 JOBDIR = None
 JOBDIR_CHECK_PERMISSIONS = True
 REQUEST_FINGERPRINTER_CLASS = "crawlkit.utils.request.RequestFingerprinter"

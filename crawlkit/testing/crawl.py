@@ -68,6 +68,7 @@ class CrawlUnderTest(CrawlRecord):
         handlers = dict.fromkeys(("http", "https"), lambda: handler)
         settings.set("DOWNLOAD_HANDLERS", settings.getdict("DOWNLOAD_HANDLERS") | handlers, 100)
         settings.set("DNS_RESOLVER", NoDNS, "default")
+        settings.set("JOB_POLL_INTERVAL", 60, "default")  # A day must pass in no time.
 
     def _source(self, settings: BaseSettings) -> Callable[[Any], Any]:
         if isinstance(self._site, Mapping):

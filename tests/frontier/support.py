@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -52,12 +53,16 @@ class RedisServer:
         self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE)
         for line in self._process.stdout:
             if b"eady to accept" in line:
+                # A server whose log is not read freezes once the pipe is full.
+                self._reader = threading.Thread(target=self._process.stdout.read)
+                self._reader.start()
                 return
         raise AssertionError("Redis did not start")
 
     def kill(self):
         self._process.kill()
         self._process.wait()
+        self._reader.join()
         self._process.stdout.close()
 
     def freeze(self):
@@ -94,9 +99,9 @@ class _InJob(InMemory):
 
     def kill(self, run):
         """Leave the store as the death of the crawl's process would, once it is noticed."""
-        session = run.crawler.engine.scheduler._frontier._session
+        session = run.crawler.engine.scheduler._frontier.session
         if session.is_shared:
-            session.store.leave(session._name, crashed=True)
+            session.store.leave(session.name, crashed=True)
         session.store.close()
 
 

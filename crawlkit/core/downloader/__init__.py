@@ -143,6 +143,12 @@ class Downloader:
     def total_concurrency(self, limit: int) -> None:
         self._pacer.limit = limit
 
+    def limits_changed(self) -> None:
+        """Have waiting requests go by the limits as they are now, the slots' too."""
+        for slot in list(self.slots.values()):
+            self._pacer.release(slot)
+            self._slot_freed(slot)
+
     @cached_property
     def resolver(self) -> Resolver:
         return build_resolver(self.crawler)

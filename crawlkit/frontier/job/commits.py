@@ -46,7 +46,7 @@ FIRST_PAUSE_LIMIT = 15.0
 #: Pauses take at most about this share of the time.
 PAUSE_SHARE = 0.1
 
-_FINISHED, _ROUND, _JARS = "finished", "round", "jars"
+FINISHED, ROUND, JARS = "finished", "round", "jars"
 
 
 class Committer:
@@ -98,12 +98,12 @@ class Committer:
         self._is_open = True
         status = self._session.status
         if not (self.knows_jars or status.queued or status.leased or status.ended or status.items):
-            self.knows_jars, self._unsent_values[_JARS] = True, b"yes"
+            self.knows_jars, self._unsent_values[JARS] = True, b"yes"
 
     def begin_round(self) -> None:
         """Make a finished job unfinished, with a start that counts as new."""
         self.round, self.was_finished = self.round + 1, False
-        self._unsent_values |= {_ROUND: b"%d" % self.round, _FINISHED: b""}
+        self._unsent_values |= {ROUND: b"%d" % self.round, FINISHED: b""}
 
     def next_lease(self) -> JobLease | None:
         prefetcher = self._prefetcher
@@ -122,6 +122,11 @@ class Committer:
         """There is more to commit."""
         if self._timer is None or len(self._leases.outputs) == COMMIT_SIZE:
             self._schedule(at_once=self.is_backed_up())
+
+    def refresh(self) -> None:
+        """Requests may have been queued from outside the crawl."""
+        self._prefetcher.wants_more = True
+        self._schedule(at_once=True)
 
     def is_backed_up(self) -> bool:
         return len(self._leases.outputs) >= COMMIT_SIZE
@@ -160,7 +165,7 @@ class Committer:
             await self._in_progress.wait()
         is_done = reason == "finished"
         if is_done != self.was_finished:
-            self._unsent_values[_FINISHED] = b"yes" if is_done else b""
+            self._unsent_values[FINISHED] = b"yes" if is_done else b""
         self._snapshot |= self._state.changes(self._reactor.seconds())
         if self._state_waits():
             logger.info(
@@ -329,10 +334,10 @@ class Committer:
 
     def _receive(self, reply: Reply) -> None:
         self.queued, self.last_id, self._version = reply.queued, reply.last_id, reply.version
-        if _FINISHED in reply.values:
-            self.was_finished = bool(reply.values[_FINISHED])
-        self.knows_jars |= _JARS in reply.values
-        self.round = int(reply.values.get(_ROUND, self.round))
+        if FINISHED in reply.values:
+            self.was_finished = bool(reply.values[FINISHED])
+        self.knows_jars |= JARS in reply.values
+        self.round = int(reply.values.get(ROUND, self.round))
         self._state.restore(reply.values)
         for name in reply.values.keys() & self._snapshot.keys():
             del self._snapshot[name]

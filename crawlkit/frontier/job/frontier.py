@@ -80,7 +80,7 @@ class JobFrontier(Frontier):
         self.item_log = ItemLog(store, crawler.reactor, session.status.ended > 0, session.call)
         self._crawler = crawler
         self._stats = crawler.stats
-        self._session = session
+        self.session = session
         self._order = order
         self._enqueue = enqueue
         self._on_duplicate = on_duplicate
@@ -89,6 +89,7 @@ class JobFrontier(Frontier):
         self._codec = Codec(spider, trusted=store.local)
         self._leases = Leases(self, trusted=store.local)
         self._prefetcher = Prefetcher(slots, order, settings, session.is_shared)
+        crawler.signals.connect(self._prefetcher.setting_changed, signals.setting_changed)
         # Workers share a host's limits by its key, so it must have only one.
         self._key_of = slots.get_slot_key if session.is_shared else slots.queue_key
         self._claims = SlotClaims(slots, crawler) if session.is_shared else None
@@ -112,10 +113,14 @@ class JobFrontier(Frontier):
         self.seen.has_jarless_keys = not self._committer.knows_jars
         recrawls = self._crawler.settings.getbool("FRONTIER_RECRAWL")
         reruns = recrawls or self._crawler.settings.getbool("FRONTIER_RERUN_START")
-        if self._session.begin(self._committer.was_finished, reruns) and reruns:
+        if self.session.begin(self._committer.was_finished, reruns) and reruns:
             self._committer.begin_round()
         if recrawls:
             self.seen.round = self._committer.round
+
+    def refresh(self) -> None:
+        """Look for requests that were queued from outside the crawl."""
+        self._committer.refresh()
 
     # Requests and items on their way in
 
@@ -165,7 +170,7 @@ class JobFrontier(Frontier):
             if field not in self._warned or self._crawler.settings.getbool("SCHEDULER_DEBUG"):
                 self._warned.add(field if len(self._warned) < 100 else "")
                 logger.log(
-                    logging.WARNING if self._session.store.local else logging.ERROR,
+                    logging.WARNING if self.session.store.local else logging.ERROR,
                     "Cannot store %s: its %s %s. It runs in this process, and the request that "
                     "led to it stays unfinished until then. SCHEDULER_DEBUG logs every such case.",
                     *(request, field, error),
@@ -198,7 +203,7 @@ class JobFrontier(Frontier):
         """The stored form of an item; None, once recorded as lost, if it has none."""
         url = lease.request.url if lease.request else ""
         try:
-            data = pack_item(item, self._session.store.local)
+            data = pack_item(item, self.session.store.local)
         except ValueError as error:
             self._crawler.report_failure(str(error))
             self._lose(lease, "item", url, "not stored", str(error))
@@ -325,7 +330,7 @@ class JobFrontier(Frontier):
 
     async def _close(self, reason: str) -> None:
         await self._committer.finish(reason)
-        await self._session.closing(reason)
+        await self.session.closing(reason)
         await self._count_ended()
         if self._has_engine:
             # Feeds still read the items, and the spider may change its state as it closes.
@@ -335,9 +340,9 @@ class JobFrontier(Frontier):
 
     async def _count_ended(self) -> None:
         """Put the job's totals in the account, so that what earlier runs lost still counts."""
-        store, status = self._session.store, self._session.status
+        store, status = self.session.store, self.session.status
         with suppress(StoreError):  # Then the totals are those at the start.
-            status = await self._session.call(store.status)
+            status = await self.session.call(store.status)
         outcomes = self._crawler.outcomes
         outcomes.job_failed = status.failed + len(self._leases.start_losses.stored)
         outcomes.job_done = status.done

@@ -60,6 +60,7 @@ class JobLease:
             "failure",
             "has_lost",
             "is_given_back",
+            "is_replaced",
         ),
         *("items", "origin", "parents", "rank", "refcount", "replacement", "replayed", "request"),
         *("running", "slot", "stored"),
@@ -97,6 +98,8 @@ class JobLease:
         #: The stored reason, with what the unstorable requests that hold this one lost.
         self.failure: str | None = None
         self.has_lost = self.is_given_back = False
+        #: Another stored request stands for its page, as after a retry or a redirect.
+        self.is_replaced = False
 
     @property
     def replay_keys(self) -> ReplayKeys[Output]:
@@ -114,6 +117,7 @@ class JobLease:
 
     def hand_over(self, request: Request) -> bool:
         accepted = self._leases.frontier.enqueue(self, request, True)
+        self.is_replaced = self.replacement is not None or not accepted
         if accepted:  # What earlier tries left out is now for the new request to bring.
             self._stop(is_whole=not self.replayed)
         return accepted
@@ -348,6 +352,7 @@ class Leases:
             batch.failed.append((lease.stored.id, lease.failure))
         else:
             batch.finished.append(lease.stored.id)
+            batch.replaced += lease.is_replaced
             lease.atomic = not lease.replayed
 
     def _add_replay_keys(self, lease: JobLease, output: Output) -> None:

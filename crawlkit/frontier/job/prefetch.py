@@ -32,6 +32,8 @@ PREFETCH_FACTOR = 8
 #: How many slots a worker remembers to be past their robots.txt.
 KNOWN_SLOTS = 10_000
 
+_LIMITS = ("CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS_PER_DOMAIN", "DOWNLOAD_DELAY")
+
 
 def rank_of(priority: int, turn: int) -> bytes:
     """Bytes that sort as requests should leave."""
@@ -48,10 +50,6 @@ class Prefetcher:
     """
 
     def __init__(self, slots: Slots, order: Order, settings: BaseSettings, shared: bool) -> None:
-        total = settings.getint("CONCURRENT_REQUESTS") or MAX_PREFETCH
-        per_slot = max(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), 1)
-        if settings.getfloat("DOWNLOAD_DELAY"):
-            per_slot = min(per_slot, 2)
         self.waiting: SlotQueues[JobLease] = SlotQueues(slots, order.by_load)
         #: Whether asking the store could bring something.
         self.wants_more = True
@@ -60,17 +58,32 @@ class Prefetcher:
         self.urgent: Counter[str] = Counter()
         #: Requests that crashed workers held. They run one at a time, each named to the store.
         self.suspects: deque[JobLease] = deque()
-        self._concurrency = total
-        # Workers take only what they can start. With a concurrency of 1 the order is exact.
-        self.window = min(total if shared else 1 + PREFETCH_FACTOR * (total - 1), MAX_PREFETCH)
-        self._per_slot = (
-            self.window if shared else min(1 + PREFETCH_FACTOR * (per_slot - 1), self.window)
-        )
+        self._is_shared = shared
+        self._limits = {name: settings.getfloat(name) for name in _LIMITS}
+        self._is_stale = False  # What waits was leased under other limits.
+        self._fit_limits()
         self._lowest: dict[str, int] = {}  # The lowest priority that each slot was given.
         self._empty_slots: set[str] = set()  # Empty slots that the store has not been asked about.
         self._load, self._by_load = slots.load, order.by_load
         self._last_priority = 0
         self._arrivals = 0
+
+    def setting_changed(self, name: str, value: Any) -> None:
+        if name in _LIMITS:
+            self._limits[name] = value
+            self._is_stale = self._is_shared
+            self._fit_limits()
+
+    def _fit_limits(self) -> None:
+        concurrency, per_host, delay = self._limits.values()
+        total = self._concurrency = int(concurrency) or MAX_PREFETCH
+        per_slot = max(int(min(per_host, 2) if delay else per_host), 1)
+        shared = self._is_shared
+        # Workers take only what they can start. With a concurrency of 1 the order is exact.
+        self.window = min(total if shared else 1 + PREFETCH_FACTOR * (total - 1), MAX_PREFETCH)
+        self._per_slot = (
+            self.window if shared else min(1 + PREFETCH_FACTOR * (per_slot - 1), self.window)
+        )
 
     def put(self, lease: JobLease) -> None:
         priority = lease.request.priority
@@ -139,8 +152,11 @@ class Prefetcher:
         return counts
 
     def surplus(self) -> list[JobLease]:
-        """Take out the stored requests of slots that urgent ones have overfilled."""
+        """Take out the stored requests of slots that urgent ones have overfilled, or stale ones."""
         queues = self.waiting.queues
+        if self._is_stale:
+            self._is_stale, self.wants_more = False, True
+            return self._take_stored(list(queues))
         overfull = [slot for slot in self.urgent if len(queues.get(slot, ())) > 2 * self._per_slot]
         return self._take_stored(overfull)
 
@@ -176,9 +192,8 @@ class SlotClaims:
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
         self._held: set[str] = set()
         self._known: set[str] = set()  # Slots past their robots.txt, which may set a delay.
-        self._by_address = bool(crawler.settings.getint("CONCURRENT_REQUESTS_PER_IP"))
         self._addresses: dict[str, str] = {}  # The slot that paces a host's requests, if another.
-        if self._by_address:
+        if crawler.settings.getint("CONCURRENT_REQUESTS_PER_IP"):
             logger.warning(
                 "Across workers, CONCURRENT_REQUESTS_PER_IP and the delay hold for each host name. "
                 "Hosts that share an address share these limits only within a worker."
@@ -193,7 +208,8 @@ class SlotClaims:
         if len(self._known) >= KNOWN_SLOTS:
             self._known &= self._held
         self._known.update(lease.slot for lease in ended)
-        for lease in chain(running, ended) if self._by_address else ():
+        by_address = getattr(self._downloader, "ip_concurrency", 0)
+        for lease in chain(running, ended) if by_address else ():
             if lease.slot in self._held and lease.request is not None:
                 key = self._downloader.get_slot_key(lease.request)
                 if key != lease.slot:

@@ -55,11 +55,15 @@ class Session:
         self._patience = 0.0
         self._calls: dict[Deferred[Any], Any] = {}  # Each with its timer, if it has one.
         self._has_given_up = False
+        #: Gives the notes to write with a commit that ends requests.
+        self.notes: Callable[[], dict[str, bytes]] = dict
         self._outage = ""
         self._remind_at = 0.0
         self._reactor = crawler.reactor
         self._pipe = WorkerPipe(crawler) if settings["FRONTIER_WORKER"] else None
-        self._name = self._pipe.name if self._pipe else worker_name()
+        self.name = self._pipe.name if self._pipe else worker_name()
+        #: Whether this is a lone process, or the first of `--workers`.
+        self.is_first = not (self._pipe and self._pipe.number)
         self.store = open_store(settings, spider) if self._pipe else open_job(settings, spider)
         #: Whether other workers may be on the same job.
         self.is_shared = self._pipe is not None or not self.store.local
@@ -69,7 +73,7 @@ class Session:
         self._busy_timeout = BUSY_TIMEOUT + lease  # A frozen worker may hold the lock.
         try:
             self.status = self.store.status()
-            self.store.join(self._name, self._lease)
+            self.store.join(self.name, self._lease)
         except (SessionLost, StoreBusy, StoreError) as error:
             self.store.close()
             raise StoreError(f"Cannot join {self.store.label}: {error}") from None
@@ -82,7 +86,7 @@ class Session:
         # A worker that is slow to start may find a job that the others have just finished.
         ended = pipe.ended_before if pipe else status.ended
         is_over = was_finished and not left and status.ended == ended
-        if not (pipe and pipe.number):
+        if self.is_first:
             self._log_progress(is_over, reruns, left, ended)
         return is_over
 
@@ -114,17 +118,19 @@ class Session:
 
     async def exchange(self, batch: Batch) -> Reply | None:
         """The store's reply; None if the worker had lost its leases, and has joined anew."""
+        if batch.finished or batch.failed:
+            batch.notes = self.notes()
         try:
-            return await self.call(self.store.exchange, self._name, batch)
+            return await self.call(self.store.exchange, self.name, batch)
         except SessionLost as error:
             logger.warning("This worker joins %s again: %s", self.store.label, error)
-        await self.call(self.store.join, self._name, self._lease)
+        await self.call(self.store.join, self.name, self._lease)
         return None
 
     async def close(self, linger: float) -> None:
         """Give back every lease if the store can be reached, and let go of it."""
         try:
-            await self.call(self.store.leave, self._name, False, linger)
+            await self.call(self.store.leave, self.name, False, linger)
         except StoreError as error:
             logger.debug("The leases are left to run out: %s", error)
         finally:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -91,9 +91,12 @@ class Batch:
 
     entries: list[Entry] = field(default_factory=list)
     finished: list[int] = field(default_factory=list)
+    #: How many of `finished` were retried or redirected, and so are no pages.
+    replaced: int = 0
     failed: list[tuple[int, str]] = field(default_factory=list)
     released: list[int] = field(default_factory=list)
     values: dict[str, bytes] = field(default_factory=dict)
+    notes: dict[str, bytes] = field(default_factory=dict)
     #: All the slot claims that the worker now holds. Leasing from a slot adds a claim for each
     #: request, or the whole slot if nobody had a claim there.
     claims: dict[str, int] = field(default_factory=dict)
@@ -115,7 +118,7 @@ class Reply(NamedTuple):
 
 
 class Status(NamedTuple):
-    """How far a job has come."""
+    """How far a job has come. A request is done once, whatever its retries and redirects."""
 
     queued: int
     leased: int
@@ -198,6 +201,26 @@ class Store(ABC):
     @abstractmethod
     def retry(self, choose: Choice = any_reason) -> int:
         """Queue the failed requests whose reason is chosen, and return how many there were."""
+
+    @abstractmethod
+    def add(self, entries: list[Entry]) -> int:
+        """Queue requests from outside the crawl, and return how many of them were new."""
+
+    @abstractmethod
+    def live_workers(self) -> list[str] | None:
+        """Who is at work now, without waiting for a lease to run out. None if no crawl runs."""
+
+    @abstractmethod
+    def note(self, name: str) -> bytes:
+        """A note, or nothing. Unlike a named value it goes to no worker, and anyone writes it."""
+
+    @abstractmethod
+    def notes(self) -> dict[str, bytes]:
+        """All the notes, by name."""
+
+    @abstractmethod
+    def write_notes(self, notes: Mapping[str, bytes], expected: Mapping[str, bytes]) -> bool:
+        """Write them all if those in `expected` are as given, and say so. Empty means absent."""
 
     @abstractmethod
     def close(self) -> None:

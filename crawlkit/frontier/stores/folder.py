@@ -21,6 +21,9 @@ DATABASE, LOG, LOCK = "job.sqlite", "job.sqlite-wal", "job.lock"
 #: Up to this size every page is checked before a crawl. Beyond it, damage shows when it is read.
 CHECK_BYTES = 256 * 1024 * 1024
 
+#: Seconds for which a crawl waits for the lock, which `is_locked` takes for a moment.
+LOCK_WAIT = 0.5
+
 FLUSH_EVERY = 1.0
 LOG_PAGES = 4000  # A longer write-ahead log is started afresh.
 
@@ -79,7 +82,7 @@ def locked(directory: Path) -> Iterator[None]:
         _refuse_leftovers(directory)
         with suppress(FileExistsError):  # To open and close it would lift this process's lock.
             open(path, "xb", opener=open_private).close()
-    with closing(_open(path, "rw", timeout=0)) as db:
+    with closing(_open(path, "rw", timeout=LOCK_WAIT)) as db:
         with translate_errors(path):
             try:
                 db.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
@@ -94,6 +97,21 @@ def locked(directory: Path) -> Iterator[None]:
                     f"{advice}."
                 ) from None
         yield
+
+
+def is_locked(directory: Path) -> bool:
+    """Whether a crawl has the folder. Those who only ask do not see each other."""
+    path = directory / LOCK
+    if not path.exists():
+        return False
+    with closing(_open(path, "ro", timeout=0)) as db, translate_errors(path):
+        try:
+            db.execute("PRAGMA user_version")
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error):
+                raise
+            return True
+    return False
 
 
 def is_on_network(directory: Path) -> bool:

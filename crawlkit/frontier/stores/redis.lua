@@ -9,6 +9,7 @@
 --   held:WORKER  hash    id -> slot and record
 --   failed       hash    id -> reason, slot and record
 --   workers      zset    worker, by deadline
+--   heartbeats   zset    worker, by when it was last heard
 --   receipts     hash    worker -> the number of its last batch, and the reply
 --   suspects     hash    worker -> id
 --   seats        hash    slot -> claims of all workers
@@ -16,6 +17,7 @@
 --   items        list
 --   values       hash    name -> data
 --   versions     zset    name, by version
+--   notes        hash    name -> data
 -- A record is: rank (16 bytes), id (8), replayed (1), crashes (1), data.
 
 local prefix = KEYS[1]
@@ -112,6 +114,7 @@ end
 local function evict(worker, crashed, linger)
     local suspect = call('HGET', 'suspects', worker)
     call('HDEL', 'suspects', worker) -- First, so that a full server lets a worker leave.
+    call('ZREM', 'heartbeats', worker)
     local held = call('HGETALL', 'held:' .. worker)
     for i = 1, #held, 2 do
         requeue(held[i + 1], function(crashes)
@@ -165,6 +168,8 @@ local function end_leases(worker)
     local key, done = 'held:' .. worker, 0
     for _ = 1, number() do done = done + call('HDEL', key, text()) end
     count('done', done)
+    local replaced = number()
+    if replaced > 0 then count('replaced', replaced) end
     for _ = 1, number() do
         local id, reason = text(), text()
         local held = call('HGET', key, id)
@@ -197,6 +202,13 @@ local function sync_values()
         newer[i] = {name, call('HGET', 'values', name)}
     end
     return newer, version
+end
+
+local function put_notes()
+    for _ = 1, number() do
+        local name, data = text(), text()
+        if data == '' then call('HDEL', 'notes', name) else call('HSET', 'notes', name, data) end
+    end
 end
 
 local function unclaimed(worker, slot, limit)
@@ -285,12 +297,15 @@ end
 local actions = {}
 
 function actions.join()
-    call('ZADD', 'workers', now + number(), text())
+    local deadline, worker = now + number(), text()
+    call('ZADD', 'workers', deadline, worker)
+    call('ZADD', 'heartbeats', now, worker)
 end
 
 function actions.renew()
-    local deadline = now + number()
-    renew(text(), deadline)
+    local deadline, worker = now + number(), text()
+    renew(worker, deadline)
+    call('ZADD', 'heartbeats', 'XX', now, worker)
 end
 
 function actions.leave()
@@ -314,6 +329,7 @@ function actions.exchange()
     local refused = add_entries()
     end_leases(worker)
     local values, version = sync_values()
+    put_notes()
     set_claims(worker, numbers_by_name())
     update_heads()
     local leased = lease(worker)
@@ -329,10 +345,26 @@ function actions.exchange()
 end
 
 function actions.status()
-    local counts = call('HMGET', 'job', 'last_id', 'queued', 'done')
+    local counts = call('HMGET', 'job', 'last_id', 'queued', 'done', 'replaced')
     local queued, done, failed = tonumber(counts[2]), tonumber(counts[3]), call('HLEN', 'failed')
     local workers = call('ZCOUNT', 'workers', now, '+inf')
-    return {queued, counts[1] - queued - done - failed, done, failed, call('LLEN', 'items'), workers}
+    local leased, pages = counts[1] - queued - done - failed, done - (counts[4] or 0)
+    return {queued, leased, pages, failed, call('LLEN', 'items'), workers}
+end
+
+function actions.live()
+    return call('ZRANGEBYSCORE', 'heartbeats', now - number(), '+inf')
+end
+
+actions.add = add_entries
+
+function actions.write_notes()
+    for _ = 1, number() do
+        local name, expected = text(), text()
+        if (call('HGET', 'notes', name) or '') ~= expected then return 0 end
+    end
+    put_notes()
+    return 1
 end
 
 function actions.retry()

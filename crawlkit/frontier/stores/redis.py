@@ -21,6 +21,7 @@ from crawlkit.frontier.stores.base import (
     WHOLE_SLOT,
     Batch,
     Choice,
+    Entry,
     LookupKey,
     Reply,
     SessionLost,
@@ -37,6 +38,9 @@ from crawlkit.utils.misc import require
 
 TIMEOUT = 20.0
 RETRY_PAGE = 500
+
+#: Seconds between a worker's heartbeats, and without one before it is no longer shown as live.
+HEARTBEAT, SILENCE = 0.5, 2.0
 
 #: Refusals that pass, or that an operator can end. Before Redis 7 a script wraps them in ERR.
 _PASSING = re.compile(
@@ -115,14 +119,11 @@ class RedisStore(Store):
     def exchange(self, worker: str, batch: Batch) -> Reply:
         query = batch.query
         arguments: list[Any] = [self._leases[worker], worker, self._commits[worker] + 1]
-        arguments += batch.suspect, len(batch.entries)
-        for data, keys, slot, rank in batch.entries:
-            added = sum(not isinstance(key, LookupKey) for key in keys)  # These come first.
-            arguments += data, b"".join(keys), added, slot or "", rank
-        arguments += len(batch.finished), *batch.finished
+        arguments += batch.suspect, *_flat_entries(batch.entries)
+        arguments += len(batch.finished), *batch.finished, batch.replaced
         arguments += len(batch.failed), *chain.from_iterable(batch.failed)
         arguments += len(batch.released), *batch.released
-        arguments += batch.version, *_flat(batch.values), *_flat(batch.claims)
+        arguments += batch.version, *_flat(batch.values), *_flat(batch.notes), *_flat(batch.claims)
         arguments += query.total, query.per_slot, *_flat(query.overrides), query.slots
         arguments += query.limit, *_flat(query.limits)
         refused, records, values, *counts = self._run("exchange", *arguments)
@@ -175,6 +176,24 @@ class RedisStore(Store):
             if choose(reason.decode()):
                 yield number, reason.decode(), held
 
+    def add(self, entries: list[Entry]) -> int:
+        return len(entries) - len(self._run("add", *_flat_entries(entries)))
+
+    def live_workers(self) -> list[str] | None:
+        return sorted(name.decode() for name in self._run("live", SILENCE)) or None
+
+    def note(self, name: str) -> bytes:
+        with self._translate_errors():
+            return self._client.hget(self._prefix + "notes", name) or b""
+
+    def notes(self) -> dict[str, bytes]:
+        with self._translate_errors():
+            found = self._client.hgetall(self._prefix + "notes")
+        return {name.decode(): data for name, data in found.items()}
+
+    def write_notes(self, notes: Mapping[str, bytes], expected: Mapping[str, bytes]) -> bool:
+        return bool(self._run("write_notes", *_flat(expected), *_flat(notes)))
+
     def close(self) -> None:
         self._closing.set()
         if self._renewer.is_alive():
@@ -221,7 +240,7 @@ class RedisStore(Store):
 
     def _renew(self) -> None:
         """Keep leases alive from a thread, so that a callback that blocks does not lose them."""
-        while not self._closing.wait(min(self._leases.copy().values(), default=1) / 4):
+        while not self._closing.wait(min([*self._leases.copy().values(), 4 * HEARTBEAT]) / 4):
             for worker, lease in self._leases.copy().items():
                 with suppress(Exception):  # The next exchange meets it, if there is one.
                     self._run("renew", lease, worker)
@@ -252,6 +271,14 @@ def _client(redis: Any, url: str) -> tuple[Any, str]:
 
 def _flat(mapping: Mapping[str, Any]) -> list[Any]:
     return [len(mapping), *chain.from_iterable(mapping.items())]
+
+
+def _flat_entries(entries: list[Entry]) -> list[Any]:
+    flat: list[Any] = [len(entries)]
+    for data, keys, slot, rank in entries:
+        added = sum(not isinstance(key, LookupKey) for key in keys)  # These come first.
+        flat += data, b"".join(keys), added, slot or "", rank
+    return flat
 
 
 def _split(packed: bytes) -> tuple[bytes, bytes]:

@@ -13,7 +13,7 @@ import math
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice, starmap
@@ -43,6 +43,10 @@ QUEUED, FAILED = 0, -1
 
 RETRY_PAGE = 5_000
 
+# Rows of `named` with version 0 are sent to no worker: the notes, and this count.
+_NOTE, _REPLACED = "note ", "replaced"
+_UPSERT = "INSERT INTO named VALUES (?, 0, ?) ON CONFLICT (name) DO UPDATE SET data ="
+
 
 @dataclass
 class _Counts:
@@ -69,7 +73,9 @@ class SqliteStore(Store):
         self._touched: set[str] = set()  # Slots whose best request may have changed.
         with ExitStack() as held:
             # The log's index is shared memory, so all who have it open must be on one machine.
-            if lock or (not settings["FRONTIER_WORKER"] and folder.is_on_network(directory)):
+            is_guest = not (lock or settings["FRONTIER_WORKER"])
+            self._keeps_crawls_out = is_guest and folder.is_on_network(directory)
+            if lock or self._keeps_crawls_out:
                 held.enter_context(folder.locked(directory))
             self.job_id, self.spider = folder.identify(directory, spider, create)
             self._db = folder.connect(self._path)
@@ -103,6 +109,7 @@ class SqliteStore(Store):
             refused = self._add(batch.entries, counts)
             self._end_leases(holder, batch, counts)
             values = self._sync_values(batch, counts)
+            self._put_notes(batch.notes)
             claims = Counter(batch.claims)
             leased = self._lease(holder, batch.query, claims, others)
             counts.queued -= len(leased)
@@ -140,10 +147,11 @@ class SqliteStore(Store):
     def status(self) -> Status:
         with folder.translate_errors(self._path):
             row = self._db.execute(
-                "SELECT queued, last_id - queued - done - failed, done, failed,"
+                "SELECT queued, last_id - queued - done - failed,"
+                " done - coalesce((SELECT data FROM named WHERE name = ?), 0), failed,"
                 " (SELECT coalesce(max(position), 0) FROM items),"
                 " (SELECT count(*) FROM workers WHERE deadline >= ?) FROM counts",
-                (time.time(),),
+                (_REPLACED, time.time()),
             ).fetchone()
         return Status(*row)
 
@@ -173,6 +181,36 @@ class SqliteStore(Store):
                     counts.failed -= moved
                     retried += moved
         return retried
+
+    def add(self, entries: list[Entry]) -> int:
+        with self._writing() as counts:
+            return len(entries) - len(self._add(entries, counts))
+
+    def live_workers(self) -> list[str] | None:
+        if self._keeps_crawls_out or not folder.is_locked(self._path.parent):
+            return None
+        query = "SELECT name FROM workers WHERE deadline >= ? ORDER BY id"
+        with folder.translate_errors(self._path):
+            return [name for (name,) in self._db.execute(query, (time.time(),))]
+
+    def note(self, name: str) -> bytes:
+        with folder.translate_errors(self._path):
+            rows = self._db.execute("SELECT data FROM named WHERE name = ?", (_NOTE + name,))
+            return b"".join(data for (data,) in rows)
+
+    def notes(self) -> dict[str, bytes]:
+        with folder.translate_errors(self._path):
+            rows = self._db.execute(
+                "SELECT name, data FROM named WHERE name GLOB ?", (_NOTE + "*",)
+            )
+            return {name.removeprefix(_NOTE): data for name, data in rows}
+
+    def write_notes(self, notes: Mapping[str, bytes], expected: Mapping[str, bytes]) -> bool:
+        with self._writing():
+            if any(self.note(name) != data for name, data in expected.items()):
+                return False
+            self._put_notes(notes)
+        return True
 
     def close(self) -> None:
         with self._lock:
@@ -282,6 +320,8 @@ class SqliteStore(Store):
         for ids in _chunks(batch.finished):
             delete = f"DELETE FROM requests WHERE id IN {_placeholders(len(ids))} AND +holder = ?"
             counts.done += self._db.execute(delete, (*ids, holder)).rowcount
+        if batch.replaced:
+            self._db.execute(f"{_UPSERT} data + excluded.data", (_REPLACED, batch.replaced))
         for number, reason in batch.failed:
             counts.failed += self._db.execute(
                 "UPDATE requests SET holder = ?, reason = ? WHERE id = ? AND holder = ?",
@@ -304,6 +344,13 @@ class SqliteStore(Store):
                 [(name, counts.version, data) for name, data in batch.values.items()],
             )
         return newer
+
+    def _put_notes(self, notes: Mapping[str, bytes]) -> None:
+        for name, data in notes.items():
+            if not data:
+                self._db.execute("DELETE FROM named WHERE name = ?", (_NOTE + name,))
+            else:
+                self._db.execute(f"{_UPSERT} excluded.data", (_NOTE + name, data))
 
     def _heads(self, slots: Iterable[str]) -> list[tuple[bytes | None, str]]:
         best = f"SELECT min(rank) FROM requests WHERE holder = {QUEUED} AND slot = ?"

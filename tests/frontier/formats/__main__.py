@@ -20,7 +20,7 @@ def crawl_halfway(folder, job):
     with mock.patch.object(commits, "worker_name", lambda: "worker"):
         run = start_crawl(Archive, unfinished_site, settings, clock=Clock(), stalls=True)
         run.advance(10)
-    run.crawler.engine.scheduler._frontier._session.store.close()
+    run.crawler.engine.scheduler._frontier.session.store.close()
     for lock in folder.rglob("*.lock"):
         lock.unlink()
 

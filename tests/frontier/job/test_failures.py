@@ -84,7 +84,7 @@ class FailuresContract:
         return said.getvalue()
 
     def listed(self, options=""):
-        return sorted(self.command(f"status {options}").replace(URL, "/").splitlines()[8:])
+        return sorted(self.command(f"status {options}").replace(URL, "/").splitlines()[9:])
 
     def pages(self):
         return "".join(sorted(item["page"] for item in self.committed()))

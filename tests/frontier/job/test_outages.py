@@ -60,7 +60,7 @@ def site(request):
 
 
 def session_of(run):
-    return run.crawler.engine.scheduler._frontier._session
+    return run.crawler.engine.scheduler._frontier.session
 
 
 class OutageTests(InRedis, SynchronousTestCase):
@@ -74,7 +74,7 @@ class OutageTests(InRedis, SynchronousTestCase):
         return run
 
     def expire(self, run):
-        self.store().leave(session_of(run)._name, crashed=True)
+        self.store().leave(session_of(run).name, crashed=True)
 
     def assert_whole(self):
         self.assertCountEqual([item["id"] for item in self.committed()], ALL)
@@ -126,7 +126,7 @@ class OutageTests(InRedis, SynchronousTestCase):
             if dice.random() < 0.6:
                 send(action, *arguments)
             if dice.random() < 0.6:
-                send("leave", session_of(run)._name, 1, 0)
+                send("leave", session_of(run).name, 1, 0)
             raise StoreDown("cut")
 
         store._run = flaky
@@ -136,7 +136,7 @@ class OutageTests(InRedis, SynchronousTestCase):
         runs = [self.start(Remembering, site, clock=clock) for _ in range(2)]
         runs[0].advance(0.8)
         for run in runs:
-            self.server.command("ZADD", "crawlkit:{job}:workers", 1, session_of(run)._name)
+            self.server.command("ZADD", "crawlkit:{job}:workers", 1, session_of(run).name)
         self.assertEqual(sum(len(run.finish().urls) for run in runs), COUNT + 1)
 
     def check_pause(self, begin, end):

@@ -89,8 +89,8 @@ class SharingTests(InRedis, SynchronousTestCase):
                 return super().request(target).replace(dont_filter=True)
 
         [stalled] = self.workers(1, self.slow_site, spider=Unfiltered, links=fan(5))
-        session = stalled.crawler.engine.scheduler._frontier._session
-        self.store().leave(session._name, crashed=True)
+        session = stalled.crawler.engine.scheduler._frontier.session
+        self.store().leave(session.name, crashed=True)
         self.crawl(Unfiltered, anything, links=fan(5))
         with self.assertLogs("crawlkit.frontier.job.session", "WARNING") as logs:
             stalled.finish()
@@ -107,7 +107,7 @@ class SharingTests(InRedis, SynchronousTestCase):
 
             def parse(spider, response):
                 if not yielded:
-                    store = spider.crawler.engine.scheduler._frontier._session.store
+                    store = spider.crawler.engine.scheduler._frontier.session.store
                     self.outage = self.patch(store, "_run", unreachable)
                 for number in range(1000):
                     yielded.append(number)

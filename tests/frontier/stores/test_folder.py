@@ -247,7 +247,7 @@ class FolderTests(InSqlite, SynchronousTestCase):
 
     def test_a_full_disk_stops_the_crawl_and_it_resumes(self):
         run = self.start(Links, anything, links=LINKS)
-        run.crawler.engine.scheduler._frontier._session.store._db.execute(
+        run.crawler.engine.scheduler._frontier.session.store._db.execute(
             "PRAGMA max_page_count = 1"
         )
         run.finish(allow_errors=True)
