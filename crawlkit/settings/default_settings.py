@@ -164,6 +164,7 @@ DOWNLOAD_HANDLERS_BASE = {
     "https": "crawlkit.core.downloader.handlers.http11.HTTP11DownloadHandler",
     "s3": "crawlkit.core.downloader.handlers.s3.S3DownloadHandler",
 }
+DOWNLOAD_HTTP2 = False
 DOWNLOAD_MAXSIZE = 1024 * 1024 * 1024
 DOWNLOAD_MAX_HEADER_SIZE = 256 * 1024
 DOWNLOAD_TIMEOUT = 180
