@@ -28,6 +28,7 @@ class SpiderLoaderTests(FolderTestCase):
     def loader(self, **settings):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            warnings.simplefilter("ignore", ResourceWarning)  # Of what earlier tests left.
             loader = get_spider_loader(Settings({"SPIDER_MODULES": [self.package], **settings}))
         return loader, [str(warning.message) for warning in caught]
 

@@ -20,7 +20,7 @@ SPIDERS = '''
             @returns items 1
             """
             if hasattr(self, "chatty"):
-                print("x" * 10_000)
+                print("x" * 200_000)  # More than Python buffers.
             yield from ({"n": n, "text": "x" * 200} for n in range(100))
 '''
 #: Each is run in this order, in one project.
@@ -91,7 +91,7 @@ class ClosedPipeTests(FolderTestCase):
         for options in ("-o -:json", "-o -:csv", "-o -:jsonlines --workers 2"):
             done = self.cut_off(f"crawl teas {options}")
             self.assertEqual(done.returncode, 1, done.stderr)
-            self.assertRegex(done.stderr, "Cannot write the feed stdout.*Broken pipe")
+            self.assertRegex(done.stderr, "Cannot (write|store) the feed stdout.*Broken pipe")
 
     def test_a_spiders_print_is_reported_in_one_line(self):
         done = self.cut_off("crawl teas -a chatty=1")

@@ -194,7 +194,9 @@ class UrlTests(SynchronousTestCase):
     def test_joining_keeps_the_spelling_that_spiders_know(self):
         for base in ("http://a/b/c", "s3://a/b/c", "file:///a/b"):
             for reference in ("thé vert?q=é", "//c", "#", None, "javascript:go('\\a')", "http://"):
-                self.assertEqual(join_url(base, reference), urljoin(base, reference))
+                # From Python 3.14, urljoin keeps an empty fragment.
+                ours, theirs = (f(base, reference).removesuffix("#") for f in (join_url, urljoin))
+                self.assertEqual(ours, theirs)
 
     def test_an_escaped_delimiter_is_another_page(self):
         for mark in "+,=&:@$;/#%":

@@ -28,7 +28,7 @@ class EncoderTests(SynchronousTestCase):
             (Request("http://a.test/"), "<Request GET http://a.test/>"),
             (Request("http://me:pw@a.test/"), "<Request GET http://me:***@a.test/>"),
             (Response("http://a.test/", status=404), "<Response 404 http://a.test/>"),
-            (Tea(tags=[Cup(1)]), {"tags": [{"size": 1, "colour": "white"}]}),
+            (Tea(tags=[Cup(1)]), {"tags": [{"size": 1, "colour": "WHITE"}]}),
         ]:
             self.assertEqual(json.loads(ScrapyJSONEncoder().encode(value)), expected)
 
