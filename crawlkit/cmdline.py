@@ -124,6 +124,10 @@ def _run(command: ScrapyCommand, name: str, words: list[str], settings: Settings
     try:
         command.process_options(arguments, options)
         if command.requires_crawler_process:
+            if settings.getbool("LOG_JSON"):  # Importing the spiders may warn, or fail.
+                from crawlkit.utils.log import configure_logging
+
+                configure_logging(settings)
             command.crawler_process  # noqa: B018 - making it sets up the log
         _call(command, arguments, options)
     except UsageError as error:
@@ -132,6 +136,13 @@ def _run(command: ScrapyCommand, name: str, words: list[str], settings: Settings
         if error.print_help:
             parser.print_help()
         return USAGE_ERROR
+    except SetupError as error:
+        from crawlkit.utils import log
+
+        if not (log.get_scrapy_root_handler() and log.logs_json_to_stderr(settings)):
+            raise
+        log.logger.critical("%s", error)
+        return 1
     process = vars(command).get("crawler_process")
     if command.reports_losses and command.settings.getbool("EXIT_ON_FAILURE"):
         return command.exitcode or getattr(process, "exit_status", 0)

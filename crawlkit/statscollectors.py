@@ -68,7 +68,8 @@ class StatsCollector:
         """Log the final stats, unless `STATS_DUMP` is false, and pass them to `_persist_stats`."""
         spider = spider or self._crawler.spider
         if self._dump:
-            logger.info("Dumping Scrapy stats:\n%s", Pretty(self._stats), extra={"spider": spider})
+            about = {"spider": spider, "stats": self._stats}
+            logger.info("Dumping Scrapy stats:\n%s", Pretty(self._stats), extra=about)
         spider_optional(self._persist_stats, 1)(self._stats, spider)
 
     def _persist_stats(self, stats: StatsT, spider: Any = None) -> None:

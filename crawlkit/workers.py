@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
@@ -29,6 +29,7 @@ from crawlkit.frontier.job import workerpipe
 from crawlkit.frontier.job.workerpipe import Report, SharedCounters
 from crawlkit.frontier.stores import open_job
 from crawlkit.frontier.stores.base import SessionLost, Store, StoreError
+from crawlkit.middleware.components import is_switched_off
 from crawlkit.pipelines.sharing import refuse_file_writers
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.job import TEMPORARY_PREFIX
@@ -43,8 +44,17 @@ INTERRUPTED = 128 + signal.SIGINT
 POLL = 0.1
 
 
-def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Sequence[str]) -> int:
-    """Run the command line `words` in `count` processes, and return the exit status."""
+def run_workers(
+    count: int,
+    settings: BaseSettings,
+    spider_name: str,
+    words: Sequence[str],
+    arguments: Mapping[str, Any],
+) -> int:
+    """Run the command line `words` in `count` processes, and return the exit status.
+
+    `arguments` are the spider's, whose secrets a report must not show.
+    """
     _refuse_what_needs_one_process(settings)
     configure_logging(settings)
     words = [*words, "--workers", "1", "--pidfile", os.devnull]
@@ -65,8 +75,13 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
         stack.callback(supervisor.kill)
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, supervisor.signalled))
-        if not supervisor.run(count):
-            return INTERRUPTED
+        monitor = None
+        if not is_switched_off(settings, "crawlkit.extensions.monitor.Monitor"):
+            from crawlkit.extensions.monitor.parent import ParentMonitor
+
+            monitor = ParentMonitor(settings, spider_name, arguments, supervisor, store, count)
+        if not supervisor.run(count, monitor.poll if monitor else lambda: None):
+            return monitor.close(INTERRUPTED, supervisor.account()) if monitor else INTERRUPTED
         outcomes = supervisor.account()
     stats = supervisor.stats(outcomes) | {"workers/count": count}
     reason = stats["finish_reason"]
@@ -77,9 +92,12 @@ def run_workers(count: int, settings: BaseSettings, spider_name: str, words: Seq
     else:
         status = 128 + supervisor.signals[0] if supervisor.signals else INCOMPLETE
     previous.settle(stats.pop(previous.STAT, ()), status)
+    if monitor:
+        status = monitor.close(status, outcomes)
     if reason != "start_failed":  # The error is the last word then.
         if settings.getbool("STATS_DUMP"):
-            logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(stats))
+            about = {"spider_name": spider_name, "stats": stats}
+            logger.info("Dumping Scrapy stats:\n%s", pprint.pformat(stats), extra=about)
         summary.report(spider_name, stats, outcomes, settings)
     return status
 
@@ -139,7 +157,7 @@ class _Supervisor:
         self._progress = self._before.ended
         self._crashes = self._crashes_since_progress = 0
 
-    def run(self, count: int) -> bool:
+    def run(self, count: int, on_poll: Callable[[], None]) -> bool:
         """False if a second signal did not let the workers end."""
         for number in range(count):
             self._spawn(number)
@@ -152,6 +170,7 @@ class _Supervisor:
             for worker in list(self._workers):
                 worker.silence += waited
                 self._poll(worker)
+            on_poll()
             all_closing = all(
                 each.last_message in (workerpipe.CLOSING, workerpipe.REPORT)
                 for each in self._workers
@@ -168,11 +187,15 @@ class _Supervisor:
         others = [] if worker.number else self._reports + live
         return sum((report.counts for report in others), Counter())
 
+    def reports(self) -> list[Report]:
+        """The last that was heard from each worker, running or gone."""
+        return self._reports + [worker.report for worker in self._workers if worker.report]
+
     def account(self) -> Outcomes:
         """The account of the whole crawl."""
         whole = Outcomes()
         whole.job_failed, whole.job_done = self._before.failed, self._before.done
-        for part in self._reports:
+        for part in self.reports():
             whole.counts += part.counts
             whole.examples = part.examples | whole.examples
             whole.first_filtered = part.first_filtered | whole.first_filtered
@@ -184,12 +207,13 @@ class _Supervisor:
                 answered = whole.total(FILTERED, REQUEST)
                 done = max(whole.total(DONE, REQUEST), now.done - before.done - answered)
                 whole.counts[REQUEST, DONE, ""] = done
+            if self._crashes and not self._workers:  # A running one may not have told yet.
                 unexplained = now.failed - before.failed - whole.total(LOST)
                 whole.counts[REQUEST, LOST, "lost by a worker that died"] = max(unexplained, 0)
         return whole
 
     def stats(self, outcomes: Outcomes) -> dict[str, Any]:
-        merged = merge_stats(report.stats for report in self._reports)
+        merged = merge_stats(report.stats for report in self.reports())
         stats = {name: value for name, value in merged.items() if not name.startswith("outcomes/")}
         if self._crashes:
             stats["workers/crashed"] = self._crashes

@@ -20,6 +20,12 @@ class CrawlingCommand(BaseRunSpiderCommand):
         parser.add_argument(
             "--workers", type=int, default=1, metavar="N", help="share the crawl among N processes"
         )
+        parser.add_argument("--report", metavar="FILE", help="keep a report in this HTML file")
+
+    def process_options(self, args: list[str], opts: Namespace) -> None:
+        super().process_options(args, opts)
+        if getattr(opts, "report", None):
+            self.settings.set("REPORT_FILE", opts.report, "cmdline")
 
     def _split_words(self, parser: ArgumentParser, words: list[str]) -> tuple[Namespace, list[str]]:
         self._command_line = [parser.prog.split()[-1], *words]
@@ -44,7 +50,8 @@ class CrawlingCommand(BaseRunSpiderCommand):
 
         settings = self.settings.copy()
         spider_class.update_settings(settings)
-        self.exitcode = run_workers(workers, settings, spider_class.name, self._command_line)
+        name, arguments = spider_class.name, {**vars(spider_class), **opts.spargs}
+        self.exitcode = run_workers(workers, settings, name, self._command_line, arguments)
 
 
 def _warn_if_nothing_exports(sender: Crawler) -> None:

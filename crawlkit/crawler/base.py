@@ -93,6 +93,8 @@ class Crawler:
         self.finished = Event()
         #: The program is ending, so the crawl must wait for nothing of the program's.
         self.shutting_down = Event()
+        #: The number of the signal that stopped the process, if one has.
+        self.stop_signal = 0
         self._until_finished = ExitStack()
         self._started = False
         #: Whether the crawl is the whole program, and so may write to its terminal.

@@ -129,6 +129,8 @@ class CrawlerProcessBase(CrawlerRunnerBase):
         name = signal.Signals(number).name
         self._signals_seen += 1
         self._signal = self._signal or number
+        for crawler in self.crawlers:
+            crawler.stop_signal = self._signal
         if self._signals_seen == 1:
             message = f"Received {name}, shutting down gracefully. Send again to force"
             self._reactor.callFromThread(logger.info, message)

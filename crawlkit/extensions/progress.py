@@ -12,6 +12,7 @@ from crawlkit.extensions.footer import can_show, footer
 from crawlkit.extensions.summary import are_at_hand, totals
 from crawlkit.extensions.timers import Repeater
 from crawlkit.extensions.wording import counted
+from crawlkit.utils.log import logs_json_to_stderr
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -37,6 +38,7 @@ class Progress:
     def from_crawler(cls, crawler: Crawler) -> Self:
         settings = crawler.settings
         wanted = settings.getbool("PROGRESS_ENABLED") and settings.getbool("LOG_ENABLED")
+        wanted &= not logs_json_to_stderr(settings)
         # Workers share a terminal, and none of them knows what the others write.
         alone = crawler.owns_process and settings["FRONTIER_WORKER"] is None
         if not (wanted and alone and can_show() and are_at_hand(crawler.stats)):
@@ -83,7 +85,7 @@ class LiveLine:
         parts = [
             counted(pages, "page"),
             f"{rate:.1f}/s" if rate < 100 else f"{rate:,.0f}/s",
-            f"{sum(map(_queued, self._crawlers)):,} queued",
+            f"{sum(map(queued, self._crawlers)):,} queued",
             counted(items, "item"),
             counted(errors, "error"),
         ]
@@ -116,7 +118,7 @@ def _in_units(size: int) -> str:
     return next((text.format(size / unit) for unit, text in units if size >= unit), f"{size} B")
 
 
-def _queued(crawler: Crawler) -> int:
+def queued(crawler: Crawler) -> int:
     if isinstance(crawler.engine.scheduler, Scheduler):
         return len(crawler.engine.scheduler)
     # Another scheduler's length may cost a trip to a server.

@@ -15,9 +15,10 @@ from crawlkit import signals
 from crawlkit.core.outcomes import DONE, FILTERED, ITEM, LEFT, LOST, REQUEST, Loss, Outcomes
 from crawlkit.exceptions import NotConfigured
 from crawlkit.extensions.footer import on_terminal
-from crawlkit.extensions.wording import WIDTH, counted, error_place, learnt_rates
+from crawlkit.extensions.wording import WIDTH, counted, duration, error_place, learnt_rates
 from crawlkit.settings import BaseSettings
 from crawlkit.statscollectors import DummyStatsCollector, StatsCollector
+from crawlkit.utils.log import logs_json_to_stderr
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -93,7 +94,7 @@ def report(
     if "start_time" not in stats or not settings.getbool("SUMMARY_ENABLED"):
         return
     pages, items, errors = totals(stats, outcomes)
-    reason, took = stats.get("finish_reason"), _duration(stats.get("elapsed_time_seconds", 0))
+    reason, took = stats.get("finish_reason"), duration(stats.get("elapsed_time_seconds", 0))
     ended = "finished in" if reason == "finished" else f"stopped ({reason}) after"
     dropped = f" ({n:,} dropped)" if (n := outcomes.total(FILTERED, ITEM)) else ""
     figures = counted(pages, "page"), counted(items, "item") + dropped, counted(errors, "error")
@@ -117,10 +118,13 @@ def report(
         refused = {why for _, why in outcomes.by_reason(FILTERED)}.difference(_SEEN_BEFORE)
         is_trouble |= bool(refused or not pages or (crawler and crawler.failures))
     text = "\n".join(lines)
-    printed = settings.getbool("LOG_ENABLED") and on_terminal()
+    printed = (
+        settings.getbool("LOG_ENABLED") and on_terminal() and not logs_json_to_stderr(settings)
+    )
     if settings["LOG_FILE"] or not printed:
         level = logging.WARNING if is_trouble else logging.INFO
-        logger.log(level, "%s", text, extra={"spider": crawler and crawler.spider})
+        about = {"spider": crawler and crawler.spider, "spider_name": name}
+        logger.log(level, "%s", text, extra=about)
     if printed:
         print(f"\n{text}", file=sys.stderr)
 
@@ -190,10 +194,3 @@ def _how_to_retry(spider: str, settings: BaseSettings) -> str:
 def _bullet(text: str) -> str:
     whole_urls: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     return textwrap.fill(text, WIDTH, initial_indent="- ", subsequent_indent="  ", **whole_urls)
-
-
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"

@@ -19,6 +19,8 @@ _OFFSITE = {
     "DOWNLOADER_MIDDLEWARES": "crawlkit.downloadermiddlewares.offsite.OffsiteMiddleware",
     "SPIDER_MIDDLEWARES": "crawlkit.spidermiddlewares.offsite.OffsiteMiddleware",
 }
+#: What a switch holds when it is off, as a value or as text from the command line.
+_OFF: tuple[Any, ...] = (None, False, "", "0", "False", "false", [], {})
 
 
 @dataclass
@@ -44,10 +46,18 @@ def plan_components(settings: BaseSettings, name: str) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.order is None, entry.order or 0))
 
 
+def is_switched_off(settings: BaseSettings, key: Any) -> bool:
+    """Whether COMPONENT_SWITCHES lists the component, and none of its settings is set."""
+    switches = settings.getdict("COMPONENT_SWITCHES").get(key)
+    return switches is not None and all(settings[name] in _OFF for name in switches)
+
+
 def _merge(settings: BaseSettings, name: str) -> list[Entry]:
     merged: dict[Any, Entry] = {}
     for source in (f"{name}_BASE", name):
         for key, order in _rows(settings, source):
+            if is_switched_off(settings, key):
+                continue
             entry = _entry(key, order, source)
             merged[entry.factory if callable(entry.factory) else entry.path] = entry
     return list(merged.values())

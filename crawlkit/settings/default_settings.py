@@ -65,10 +65,14 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.browser.BrowserMiddleware": 950,
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
+COMPONENT_SWITCHES = {
+    "crawlkit.extensions.monitor.Monitor": ["REPORT_FILE", "METRICS_FILE", "METRICS_PORT"],
+}
 EXTENSIONS: dict[Any, Any] = {}
 EXTENSIONS_BASE = {
     "crawlkit.extensions.corestats.CoreStats": 0,
     "crawlkit.extensions.logcount.LogCount": 0,
+    "crawlkit.extensions.monitor.Monitor": 0,
     "crawlkit.extensions.memusage.MemoryUsage": 0,
     "crawlkit.extensions.memdebug.MemoryDebugger": 0,
     "crawlkit.extensions.closespider.CloseSpider": 0,
@@ -378,10 +382,15 @@ LOG_FILE_APPEND = True
 LOG_FORMAT = "%(asctime)s [%(name)s] %(levelname)s: %(message)s"
 LOG_FORMATTER = "crawlkit.logformatter.LogFormatter"
 LOG_INSTALL_ROOT_HANDLER = True
+LOG_JSON = False
 LOG_LEVEL = "DEBUG"
 LOG_SHORT_NAMES = False
 LOG_STDOUT = False
 LOG_TO_TWISTED = False
+METRICS_FILE = None
+METRICS_HOST = "127.0.0.1"
+METRICS_PORT = None
+REPORT_FILE = None
 PERIODIC_LOG_DELTA = None
 PERIODIC_LOG_STATS = None
 PERIODIC_LOG_TIMING_ENABLED = False

@@ -20,7 +20,10 @@ OUTPUTS: dict[str, Any] = {
     "FRONTIER_URL": None,
     "JOBDIR": None,
     "MEMUSAGE_NOTIFY_MAIL": [],
+    "METRICS_FILE": None,
+    "METRICS_PORT": None,
     "RECORD_FILE": None,
+    "REPORT_FILE": None,
     "STATSMAILER_RCPTS": [],
 }
 #: Folders that a component cannot work without, so that a temporary one stands in.

@@ -13,6 +13,7 @@ from twisted.logger import STDLibLogObserver, globalLogPublisher
 from twisted.python.failure import Failure
 
 from crawlkit.exceptions import SetupError
+from crawlkit.http import Request, Response
 from crawlkit.settings import BaseSettings, Settings
 from crawlkit.version import __version__
 
@@ -74,6 +75,7 @@ def log_event(
 ) -> None:
     """Log what the log formatter's method `event` gives. A faulty formatter loses nothing."""
     extra["spider"] = crawler.spider
+    extra["url"] = next((x.url for x in arguments if isinstance(x, Request | Response)), None)
     try:
         entry = getattr(crawler.logformatter, event)(*arguments)
         if entry is not None:
@@ -168,7 +170,7 @@ def install_scrapy_root_handler(settings: BaseSettings) -> None:
     level = log_level(settings)
     handler = _open_handler(settings)
     handler.setLevel(level)
-    handler.setFormatter(logging.Formatter(settings["LOG_FORMAT"], settings["LOG_DATEFORMAT"]))
+    handler.setFormatter(_formatter(settings))
     handler.addFilter(_shorten_closed_output)
     if settings.getbool("LOG_SHORT_NAMES"):
         handler.addFilter(TopLevelFormatter(["crawlkit", "scrapy"]))
@@ -178,6 +180,23 @@ def install_scrapy_root_handler(settings: BaseSettings) -> None:
     _root_handler = handler
     logging.root.setLevel(logging.NOTSET)
     logging.root.addHandler(handler)
+
+
+def _formatter(settings: BaseSettings) -> logging.Formatter:
+    if not settings.getbool("LOG_JSON"):
+        return logging.Formatter(settings["LOG_FORMAT"], settings["LOG_DATEFORMAT"])
+    from crawlkit.utils import jsonlog
+
+    if logs_json_to_stderr(settings):
+        jsonlog.log_what_python_prints()
+    worker = settings["FRONTIER_WORKER"]
+    return jsonlog.JsonFormatter(int(worker.partition(",")[0]) if worker else None)
+
+
+def logs_json_to_stderr(settings: BaseSettings) -> bool:
+    """If so, nothing else may be written there."""
+    to_stderr = settings.getbool("LOG_ENABLED") and not settings["LOG_FILE"]
+    return to_stderr and settings.getbool("LOG_JSON")
 
 
 def _shorten_closed_output(record: logging.LogRecord) -> bool:
@@ -202,6 +221,10 @@ def get_scrapy_root_handler() -> logging.Handler | None:
 
 
 def _open_handler(settings: BaseSettings) -> logging.Handler:
+    if settings["FRONTIER_WORKER"] and logs_json_to_stderr(settings):
+        from crawlkit.utils.jsonlog import SharedStreamHandler
+
+        return SharedStreamHandler()
     if not settings["LOG_FILE"]:
         return logging.StreamHandler() if settings.getbool("LOG_ENABLED") else logging.NullHandler()
     path = Path(settings["LOG_FILE"]).absolute()

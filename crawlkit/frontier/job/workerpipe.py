@@ -12,6 +12,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from crawlkit import signals
 
 if TYPE_CHECKING:
     from crawlkit.core.outcomes import Loss
@@ -39,6 +42,8 @@ class Report(NamedTuple):
     counts: Counter[tuple[str, str, str]]
     examples: dict[tuple[str, str], Loss]
     first_filtered: dict[tuple[str, str], str]
+    #: What the receivers of `worker_reporting` returned.
+    parts: list[Any]
 
 
 class Worker(NamedTuple):
@@ -120,12 +125,14 @@ class WorkerPipe:
     def _send_report(self, message: str) -> None:
         crawler, account = self._crawler, self._crawler.outcomes
         self._has_reported = message == REPORT
+        results = crawler.signals.send_catch_log(signals.worker_reporting)
         report = Report(
             {str(key): _portable(value) for key, value in crawler.stats.get_stats().items()},
             crawler.failures,
             account.counts - self._others,
             {key: replace(loss, exception=None) for key, loss in account.examples.items()},
             account.first_filtered,
+            [part for _, part in results if not isinstance(part, Failure)],
         )
         self._send(message, report)
 
