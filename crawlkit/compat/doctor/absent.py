@@ -45,6 +45,7 @@ _GROUPS = {
     "It is an inner part of Scrapy's component. Use the component's settings, or a signal.": (
         "contracts: ContractsManager.contracts",
         "contracts.default: ReturnsContract.object_type_verifiers",
+        "core.downloader.handlers.ftp: FTPDownloadHandler.gotClient ReceivedDataProtocol",
         "downloadermiddlewares.retry: BackwardsCompatibilityMetaclass "
         "backwards_compatibility_getattr",
         "extensions.closespider: CloseSpider.item_scraped_no_item "
@@ -70,6 +71,7 @@ _GROUPS = {
     "Scrapy's module only imports it. Import it from the module that defines it.": (
         "commands.check: SETTINGS_PRIORITIES",
         "core.downloader: SETTINGS_PRIORITIES dnscache",
+        "core.downloader.handlers.ftp: responsetypes",
         "core.downloader.handlers.http11: UNKNOWN_LENGTH connectionDone responsetypes",
         "crawler: SETTINGS_PRIORITIES signal_names",
         "extensions.httpcache: responsetypes",
@@ -95,6 +97,7 @@ _GROUPS = {
     ),
     "Use response.certificate, or pyOpenSSL itself.": ("utils.ssl",),
     "Use ProtegoRobotParser, the default.": ("robotstxt: ReppyRobotParser",),
+    "Subclass CrawlerRunner or AsyncCrawlerRunner.": ("crawler: CrawlerRunnerBase.crawl",),
     "Iterate over the Sitemap.": ("utils.sitemap: Sitemap.xmliter",),
     "Use Request.from_curl or curl_to_request_kwargs.": (
         "utils.curl: CurlParser DataAction argument curl_parser safe_to_ignore_arguments",
