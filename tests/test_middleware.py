@@ -21,6 +21,14 @@ class LoadingTests(CrawlTestCase):
     def refusal(self, middlewares, kind=SetupError):
         return str(self.assertRaises(kind, self.names, middlewares))
 
+    def test_a_component_is_not_imported_until_one_of_its_switches_is_set(self):
+        listed, switches = {"absent.Part": 1}, {"absent.Part": ["PART_FILE", "PART_ENABLED"]}
+        for off in (None, "", "0", "False", False):
+            names = self.names(listed, COMPONENT_SWITCHES=switches, PART_ENABLED=off)
+            self.assertEqual(names, self.names({}))
+        with self.assertRaisesRegex(SetupError, "absent.Part"):
+            self.names(listed, COMPONENT_SWITCHES=switches, PART_ENABLED="1")
+
     def test_the_setting_merges_over_the_base_by_order(self):
         names = self.names({f"{__name__}.Plain": 549.5})
         self.assertEqual(names[names.index("Plain") + 1], "RetryMiddleware")

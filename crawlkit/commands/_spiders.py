@@ -57,5 +57,6 @@ def leave_project_data_alone(settings: BaseSettings, *others: str) -> None:
     `others` are further settings to blank.
     """
     off = dict.fromkeys(["FEEDS", "FEED_URI", "FRONTIER_URL", "JOBDIR", "LOG_STDOUT", *others])
+    off |= dict.fromkeys(["METRICS_FILE", "METRICS_PORT", "REPORT_FILE"])
     settings.setdict(off, priority=35)  # Above a spider's custom_settings, below -s.
     settings.setdict({"PROGRESS_ENABLED": False, "SUMMARY_ENABLED": False}, priority=35)

@@ -41,7 +41,7 @@ class Outputs:
             from crawlkit.extensions.monitor.report import Report
 
             self._outputs.append(Report(settings, spider, self._safe))
-        if settings["METRICS_FILE"] or settings["METRICS_PORT"]:
+        if settings["METRICS_FILE"] or settings["METRICS_PORT"] not in (None, "", 0, "0"):
             require("prometheus_client", "METRICS_FILE or METRICS_PORT")
             from crawlkit.extensions.monitor.metrics import Metrics
 

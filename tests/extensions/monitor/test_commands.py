@@ -48,6 +48,11 @@ class CommandTests(FolderTestCase):
     def test_nothing_is_imported_when_off(self):
         self.assertEqual(self.run_shop("-s", "METRICS_PORT=0").stdout, "[]\n")
 
+    def test_fetch_leaves_the_projects_files_alone(self):
+        self.write_project("REPORT_FILE = 'r.html'; METRICS_FILE = 'm.prom'")
+        self.assertEqual(self.crawlkit("fetch", "data:,page").stdout.strip(), "page")
+        self.assertEqual([*self.folder.glob("*.html"), *self.folder.glob("*.prom")], [])
+
     def test_workers_have_one_report_one_metrics_file_and_one_json_log(self):
         require_module("prometheus_client")
         done = self.run_shop(
