@@ -257,7 +257,7 @@ class SteeringChecks:
         rates, hosts, (worker,) = self.status("rates", "hosts", "workers")
         self.assertEqual(rates, {"pages": 2, "items": 2, "errors": 0})
         self.assertEqual(worker["rates"], rates)
-        self.assertIn(f":{os.getpid()}:", worker["name"])
+        self.assertEqual(worker["pid"], os.getpid())
         del hosts["a.test"]["in_flight"]
         host = {"responses": 30, "rate": 2, "delay": 0.5, "learnt_rate": 4.5}
         self.assertEqual(hosts, {"a.test": host})
@@ -377,6 +377,10 @@ class SqliteTests(SteeringChecks, InSqlite, SynchronousTestCase):
         *lines, _ = drawn.removeprefix("\x1b[H").split("\x1b[K\n")
         self.assertEqual((len(lines), max(map(len, lines)), lines[-4]), (17, 69, "and 18 more"))
         self.assertTrue("".join(lines).isprintable())
+        with mock.patch.dict(os.environ, COLUMNS="40"):
+            self.assertIn(
+                ["host", "responses", "per", "s"], map(str.split, table.status_lines(status))
+            )
 
 
 class RedisTests(SteeringChecks, InRedis, SynchronousTestCase):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 import json
 import math
+import os
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,7 @@ class Reporter:
         self._in_all: Counter[Any] = Counter()
         self._samples: deque[tuple[float, list[int], dict[Any, int]]] = deque()
         self._activity: Report = {}
+        self._has_ended = False
         self._first_line = self._second_line = b""
         crawler.signals.connect(self._downloaded, signals.response_downloaded)
 
@@ -67,7 +69,7 @@ class Reporter:
 
     def with_commit(self) -> dict[str, bytes]:
         is_cheap = self._stats and len(self._stats.get_stats()) <= MAX_STATS_IN_COMMIT
-        return self._notes(self._stats_line()) if is_cheap and self._activity else {}
+        return self._notes(self._stats_line()) if is_cheap and self._first_line else {}
 
     def sample(self) -> dict[str, bytes]:
         activity, stats = self._observe(), self._stats_line()
@@ -79,10 +81,8 @@ class Reporter:
         return self._notes(stats)
 
     def last(self) -> dict[str, bytes]:
-        self._activity = {}
-        (note,) = self.sample().values()
-        self._activity = {}
-        return {self._name: _pack(_unpack(note) | {"has_ended": True})}
+        self._has_ended = True
+        return self.sample()
 
     def _notes(self, stats: bytes) -> dict[str, bytes]:
         self._second_line = stats
@@ -112,9 +112,11 @@ class Reporter:
             round(max(new - old, 0) / span, 2) for new, old in zip(counts, earlier, strict=True)
         ]
         return {
+            "pid": os.getpid(),
             "in_flight": len(self._crawler.engine.in_flight),
             "rates": dict(zip(RATES, rates, strict=True)),
             "hosts": self._hosts(span),
+            "has_ended": self._has_ended,
         }
 
     def _hosts(self, span: float) -> dict[str, Report]:
@@ -170,7 +172,7 @@ def _add_up(reports: list[Report]) -> Report:
 def fold(store: Store) -> None:
     """Make one report of those that are final, so that a job does not grow with each run."""
     notes = store.notes()
-    ended = {name: report for name, report in _reports(notes).items() if "has_ended" in report}
+    ended = {name: report for name, report in _reports(notes).items() if report.get("has_ended")}
     if len(ended) > 1:
         total = {_EARLIER: _pack(_add_up(list(ended.values())))}
         expected = {name: notes.get(name, b"") for name in (*ended, _EARLIER)}
@@ -180,7 +182,7 @@ def fold(store: Store) -> None:
 def unended_workers(store: Store) -> list[str]:
     """Those that have not closed, be they at work, frozen or dead."""
     reports = _reports(store.notes()).items()
-    return [name.removeprefix(_PREFIX) for name, report in reports if "has_ended" not in report]
+    return [name.removeprefix(_PREFIX) for name, report in reports if not report.get("has_ended")]
 
 
 def job_status(store: Store) -> dict[str, Any]:
@@ -195,7 +197,7 @@ def job_status(store: Store) -> dict[str, Any]:
         queued, leased = queued + leased, 0  # The next run takes back what a killed one held.
         state = "finished" if not queued and store.values(FINISHED) else "stopped"
     at_work = {name: reports.get(_PREFIX + name, {}) for name in live or ()}
-    at_work = {name: report for name, report in at_work.items() if "has_ended" not in report}
+    at_work = {name: report for name, report in at_work.items() if not report.get("has_ended")}
     total = _add_up(list(reports.values()))
     stats = {
         name: value
@@ -212,14 +214,17 @@ def job_status(store: Store) -> dict[str, Any]:
         "items": counts.items,
         "rates": _rates(at_work.values()),
         "hosts": _hosts(total, at_work.values()),
-        "workers": [
-            {"name": name, "in_flight": report.get("in_flight", 0), "rates": _rates([report])}
-            for name, report in at_work.items()
-        ],
+        "workers": [_worker(name, report) for name, report in at_work.items()],
         "paused": orders.paused,
         "settings": orders.settings,
         "stats": dict(sorted(stats.items())),
     }
+
+
+def _worker(name: str, report: Report) -> Report:
+    """One that has only just joined has no report."""
+    in_flight, rates = report.get("in_flight", 0), _rates([report])
+    return {"name": name, "pid": report.get("pid"), "in_flight": in_flight, "rates": rates}
 
 
 def _rates(reports: Iterable[Report]) -> dict[str, float]:

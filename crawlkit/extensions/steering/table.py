@@ -32,13 +32,13 @@ def status_lines(status: Mapping[str, Any], max_rows: int = MAX_ROWS) -> list[st
         for name, each in (status["hosts"].items() if workers else ())
     ]
     rows = [
-        (each["name"], each["rates"]["pages"], each["rates"]["items"], each["in_flight"])
+        (each["name"].partition(":")[0], each["pid"], each["rates"]["pages"], each["in_flight"])
         for each in workers
     ]
     for part in (
         ordered,
         _table(("host", "responses", "per s", "in flight", "delay", "learnt/s"), hosts, max_rows),
-        _table(("worker", "pages/s", "items/s", "in flight"), rows, max_rows),
+        _table(("worker on", "pid", "pages/s", "in flight"), rows, max_rows),
     ):
         lines += ["", *part] if part else ()
     return lines
@@ -73,10 +73,12 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[Any]], max_rows: int) 
     cells = [[_cell(value) for value in row] for row in (titles, *rows[:max_rows])]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     room = shutil.get_terminal_size().columns - 1 - sum(width + 2 for width in widths)
-    first = min(first, max(room, _MIN_NAME))
+    while widths and room < min(first, _MIN_NAME):  # The last columns make way.
+        room += widths.pop() + 2
+    first = min(first, room)
     lines = [
         (name if len(name) <= first else f"{name[: first - 3]}...").ljust(first)
-        + "".join(cell.rjust(width + 2) for cell, width in zip(rest, widths, strict=True))
+        + "".join(cell.rjust(width + 2) for cell, width in zip(rest, widths, strict=False))
         for name, *rest in cells
     ]
     return lines + [f"and {len(rows) - max_rows} more"] * (len(rows) > max_rows)
