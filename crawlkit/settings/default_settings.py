@@ -66,6 +66,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
 COMPONENT_SWITCHES = {
+    "crawlkit.extensions.steering.extension.Steering": ["JOBDIR", "FRONTIER_URL"],
     "crawlkit.extensions.monitor.Monitor": ["REPORT_FILE", "METRICS_FILE", "METRICS_PORT"],
 }
 EXTENSIONS: dict[Any, Any] = {}
@@ -81,7 +82,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.recorder.Recorder": 0,
     "crawlkit.extensions.spiderstate.SpiderState": 0,
     "crawlkit.extensions.throttle.AutoThrottle": 0,
-    "crawlkit.extensions.steering.Steering": 0,
+    "crawlkit.extensions.steering.extension.Steering": 0,
     "crawlkit.extensions.rates.RateLearner": 0,
     "crawlkit.extensions.progress.Progress": 0,
     "crawlkit.extensions.summary.Summary": 0,

@@ -15,7 +15,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import Request, Spider, signals
 from crawlkit.commands.job import Command
 from crawlkit.exceptions import SetupError, UsageError
-from crawlkit.extensions.steering import crawl, reports, table
+from crawlkit.extensions.steering import extension, reports, table
 from crawlkit.extensions.steering.orders import change_orders
 from crawlkit.frontier.stores import redis
 from crawlkit.http import Response
@@ -195,7 +195,7 @@ class SteeringChecks:
 
     def test_the_log_level_changes_and_components_hear_of_it(self):
         handler, heard = logging.NullHandler(logging.INFO), []
-        self.patch(crawl, "get_scrapy_root_handler", lambda: handler)
+        self.patch(extension, "get_scrapy_root_handler", lambda: handler)
         run = self.begin(LOG_LEVEL="INFO")
         receiver = lambda name, value: heard.append((name, value, handler.level))  # noqa: E731
         run.crawler.signals.connect(receiver, signals.setting_changed)

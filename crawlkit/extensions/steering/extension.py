@@ -20,13 +20,15 @@ from crawlkit.settings import BaseSettings
 from crawlkit.utils.log import get_scrapy_root_handler, log_level
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from crawlkit.crawler import Crawler
     from crawlkit.frontier.job.frontier import JobFrontier
 
 logger = logging.getLogger(__name__)
 
 
-class SteeredCrawl:
+class Steering:
     """Looks at the store every `JOB_POLL_INTERVAL` seconds."""
 
     _job: JobFrontier
@@ -46,6 +48,10 @@ class SteeredCrawl:
         self._timer: Any = None
         self._calling = DeferredLock()  # So that no earlier report overtakes the last.
         crawler.signals.connect(self._opened, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
 
     async def _opened(self) -> None:
         crawler = self._crawler
