@@ -270,6 +270,7 @@ class SteeringChecks:
             run.crawler.stats.set_value("rate/learnt/a.test", 3.0)
             run.crawler.stats.set_value("mine", {"not", "a number"})
             run.advance(0.88)
+            self.assertEqual(self.status("hosts")[0]["a.test"]["learnt_rate"], 3)
             if is_killed:
                 self.kill(run)
             else:
@@ -280,7 +281,8 @@ class SteeringChecks:
         for name in ("downloader/response_count", "response_received_count", "item_scraped_count"):
             self.assertEqual(stats[name], PAGES, name)
         self.assertEqual(stats["request_depth_max"], 1)
-        self.assertEqual(hosts["a.test"]["learnt_rate"], 3)
+        self.assertGreater(hosts["a.test"]["responses"], PAGES - 10)
+        self.assertIsNone(hosts["a.test"]["learnt_rate"])
         self.assertEqual(len(self.store().notes()), 3)  # Earlier runs, the killed one, the last.
 
     def test_commands_at_one_moment_lose_none_of_each_others_orders(self):

@@ -213,7 +213,7 @@ def job_status(store: Store) -> dict[str, Any]:
         "failed": counts.failed + len(store.values(StartLosses.prefix)),
         "items": counts.items,
         "rates": _rates(at_work.values()),
-        "hosts": _hosts(total, at_work.values()),
+        "hosts": _hosts(total, list(at_work.values()), list(reports.values())[-1:]),
         "workers": [_worker(name, report) for name, report in at_work.items()],
         "paused": orders.paused,
         "settings": orders.settings,
@@ -232,9 +232,9 @@ def _rates(reports: Iterable[Report]) -> dict[str, float]:
     return {name: round(sum(each[name] for each in rates), 2) for name in RATES}
 
 
-def _hosts(total: Report, at_work: Iterable[Report]) -> dict[str, Report]:
-    """The busiest first."""
-    learnt = learnt_rates(total["stats"])
+def _hosts(total: Report, at_work: list[Report], last: list[Report]) -> dict[str, Report]:
+    """The busiest first. A rate that only earlier runs tell of has since been given up."""
+    learnt = learnt_rates(merge_stats(each.get("stats", {}) for each in (*at_work, *last)))
     idle = {"responses": 0, "rate": 0, "in_flight": 0, "delay": None}
     hosts: dict[str, Report] = {
         name: idle | total["hosts"].get(name, {}) | {"learnt_rate": learnt.get(name)}
