@@ -122,6 +122,8 @@ class HttpCacheMiddleware:
                 )
             return None
         cached.flags.append("cached")
+        if CACHE_LATER in vars(request):  # It has a live login, which old cookies would end.
+            cached.headers.pop(b"Set-Cookie", None)
         if self.policy.is_cached_response_fresh(cached, request):
             self.stats.inc_value("httpcache/hit")
             return cached

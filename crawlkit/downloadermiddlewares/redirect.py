@@ -83,6 +83,12 @@ class BaseRedirectMiddleware:
             if referer is not None:
                 referer.follow_redirect(request, response)
 
+    def forget_redirects(self, request: Request) -> None:
+        """Draw no conclusions for the duplicate filter from the way that `request` has come."""
+        loops = self._history_owner._loops
+        for url in (*request.meta.get("redirect_urls", ()), request.url):
+            loops.forget(loops.key(request, url))
+
     def _redirect(self, redirected: Request, request: Request, *rest: Any, **named: Any) -> Request:
         """Count and record one hop. After `request` come `(reason)` or `(spider, reason)`."""
         *spider, reason = (*rest, named["reason"]) if "reason" in named else rest
@@ -96,9 +102,7 @@ class BaseRedirectMiddleware:
             logger.warning("Discarding %s: %s", request, problem, extra=extra)
             if self.crawler:
                 self.crawler.stats.inc_value("redirect/max_reached")
-            loops = self._history_owner._loops
-            for url in chain:  # So that no other request is let in to go the same way.
-                loops.forget(loops.key(request, url))
+            self.forget_redirects(request)  # So that no other is let in to go the same way.
             raise RequestLost(problem, reason="too many redirects")
 
         redirected.priority = request.priority + self.priority_adjust
