@@ -112,6 +112,13 @@ class FTPLoginError(Exception):
         )
 
 
+class DownloadWriteError(Exception):
+    """The body cannot be written to `meta["download_to"]`, as on a full disk."""
+
+    #: The operating system's error number, if it gave one.
+    errno: int | None = None
+
+
 class UsageError(Exception):
     """A command was called with wrong arguments."""
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from crawlkit.exceptions import SetupError
 
-#: Each workload's default number of pages.
+#: Each workload's default number of pages, or for `file` of megabytes.
 WORKLOADS = {
     "fetch": 10_000,
     "quotes": 4_000,
@@ -25,6 +25,7 @@ WORKLOADS = {
     "broad": 20_000,
     "flood": 100_000,
     "http2": 10_000,
+    "file": 2_000,
     "limits": 183,
 }
 

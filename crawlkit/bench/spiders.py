@@ -78,6 +78,19 @@ class Shop(CrawlSpider):
         }
 
 
+class File(Spider):
+    """Has `FilesPipeline` store one file."""
+
+    name = "file"
+    custom_settings = {
+        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
+        "FILES_STORE": "store",
+    }
+
+    async def start(self) -> Any:
+        yield {"file_urls": self.start_urls}
+
+
 class Watched(Spider):
     """Has a timer note the longest time for which the reactor did not run it."""
 
@@ -135,7 +148,7 @@ def main(workload: str, port: int, pages: int, settings: dict[str, Any]) -> None
     elif workload == "broad":
         start_urls = [f"https://{host}:{port}/0" for host in broad_hosts(pages)]
         settings = {"CONCURRENT_REQUESTS": 1000} | settings
-    spiders = {spider.name: spider for spider in (Fetch, Http2, Quotes, Shop, Broad, Flood)}
+    spiders = {spider.name: spider for spider in (Fetch, File, Http2, Quotes, Shop, Broad, Flood)}
     process = CrawlerProcess(({} if workload == "limits" else SETTINGS) | settings)
     process.crawl(spiders.get(workload, Fetch), start_urls=start_urls, pages=pages)
     process.start()

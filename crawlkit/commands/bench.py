@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from importlib.metadata import PackageNotFoundError, distribution
 from itertools import product
 
-from crawlkit.bench import WORKLOADS, Run, limits, measure, serving
+from crawlkit.bench import WORKLOADS, Run, bigfile, limits, measure, serving
 from crawlkit.commands import ScrapyCommand, parse_pairs, refuse_unknown_options
 from crawlkit.exceptions import SetupError, UsageError
 
@@ -49,6 +49,9 @@ class Command(ScrapyCommand):
         peer = None if opts.alone else _scrapy_python(opts.scrapy)
         for workload in args or USUAL:
             pages = opts.pages or WORKLOADS[workload]
+            if workload == "file":
+                self._file(pages, parse_pairs("-s", opts.set))
+                continue
             if workload == "limits":
                 self._limits(pages, parse_pairs("-s", opts.set))
                 continue
@@ -60,6 +63,15 @@ class Command(ScrapyCommand):
                 _show("crawlkit", ours)
                 if peer is not None:
                     self._compare(ours, measure(site, "scrapy", peer, {}))
+
+    def _file(self, megabytes: int, settings: dict[str, str]) -> None:
+        print(f"{f'file, {megabytes} MB':<22}   CPU s  wall s  peak MB    items", flush=True)
+        got = bigfile.fetch_file(megabytes, settings)
+        _show("crawlkit", got.run)
+        state = f"{'whole' if got.is_whole else 'NOT WHOLE'} after {got.cuts} cuts"
+        missed = "" if got.meets_targets else "  MISSED"
+        print(f"    {state}, {got.fetched_twice:.2%} fetched twice{missed}", flush=True)
+        self.exitcode |= not got.meets_targets
 
     def _limits(self, pages: int, settings: dict[str, str]) -> None:
         print(f"{f'limits, {pages} pages':<28}   items  refused  seconds  shortest", flush=True)

@@ -324,7 +324,7 @@ class Scrape(OutputReader):
         if isinstance(result, Failure):
             self.size, self.led_from = MIN_RESPONSE_SIZE, request.led_from
         else:
-            self.size = max(len(result.body), MIN_RESPONSE_SIZE)
+            self.size = max(len(result.body_start), MIN_RESPONSE_SIZE)
             self.led_from = scraper.crawler.reach.page_read(result)
 
     def advance(self, deadline: float) -> bool:

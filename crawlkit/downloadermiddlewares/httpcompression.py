@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
+from crawlkit.core.downloader.handlers.download import max_file_size
 from crawlkit.downloadermiddlewares.retry import RetryMiddleware
-from crawlkit.exceptions import NotConfigured, RequestLost, ResponseDataLossError
+from crawlkit.exceptions import (
+    DownloadWriteError,
+    NotConfigured,
+    RequestLost,
+    ResponseDataLossError,
+)
 from crawlkit.http import Request, TextResponse
+from crawlkit.http.response.stored import START_SIZE, StoredBody
 from crawlkit.responsetypes import responsetypes
 from crawlkit.settings import default_settings
-from crawlkit.utils._codings import CODINGS, BadChecksum, Damaged, TooLarge, unpack
+from crawlkit.utils._codings import CODINGS, BadChecksum, Damaged, TooLarge, unpack, unpack_file
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.eras import parameters, spider_optional
+from crawlkit.utils.files import replacing
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
@@ -33,7 +42,7 @@ INLINE_PACKED_SIZE = 256 * 1024
 INLINE_SIZE = 2 * 1024 * 1024
 
 #: The body, the codings that are still on it, what is wrong with it, and whether a checksum is.
-Unpacked = tuple[bytes, list[bytes], str | None, bool]
+Unpacked = tuple[bytes | StoredBody, list[bytes], str | None, bool]
 
 
 class HttpCompressionMiddleware:
@@ -78,23 +87,30 @@ class HttpCompressionMiddleware:
         self._warn_size = int(getattr(spider, "download_warnsize", self._warn_size) or 0)
 
     def process_request(self, request: Request, spider: Spider | None = None) -> None:
-        dict.setdefault(request.headers, b"Accept-Encoding", [b", ".join(ACCEPTED_ENCODINGS)])
+        # What a server packs as it sends cannot be continued after a break.
+        wanted = b"identity" if request.meta.get("download_to") else b", ".join(ACCEPTED_ENCODINGS)
+        dict.setdefault(request.headers, b"Accept-Encoding", [wanted])
 
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Request | Response | Deferred[Request | Response]:
         values = dict.get(response.headers, b"Content-Encoding")
-        if not values or not response.body or request.method == "HEAD":
+        if not values or not response.body_size or request.method == "HEAD":
             return response
         codings = [name.strip() for name in b",".join(values).lower().split(b",")]
         limit = request.meta.get("download_maxsize", self._max_size) or 0
         crawler = self.crawler
         # An override that calls this method expects its result at once.
         overridden = type(self).process_response is not HttpCompressionMiddleware.process_response
-        body, context = response.body, (request, response, limit)
+        setting = "DOWNLOAD_MAXSIZE"
+        if response.stored and crawler:
+            limit, setting = max_file_size(request, crawler.settings)
+        body = response.stored or response.body
+        context = (request, response, limit, setting)
         if overridden or not (crawler and crawler.crawling):
             return self._deliver(_unpack_all(body, codings, limit), *context)
-        if len(body) <= INLINE_PACKED_SIZE and (
+        is_small = isinstance(body, bytes) and len(body) <= INLINE_PACKED_SIZE
+        if is_small and (
             unpacked := _unpack_all(body, codings, min(limit or INLINE_SIZE, INLINE_SIZE))
         ):
             return self._deliver(unpacked, *context)
@@ -102,13 +118,22 @@ class HttpCompressionMiddleware:
         return waiting.addCallback(self._deliver, *context)
 
     def _deliver(
-        self, unpacked: Unpacked | None, request: Request, response: Response, limit: int
+        self,
+        unpacked: Unpacked | None,
+        request: Request,
+        response: Response,
+        limit: int,
+        setting: str,
     ) -> Request | Response:
         if unpacked is None:
-            problem = f"Ignored {response}: it unpacks to more than DOWNLOAD_MAXSIZE ({limit} B)."
+            problem = f"Ignored {response}: it unpacks to more than {setting} ({limit} B)."
             logger.warning("%s", problem)
             raise RequestLost(problem, reason="too large unpacked")
-        body, left, damage, bad_checksum = unpacked
+        content, left, damage, bad_checksum = unpacked
+        if isinstance(content, bytes):
+            body, size = content, len(content)
+        else:
+            body, size = content.start, content.size
         flags = response.flags
         if damage:
             if self._needs_whole_body(request, response):
@@ -119,15 +144,15 @@ class HttpCompressionMiddleware:
             flags = [*flags, "bad_checksum"]
 
         warn_size = request.meta.get("download_warnsize", self._warn_size) or 0
-        if len(response.body) < warn_size <= len(body):
+        if not response.stored and response.body_size < warn_size <= size:
             logger.warning(
                 "%s unpacks to %d B, more than DOWNLOAD_WARNSIZE (%d B).",
                 response,
-                len(body),
+                size,
                 warn_size,
             )
         if self.stats is not None:
-            self.stats.inc_value("httpcompression/response_bytes", len(body))
+            self.stats.inc_value("httpcompression/response_bytes", size)
             self.stats.inc_value("httpcompression/response_count")
 
         headers = response.headers.copy()
@@ -144,12 +169,14 @@ class HttpCompressionMiddleware:
         plain: Response = response.replace(
             cls=cls, body=body, headers=headers, flags=flags, **charset
         )
+        if isinstance(content, StoredBody):
+            plain.stored = content
         return plain
 
     def _needs_whole_body(self, request: Request, response: Response) -> bool:
         cut_on_purpose = response.status == 206 or "download_stopped" in response.flags
         wanted = request.meta.get("download_fail_on_dataloss", self._fail_on_dataloss)
-        return bool(wanted) and not cut_on_purpose
+        return bool(wanted or response.stored) and not cut_on_purpose
 
     def _retry_or_fail(self, request: Request, response: Response, damage: str) -> Request:
         error = ResponseDataLossError(
@@ -173,7 +200,7 @@ class HttpCompressionMiddleware:
         raise error
 
 
-def _unpack_all(body: bytes, codings: list[bytes], limit: int) -> Unpacked | None:
+def _unpack_all(body: bytes | StoredBody, codings: list[bytes], limit: int) -> Unpacked | None:
     """Undo `codings`, last first, up to an unknown one. Return None if `limit` is passed."""
     left = [coding for coding in codings if coding not in (b"", b"identity", b"none")]
     if len(left) > MAX_STACKED_CODINGS:
@@ -182,11 +209,34 @@ def _unpack_all(body: bytes, codings: list[bytes], limit: int) -> Unpacked | Non
     while left and left[-1] in CODINGS:
         coding = left.pop()
         try:
-            body = unpack(body, coding, limit)
+            body, problem = _undo(body, coding, limit)
         except TooLarge:
             return None
-        except BadChecksum as error:
-            body, bad_checksum = error.partial, True
-        except Damaged as error:
-            body, damage = error.partial, damage or f"is labelled {coding.decode()} but {error}"
+        if isinstance(problem, BadChecksum):
+            bad_checksum = True
+        elif problem:
+            damage = damage or f"is labelled {coding.decode()} but {problem}"
     return body, left, damage, bad_checksum
+
+
+def _undo(
+    body: bytes | StoredBody, coding: bytes, limit: int
+) -> tuple[bytes | StoredBody, Damaged | None]:
+    """What can be unpacked, and what is wrong with it. A file is replaced by its contents."""
+    if isinstance(body, bytes):
+        try:
+            return unpack(body, coding, limit), None
+        except Damaged as error:
+            return error.partial, error
+    path, problem = Path(body.path), None
+    try:
+        with replacing(path) as draft, path.open("rb") as packed, draft.open("w+b") as plain:
+            try:
+                unpack_file(packed, plain, coding, limit)
+            except Damaged as error:
+                problem = error
+            size = plain.tell()
+            plain.seek(0)
+            return StoredBody(body.path, size, plain.read(START_SIZE)), problem
+    except OSError as error:
+        raise DownloadWriteError(f"Cannot unpack a file in {path.parent}: {error}") from error

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 REQUEST_FRAME = len("  HTTP/1.1\r\nHost: \r\n\r\n\r\n")
 RESPONSE_FRAME = len("\r\n\r\n\r\n")
-_NOT_IN_SCRAPY = (exceptions.SetupError, exceptions.InvalidOutput, exceptions.UnsafeRequestError)
+_NOT_IN_SCRAPY = (
+    *(exceptions.SetupError, exceptions.InvalidOutput),
+    *(exceptions.UnsafeRequestError, exceptions.DownloadWriteError),
+)
 
 
 def get_header_size(headers: dict[Any, Any]) -> int:
@@ -63,7 +66,7 @@ class DownloaderStats:
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Response:
         count = self.stats.inc_value
-        size = RESPONSE_FRAME + get_status_size(response.status) + len(response.body)
+        size = RESPONSE_FRAME + get_status_size(response.status) + response.body_size
         count("downloader/response_count")
         count(f"downloader/response_status_count/{response.status}")
         count("downloader/response_bytes", size + get_header_size(response.headers))

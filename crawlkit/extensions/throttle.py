@@ -83,7 +83,7 @@ class AutoThrottle:
                 slot.delay * 1000,
                 (slot.delay - before) * 1000,
                 latency * 1000,
-                len(response.body),
+                response.body_size,
                 extra={"spider": spider},
             )
 

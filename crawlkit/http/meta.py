@@ -43,6 +43,10 @@ ROTATED_PROXY = "_rotated_proxy"
 SCHEME_PROXY = "_scheme_proxy"
 #: The request as it was before any redirect, and how it has fared under logins.
 SESSION = "_session"
+#: While a handler works on a request with `download_to`, the key of its body's receiver.
+SINK = "_sink"
+#: A `Staged`, where `download_to` is only a place for the body to wait, as in a media pipeline.
+STAGED = "_staged"
 #: An origin at which the crawl starts, for a process that has not read the start requests.
 START_ORIGIN = "_start_origin"
 #: How often in a row, and since when, `process_request` has replaced the request.

@@ -6,22 +6,27 @@ import logging
 import mimetypes
 import os
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from hashlib import sha1
 from io import BytesIO
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from itemadapter import ItemAdapter
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredSemaphore, execute
+from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.core.downloader.handlers.draft import Staged
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
 from crawlkit.http import HtmlResponse, Request, Response
+from crawlkit.http.meta import STAGED
 from crawlkit.http.request import NO_CALLBACK
-from crawlkit.pipelines.media import FileException, FileInfo, MediaPipeline
+from crawlkit.pipelines.media import REMEMBERED_DOWNLOADS, FileException, FileInfo, MediaPipeline
+from crawlkit.pipelines.staging import Staging
 from crawlkit.pipelines.stores import (
     FilesStoreProtocol,
     FSFilesStore,
@@ -33,8 +38,10 @@ from crawlkit.pipelines.stores import (
     StatInfo,
     StoreAccess,
     StorePath,
+    overrides,
 )
 from crawlkit.utils.eras import call_offering, parameters
+from crawlkit.utils.files import FileBuffer
 from crawlkit.utils.filesystems import has_file_system
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import md5sum
@@ -65,10 +72,14 @@ logger = logging.getLogger(__name__)
 _DAY = 24 * 3600
 #: The statuses whose body is the whole file.
 _WHOLE = (200, 201, 203)
+#: A larger file is handed to the store as a file, and not as a `BytesIO`.
+_LARGEST_BUFFER = 256 * 1024
+_LARGEST_KEPT = 32 * 1024 * 1024
+_RESPONSE_HOOKS = ("media_downloaded", "file_downloaded", "image_downloaded", "get_images")
 
 
-def url_digest(request: Request) -> str:
-    return sha1(request.url.encode(), usedforsecurity=False).hexdigest()
+def _digest(data: bytes) -> str:
+    return sha1(data, usedforsecurity=False).hexdigest()
 
 
 class FilesPipeline(MediaPipeline):
@@ -89,7 +100,12 @@ class FilesPipeline(MediaPipeline):
     }
 
     _PREFIX = "FILES"
-    _explained_filter = False
+    #: How many downloads are worked on at once. The others wait on disk.
+    _AT_ONCE = 64
+    #: The size up to which one waits in memory instead.
+    _LARGEST_WAITING = _LARGEST_BUFFER
+    _staging: Staging | None = None
+    _explained_filter = _explained_names = False
     _never_called = ("_file_downloaded", "_onsuccess", "_update_stores")
 
     def __init__(
@@ -111,6 +127,9 @@ class FilesPipeline(MediaPipeline):
         self.store = self._get_store(os.fspath(store_uri))
         warn_of_dead_overrides(self.store)
         self._access = StoreAccess(self)
+        self._hooks_get_response = any(overrides(self, name) for name in _RESPONSE_HOOKS)
+        self._turns = DeferredSemaphore(self._AT_ONCE)
+        self._owners: OrderedDict[int, str] = OrderedDict()
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Self:
@@ -136,7 +155,7 @@ class FilesPipeline(MediaPipeline):
         *,
         item: Any = None,
     ) -> str:
-        return f"full/{url_digest(request)}{_extension(request)}"
+        return f"full/{self._url_digest(request)}{_extension(request)}"
 
     def media_to_download(self, request: Request, info: Any, *, item: Any = None) -> Any:
         def judge(stat: StatInfo | None) -> FileInfo | None:
@@ -148,7 +167,7 @@ class FilesPipeline(MediaPipeline):
             if not isinstance(failure.value, FileException):
                 logger.warning("Cannot look for %r in the store: %s", path, failure.value)
 
-        path = call_offering(self.file_path, request, info=info, item=item)
+        path = self._own_name(request, call_offering(self.file_path, request, info=info, item=item))
         return self._access.stat(path, info).addCallbacks(judge, shrug)
 
     def media_downloaded(
@@ -163,7 +182,10 @@ class FilesPipeline(MediaPipeline):
             raise FileException(
                 "download-error", reason=f"HTTP {response.status}", lost=is_unfinished
             )
-        if not response.body:
+        if "download_stopped" in response.flags:
+            self._note_failure(info, "stopped", f"StopDownload cut {request} short")
+            raise FileException("download-stopped", reason="download stopped")
+        if not response.body_size:
             self._note_failure(info, "empty-content", f"Empty file from {request}")
             raise FileException("empty-content", reason="empty file")
         status = "cached" if "cached" in response.flags else "downloaded"
@@ -189,9 +211,20 @@ class FilesPipeline(MediaPipeline):
         self, response: Response, request: Request, info: Any, *, item: Any = None
     ) -> Any:
         """Write the file to the store, and give its checksum."""
-        path, content = self._path_of(response, request, info, item), BytesIO(response.body)
-        written = self._access.persist(path, content, info)
-        written.addCallback(lambda _: self._access.compute(md5sum, BytesIO(response.body)))
+        path = self._path_of(response, request, info, item)
+
+        def persist(opened: tuple[IO[bytes], str]) -> Deferred[str]:
+            return self._access.persist(path, opened[0], info).addCallback(moved, opened[1])
+
+        def moved(_: object, checksum: str) -> str:
+            if response.stored and STAGED in request.meta and type(self.store) is FSFilesStore:
+                response.stored.path = self.store._get_filesystem_path(path)
+                response.stored.identity = None
+            return checksum
+
+        is_quick = response.stored is None and response.body_size <= _LARGEST_BUFFER
+        opened = execute(_open, response) if is_quick else self._access.compute(_open, response)
+        written = opened.addCallback(persist)
         return self._access.answer("file_downloaded", written)
 
     def media_failed(self, failure: Failure, request: Request, info: Any) -> NoReturn:
@@ -223,6 +256,13 @@ class FilesPipeline(MediaPipeline):
         if self.crawler and isinstance(self.store, RemoteFilesStore):
             # A subclass may start uploads of its own and not wait for them.
             self.crawler.signals.connect(self.store.drain, signals.spider_closed)
+        if self.crawler and self.crawler.engine and not (self.download_func or self._staging):
+            self._staging = Staging(self.store, self.crawler.settings)
+            self.crawler.signals.connect(self._leave_staging, signals.spider_closed)
+
+    def _leave_staging(self) -> Deferred[Any] | None:
+        staging, self._staging = self._staging, None
+        return self._access.in_thread(staging.close) if staging else None
 
     def _field(self, name: str) -> Any:
         """An item field's name, from the settings, a class attribute or its DEFAULT_ twin."""
@@ -268,15 +308,82 @@ class FilesPipeline(MediaPipeline):
             ItemAdapter(item)[field] = [result for succeeded, result in results if succeeded]
         return item
 
+    def _download(
+        self, request: Request, info: Any, item: Any, troubles: list[Failure]
+    ) -> Deferred[Any]:
+        """The body goes to a file that lasts for as long as the hooks work on it."""
+        staging, meta = self._staging, request.meta
+        if staging is None or "download_to" in meta:
+            return super()._download(request, info, item, troubles)
+        path = meta["download_to"] = staging.new_path()
+        # Writing a small file twice would double its cost, but a subclass may want its path.
+        is_plain = not (self._hooks_get_response or overrides(self, "file_path"))
+        staged = meta[STAGED] = Staged(
+            name=_digest(self._key_of(request)),
+            largest_in_memory=self._LARGEST_WAITING if is_plain else -1,
+            may_be_on_disk=staging.had_leftovers or self._can_retry(),
+        )
+
+        def ended(result: Any) -> Any:
+            del meta["download_to"], meta[STAGED]
+            if not staged.may_be_on_disk:
+                return result
+            draft = staged.name if troubles and not self._can_retry() else None
+            return self._access.in_thread(staging.discard, path, draft).addBoth(lambda _: result)
+
+        return super()._download(request, info, item, troubles).addBoth(ended)
+
     def _receive(self, response: Response, request: Request, info: Any, item: Any) -> Deferred[Any]:
         if self._redirects_unasked and _was_sent_to_a_page(request, response):
             text = f"{request} leads to the page {response} (see MEDIA_ALLOW_REDIRECTS)"
             self._note_failure(info, "redirected", text)
             raise FileException(text, reason="redirected to a page")
-        return super()._receive(response, request, info, item).addBoth(self._access.after_uploads)
+        receive = super()._receive
+
+        def work() -> Deferred[Any]:
+            done = receive(response, request, info, item).addBoth(self._access.after_uploads)
+            return done.addBoth(self._outlast_file, response, request)
+
+        if self._staging is None:
+            return work()
+        if self._turns.tokens:
+            return self._turns.run(work)
+        # Turns that ended at once would otherwise call each other, however many were waiting.
+        return self._turns.run(deferLater, self._reactor, 0, work)
+
+    def _outlast_file(self, result: Any, response: Response, request: Request) -> Any:
+        """A subclass may have kept `response`, to read its body when the file has gone."""
+        is_staged = STAGED in request.meta and response.path == request.meta["download_to"]
+        may_be_kept = self._hooks_get_response and response.body_size <= _LARGEST_KEPT
+        if is_staged and (result is response or may_be_kept):
+            return self._access.in_thread(getattr, response, "body").addBoth(lambda _: result)
+        return result
 
     def _path_of(self, response: Response, request: Request, info: Any, item: Any) -> Any:
-        return call_offering(self.file_path, request, response=response, info=info, item=item)
+        path = call_offering(self.file_path, request, response=response, info=info, item=item)
+        return self._own_name(request, path)
+
+    def _url_digest(self, request: Request) -> str:
+        return _digest((request.url + self._jar_of(request)).encode())
+
+    def _own_name(self, request: Request, path: Any) -> Any:
+        """`path`, or another name if this crawl has given that to another account for this URL."""
+        account = self._account_of(request)
+        owner = self._owners.setdefault(hash((str(path), request.url)), account)
+        if len(self._owners) > REMEMBERED_DOWNLOADS:
+            self._owners.popitem(last=False)
+        if owner == account:
+            return path
+        if not self._explained_names:
+            self._explained_names = True
+            logger.warning(
+                "Two accounts ask for %s and would share %r, so the later one gets a name of its "
+                "own. Put the account in file_path(), so that later crawls keep them apart too.",
+                request,
+                path,
+            )
+        stem, extension = os.path.splitext(path)
+        return f"{stem}-{account[:12] or 'default'}{extension}"
 
     def _stored(
         self, request: Request, info: Any, path: str, checksum: str | None, status: str
@@ -316,11 +423,20 @@ class FilesPipeline(MediaPipeline):
             self.crawler.stats.inc_value(stat)
 
 
+def _open(response: Response) -> tuple[IO[bytes], str]:
+    """The body as a store takes it, and its checksum."""
+    is_large = response.stored and response.body_size > _LARGEST_BUFFER
+    content = FileBuffer(response.path) if is_large else BytesIO(response.body)
+    return content, md5sum(content)
+
+
 def _was_sent_to_a_page(request: Request, response: Response) -> bool:
     """Whether a redirect ended at a page, such as a login form, in place of the file."""
     if not (isinstance(response, HtmlResponse) and response.status in _WHOLE and response.request):
         return False
-    start = response.body[:1024]  # Scripts that serve files often leave them labelled as HTML.
+    start = response.body_start[
+        :1024
+    ]  # Scripts that serve files often leave them labelled as HTML.
     is_page = binary_is_text(start) and not start.startswith(b"%PDF")
     wants_a_page = _extension(request) in (".html", ".htm")
     return is_page and not wants_a_page and "redirect_urls" in response.request.meta

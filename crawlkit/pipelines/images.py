@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, execute, succeed
 
+from crawlkit.core.downloader.handlers.download import max_size
 from crawlkit.exceptions import NotConfigured
-from crawlkit.pipelines.files import FilesPipeline, url_digest
+from crawlkit.http.response.stored import START_SIZE
+from crawlkit.pipelines.files import FilesPipeline
 from crawlkit.pipelines.media import FileException
 from crawlkit.pipelines.stores import overrides
 from crawlkit.utils.defer import gather
@@ -58,6 +60,8 @@ class ImagesPipeline(FilesPipeline):
     DEFAULT_IMAGES_RESULT_FIELD = "images"
 
     _PREFIX = "IMAGES"
+    _AT_ONCE = 10
+    _LARGEST_WAITING = START_SIZE  # So much of a file stays in memory anyway.
 
     def __init__(
         self,
@@ -95,7 +99,7 @@ class ImagesPipeline(FilesPipeline):
         *,
         item: Any = None,
     ) -> str:
-        return f"full/{url_digest(request)}.jpg"
+        return f"full/{self._url_digest(request)}.jpg"
 
     def thumb_path(
         self,
@@ -107,7 +111,7 @@ class ImagesPipeline(FilesPipeline):
         item: Any = None,
     ) -> str:
         """Where in the store the thumbnail named `thumb_id` goes."""
-        return f"thumbs/{thumb_id}/{url_digest(request)}.jpg"
+        return f"thumbs/{thumb_id}/{self._url_digest(request)}.jpg"
 
     def file_downloaded(
         self, response: Response, request: Request, info: Any, *, item: Any = None
@@ -120,12 +124,14 @@ class ImagesPipeline(FilesPipeline):
     ) -> Any:
         """Write the image and its thumbnails to the store, and give the image's checksum."""
 
-        def persist(path: str, image: Image, buf: BytesIO) -> Deferred[Any]:
-            size = {"width": image.size[0], "height": image.size[1]}
+        def persist(path: str, box: tuple[int, int], buf: BytesIO) -> Deferred[Any]:
+            size = {"width": box[0], "height": box[1]}
             headers = {"Content-Type": "image/jpeg"}
             return self._access.persist(path, buf, info, meta=size, headers=headers)
 
-        def persist_all(versions: list[tuple[str, Image, BytesIO]]) -> Deferred[str | None]:
+        def persist_all(
+            versions: list[tuple[str, tuple[int, int], BytesIO]],
+        ) -> Deferred[str | None]:
             if not versions:
                 return succeed(None)
             checksum = md5sum(BytesIO(versions[0][2].getvalue()))
@@ -135,7 +141,9 @@ class ImagesPipeline(FilesPipeline):
                 lambda _: checksum
             )
 
-        versions = call_offering(self.get_images, response, request, info, item=item)
+        images = call_offering(self.get_images, response, request, info, item=item)
+        # The pixels are not kept while the store is waited for.
+        versions = ((path, image.size, buf) for path, image, buf in images)
         # A subclass's code may not be safe in a thread.
         theirs = overrides(self, "get_images") or overrides(self, "convert_image")
         made = execute(list, versions) if theirs else self._access.compute(list, versions)
@@ -148,8 +156,9 @@ class ImagesPipeline(FilesPipeline):
         sizes = [(self._path_of(response, request, info, item), None)]
         for name, size in self.thumbs.items():
             offered = {"response": response, "info": info, "item": item}
-            sizes.append((call_offering(self.thumb_path, request, name, **offered), size))
-        return self._render(response.body, sizes)
+            path = call_offering(self.thumb_path, request, name, **offered)
+            sizes.append((self._own_name(request, path), size))
+        return self._render(response, sizes)
 
     def convert_image(
         self,
@@ -173,7 +182,14 @@ class ImagesPipeline(FilesPipeline):
         flat.save(jpeg, "JPEG")
         return flat, jpeg
 
-    def _render(self, body: bytes, sizes: list[Any]) -> Iterator[tuple[str, Image, BytesIO]]:
+    def _modify_media_request(self, request: Request) -> None:
+        """An image is decoded in memory, so the limit for memory holds."""
+        super()._modify_media_request(request)
+        default = self.crawler.settings.getint("DOWNLOAD_MAXSIZE")
+        request.meta["download_maxsize"] = max_size(request, self.crawler.spider, default)
+
+    def _render(self, response: Response, sizes: list[Any]) -> Iterator[tuple[str, Image, BytesIO]]:
+        body = response.body
         image = self._open_upright(body)
         if image.width < self.min_width or image.height < self.min_height:
             raise ImageException(

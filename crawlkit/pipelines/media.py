@@ -6,12 +6,14 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import copy
+from hashlib import sha1
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from twisted.internet.defer import CancelledError, Deferred, DeferredList, maybeDeferred
 from twisted.python.failure import Failure
 
 from crawlkit.core.outcomes import FILE, IncompleteItem, Loss
+from crawlkit.downloadermiddlewares._origins import carries_credentials
 from crawlkit.exceptions import DropItem, IgnoreRequest
 from crawlkit.http import Response
 from crawlkit.http.request import NO_CALLBACK
@@ -23,7 +25,7 @@ from crawlkit.utils.eras import call_offering
 from crawlkit.utils.job import is_temporary
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import arg_to_iter
-from crawlkit.utils.request import fingerprint
+from crawlkit.utils.request import fingerprint, jar_suffix
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -72,9 +74,12 @@ FileInfoOrError = tuple[bool, "FileInfo | Failure"]
 
 
 class MediaPipeline:
-    """Holds each item until its media requests are done. Each URL is downloaded once."""
+    """Holds each item until its media requests are done. An account fetches each URL once."""
 
     LOG_FAILED_RESULTS = True
+
+    _separates_jars = True
+    _credential_words = ["authorization", "cookie"]
 
     _never_called: tuple[str, ...] = ("_check_media_to_download", "_log_exception")
 
@@ -108,6 +113,9 @@ class MediaPipeline:
         self._redirects_unasked = self._settings.get(redirects) is None
         self.allow_redirects = self._redirects_unasked or self._settings.getbool(redirects)
         self._handle_statuses(self.allow_redirects)
+        self._separates_jars = self._settings.getbool("DUPEFILTER_SEPARATE_JARS")
+        words = self._settings.getlist("REDIRECT_CREDENTIAL_HEADERS")
+        self._credential_words = [*self._credential_words, *words]
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -205,9 +213,34 @@ class MediaPipeline:
             lambda: as_deferred(call_offering(hook, *args, **offered), self._reactor)
         )
 
-    def _process_request(self, request: Request, info: SpiderInfo, item: Any) -> Deferred[Any]:
+    def _key_of(self, request: Request) -> bytes:
+        """Requests with one key get one download."""
         identify = self.crawler.request_fingerprinter.fingerprint if self.crawler else fingerprint
-        key = identify(request)
+        key: bytes = identify(request)
+        return key + self._account_of(request).encode()
+
+    def _account_of(self, request: Request) -> str:
+        """A digest of the cookie jar and the credentials that `request` was made with, or ""."""
+        if "_media_account" not in vars(request):  # Middlewares will add headers of their own.
+            words, meta = self._credential_words, request.meta
+            parts = [
+                self._jar_of(request),
+                request.cookies,
+                sorted(
+                    each for each in request.headers.items() if carries_credentials(each[0], words)
+                ),
+                *map(meta.get, ("http_user", "ftp_user", "dont_merge_cookies")),
+            ]
+            digest = sha1(ascii(parts).encode(), usedforsecurity=False).hexdigest()
+            vars(request)["_media_account"] = digest if any(parts) else ""
+        account: str = vars(request)["_media_account"]
+        return account
+
+    def _jar_of(self, request: Request) -> str:
+        return jar_suffix(request) if self._separates_jars else ""
+
+    def _process_request(self, request: Request, info: SpiderInfo, item: Any) -> Deferred[Any]:
+        key = self._key_of(request)
         outcome: Deferred[Any] = Deferred()
         if request.callback not in (None, NO_CALLBACK):
             outcome.addCallback(request.callback)
@@ -312,9 +345,13 @@ class MediaPipeline:
             outcomes.lose(loss := Loss(FILE, mask_url(url), reason, str(error), exception=error))
         else:
             outcomes.filter(FILE, reason, mask_url(url))
+        return IncompleteItem(loss) if loss and self._can_retry() else None
+
+    def _can_retry(self) -> bool:
+        """Whether this is a job that outlasts the crawl."""
+        engine = self.crawler.engine
         in_job = engine and getattr(engine.scheduler, "item_log", None) is not None
-        can_retry = in_job and not is_temporary(self.crawler.settings)
-        return IncompleteItem(loss) if loss and can_retry else None
+        return bool(in_job) and not is_temporary(self.crawler.settings)
 
 
 def _is_refusal(result: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import hashlib
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -11,7 +10,6 @@ from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any, Protocol, TypedDict
-from uuid import uuid4
 
 from twisted.internet.defer import Deferred, DeferredSemaphore, execute, maybeDeferred
 from twisted.python.failure import Failure
@@ -21,6 +19,8 @@ from crawlkit.pipelines.media import FileException
 from crawlkit.settings import BaseSettings
 from crawlkit.utils.boto import s3_client
 from crawlkit.utils.defer import as_deferred, gather, in_thread
+from crawlkit.utils.files import FileBuffer, replacing
+from crawlkit.utils.misc import md5sum
 from crawlkit.utils.overrides import users_classes
 from crawlkit.utils.reactor import global_reactor
 
@@ -72,18 +72,17 @@ class FSFilesStore:
         self._mkdir(Path(self.basedir))
 
     def persist_file(
-        self, path: StorePath, buf: BytesIO, info: Any, meta: Any = None, headers: Any = None
+        self, path: StorePath, buf: Any, info: Any, meta: Any = None, headers: Any = None
     ) -> None:
         """Write the file whole or not at all, since a later crawl trusts whatever it finds."""
         target = Path(self._get_filesystem_path(path))
-        draft = target.with_name(f".{uuid4().hex}.part")
         try:
             self._mkdir(target.parent, info)
-            try:
-                draft.write_bytes(buf.getvalue())
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
+            with replacing(target) as draft:
+                if isinstance(buf, FileBuffer):
+                    buf.copy_to(draft)
+                else:
+                    draft.write_bytes(buf.getvalue())
         except OSError as error:
             if error.errno in _BAD_NAME_ERRORS:
                 raise _bad_name(f"{path!r} cannot name a file: {error.strerror}") from error
@@ -93,11 +92,8 @@ class FSFilesStore:
         target = self._get_filesystem_path(path)
         if not os.path.isfile(target):
             return {}
-        digest = hashlib.md5(usedforsecurity=False)
         with open(target, "rb") as file:
-            while block := file.read(1024 * 1024):
-                digest.update(block)
-        return {"checksum": digest.hexdigest(), "last_modified": os.path.getmtime(target)}
+            return {"checksum": md5sum(file), "last_modified": os.path.getmtime(target)}
 
     def _get_filesystem_path(self, path: StorePath) -> Path:
         return Path(self.basedir, name_in_store(path))
@@ -375,15 +371,15 @@ class StoreAccess:
 
     def compute(self, function: Callable[..., Any], *args: Any) -> Deferred[Any]:
         """Call a function that is slow and safe in a thread."""
-        return execute(function, *args) if self._at_once else self._in_thread(function, *args)
+        return execute(function, *args) if self._at_once else self.in_thread(function, *args)
 
     def stat(self, path: str, info: Any) -> Deferred[Any]:
         store = self._pipeline.store
         if type(store) is FSFilesStore:
-            return self._in_thread(store.stat_file, path, info)
+            return self.in_thread(store.stat_file, path, info)
         return maybeDeferred(lambda: as_deferred(store.stat_file(path, info), self._reactor))
 
-    def persist(self, path: str, buf: BytesIO, info: Any, **details: Any) -> Deferred[Any]:
+    def persist(self, path: str, buf: IO[bytes], info: Any, **details: Any) -> Deferred[Any]:
         store = self._pipeline.store
 
         def write() -> Any:
@@ -420,5 +416,5 @@ class StoreAccess:
     def _reactor(self) -> Any:
         return getattr(self._pipeline.crawler, "reactor", None)
 
-    def _in_thread(self, function: Callable[..., Any], *args: Any) -> Deferred[Any]:
+    def in_thread(self, function: Callable[..., Any], *args: Any) -> Deferred[Any]:
         return self._threads.run(in_thread, self._reactor, function, *args)

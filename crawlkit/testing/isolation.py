@@ -8,6 +8,7 @@ import sys
 import tempfile
 import weakref
 from typing import Any
+from uuid import uuid4
 
 from crawlkit.crawler import Crawler
 from crawlkit.settings import Settings, SettingsAttribute
@@ -28,6 +29,8 @@ OUTPUTS: dict[str, Any] = {
 }
 #: Folders that a component cannot work without, so that a temporary one stands in.
 FOLDERS = ("FILES_STORE", "IMAGES_STORE", "HTTPCACHE_DIR")
+#: Where a relative `download_to` leads, which is otherwise the working folder.
+_FILE_DIR = "DOWNLOAD_FILE_DIR"
 _CACHE = ("HTTPCACHE_ENABLED", "HTTPCACHE_DIR")
 _ABOVE_ALL = 100
 
@@ -50,6 +53,10 @@ def keep_from_real_data(crawler: Crawler, passed: Any) -> None:
             folder = tempfile.mkdtemp(prefix="crawlkit-test-")
             weakref.finalize(crawler, shutil.rmtree, folder, ignore_errors=True)
             force(name, folder)
+    # It is made only if a file goes there.
+    unmade = os.path.join(tempfile.gettempdir(), f"crawlkit-test-{uuid4().hex}")
+    weakref.finalize(crawler, shutil.rmtree, unmade, ignore_errors=True)
+    force(_FILE_DIR, own.get(_FILE_DIR, unmade))
 
 
 def _own_settings(passed: Any) -> dict[str, Any]:
@@ -58,5 +65,5 @@ def _own_settings(passed: Any) -> dict[str, Any]:
     module = sys.modules.get(os.environ.get(ENVVAR, ""))
     if module and all(name in (passed or ()) for name in dir(module) if name.isupper()):
         project.setmodule(module)
-    names = (*OUTPUTS, *FOLDERS, *_CACHE)
+    names = (*OUTPUTS, *FOLDERS, _FILE_DIR, *_CACHE)
     return {name: given[name] for name in names if given[name] != project[name]}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 #: Input is fed, and output drawn, in pieces of these sizes.
@@ -30,17 +32,52 @@ class BadChecksum(Damaged):
 
 def unpack(data: bytes, coding: bytes, max_size: int = 0) -> bytes:
     """Undo `coding`, one of `CODINGS`, giving up as soon as there are over `max_size` bytes."""
-    pieces, size = [], 0
+    pieces: list[bytes] = []
     try:
-        for piece in CODINGS[coding](data):
-            size += len(piece)
-            if 0 < max_size < size:
-                raise TooLarge(f"The data unpacks to more than {max_size} bytes.")
-            pieces.append(piece)
+        _pour(data, coding, max_size, pieces.append)
     except Damaged as error:
         error.partial = b"".join(pieces)
         raise
     return b"".join(pieces)
+
+
+def unpack_file(source: BinaryIO, target: BinaryIO, coding: bytes, max_size: int = 0) -> None:
+    """`unpack`, in little memory. After an error `target` has what could be unpacked."""
+    _pour(_FileBytes(source), coding, max_size, target.write)
+
+
+def _pour(data: Any, coding: bytes, max_size: int, write: Callable[[bytes], object]) -> None:
+    size = 0
+    for piece in CODINGS[coding](data):
+        size += len(piece)
+        if 0 < max_size < size:
+            raise TooLarge(f"The data unpacks to more than {max_size} bytes.")
+        write(piece)
+
+
+class _FileBytes:
+    """As much of `bytes` as the decoders use. A memory map would count as memory in use."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._size = file.seek(0, os.SEEK_END)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        self._file.seek(start)
+        return self._file.read(stop - start)
+
+    def startswith(self, prefix: bytes, start: int = 0) -> bool:
+        return self[start : start + len(prefix)] == prefix
+
+    def find(self, byte: bytes, start: int) -> int:
+        for position in range(start, self._size, INPUT_STEP):
+            if (found := self[position : position + INPUT_STEP].find(byte)) >= 0:
+                return position + found
+        return -1
 
 
 class _Deflate:
@@ -98,7 +135,7 @@ def _gzip(data: bytes) -> Iterator[bytes]:
 
 def _deflate(data: bytes) -> Iterator[bytes]:
     # The coding is meant to have a zlib wrapper (RFC 1950), but many servers send it bare.
-    if len(data) < 2 or data[0] & 15 != 8 or int.from_bytes(data[:2], "big") % 31:
+    if len(data) < 2 or data[:2][0] & 15 != 8 or int.from_bytes(data[:2], "big") % 31:
         yield from _Deflate(data, 0)
         return
     stream, checksum = _Deflate(data, 2), 1
@@ -143,7 +180,7 @@ def _zstd(data: bytes) -> Iterator[bytes]:
         from backports import zstd
 
     position = 0
-    while not position or _ZSTD_FRAME.match(data, position):
+    while not position or _ZSTD_FRAME.match(data[position : position + 4]):
         decoder = zstd.ZstdDecompressor()
         while not decoder.eof:
             given = data[position : position + INPUT_STEP] if decoder.needs_input else b""

@@ -135,7 +135,10 @@ def walk_modules(path: str) -> list[ModuleType]:
 
 
 def md5sum(file: IO[bytes]) -> str:
-    return hashlib.md5(file.read(), usedforsecurity=False).hexdigest()
+    digest = hashlib.md5(usedforsecurity=False)
+    while block := file.read(1024 * 1024):
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def rel_has_nofollow(rel: str | None) -> bool:

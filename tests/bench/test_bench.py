@@ -4,7 +4,7 @@ from unittest import SkipTest
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.bench import limits, measure, serving
+from crawlkit.bench import bigfile, limits, measure, serving
 from tests.support import require_program, run_python
 
 COMMAND_LINE = "from crawlkit.cmdline import execute; execute()"
@@ -32,6 +32,11 @@ class BenchTests(SynchronousTestCase):
         run = limits.crawl_limited(30, rate=50, burst=0, status=503, settings={})
         self.assertEqual(run.items, 30)
         self.assertGreater(run.refused, 0)
+
+    def test_a_file_that_is_cut_twice_arrives_whole(self):
+        got = bigfile.fetch_file(60, {})
+        self.assertEqual((got.is_whole, got.cuts), (True, 2))
+        self.assertLess(got.fetched_twice, 0.9)  # Starting afresh each time makes it 1.
 
     def test_items_are_compared_with_the_peers(self):
         # crawlkit under the alias stands in for Scrapy, which is no dependency of the tests.

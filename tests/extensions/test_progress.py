@@ -11,6 +11,7 @@ import pytest
 
 from tests.commands.support import FolderTestCase
 from tests.support import child_environment
+from tests.support.servers import reply, serve_raw
 
 pyte = pytest.importorskip("pyte")
 
@@ -107,6 +108,13 @@ class LiveLineTests(FolderTestCase):
             self.assertLessEqual({"printed 1", '{"n": "1"}', '{"n": "2"}'}, set(rows))
             self.assertRegex(rows[-1], r"^slow finished in \S+ s: 2 pages, 2 items, 0 errors$")
             self.assertEqual(output.count("slow finished"), 1)
+
+    def test_it_shows_how_far_a_long_download_has_come(self):
+        server = serve_raw(self, reply(bytes(2_000_000))[:-500_000])
+        request = f"crawlkit.Request({server.url()!r}, meta=dict(download_to='file'))"
+        self.write("slow.py", f"{SPIDER}        async def start(self): yield {request}\n")
+        self.start("-m", "crawlkit", "runspider", "slow.py", "-s", "DOWNLOAD_TIMEOUT=10")
+        self.assertIn(shown := "| 1 file 1.5 MB of 2.0 MB", self.read_terminal(until=shown))
 
     def test_with_a_log_file_the_summary_goes_to_both(self):
         output = self.crawl("--logfile", "log", columns=20)

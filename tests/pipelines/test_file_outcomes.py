@@ -39,7 +39,8 @@ class AccountTests(MediaCase):
         for status, outcome in {
             **dict.fromkeys((200, 201, 203), "done"),
             **{status: f"filtered HTTP {status}" for status in (204, 403, 404)},
-            **{status: f"lost HTTP {status}" for status in (202, 206, 429, 503)},
+            **{status: f"lost HTTP {status}" for status in (202, 429, 503)},
+            206: "lost ResponseDataLossError",
         }.items():
             self.assertEqual(self.account(Page(b"tea", status)), {outcome: 1})
         self.assertEqual(self.account(b""), {"filtered empty file": 1})

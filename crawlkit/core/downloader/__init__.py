@@ -247,6 +247,11 @@ class Downloader:
         return result
 
     def _finish(self, result: Any, fetch: Fetch) -> Any:
+        if "download_to" in fetch.request.meta:
+            return self.handlers.deliver_file(result, fetch.request).addBoth(self._leave, fetch)
+        return self._leave(result, fetch)
+
+    def _leave(self, result: Any, fetch: Fetch) -> Any:
         self._fetches.remove(fetch)
         if fetch.parked:
             self._pacer.unpark(fetch)

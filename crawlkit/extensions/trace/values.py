@@ -89,7 +89,7 @@ def state_of(value: Any) -> State:
             "class": type(value).__name__,
             "status": value.status,
             "url": value.url,
-            "bytes": len(value.body),
+            "bytes": value.body_size,
             "flags": value.flags,
         }
         parts["response header"] = _headers(value)
@@ -137,9 +137,9 @@ def describe(value: Any, secrets: Secrets) -> Value:
         text = f"{value.method} {plain(value.url)}"
     elif kind == "response":
         details = {"status": value.status, "url": plain(value.url), "headers": _headers(value)}
-        details["bytes"] = len(value.body)
+        details["bytes"] = value.body_size
         status = f"{value.status} {reason_phrases.get(value.status, '')}".strip()
-        text = f"{status}, {len(value.body):,} bytes"
+        text = f"{status}, {value.body_size:,} bytes"
     elif kind == "error":
         error: Any = value.value if isinstance(value, Failure) else value
         details = {"type": type(error).__name__, "place": error_place(error)}

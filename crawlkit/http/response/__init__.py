@@ -12,6 +12,7 @@ from crawlkit.http.headers import Headers, HeadersLike
 from crawlkit.http.message import Message
 from crawlkit.http.reach import kind_of_page
 from crawlkit.http.request import CallbackT, CookiesT, Request
+from crawlkit.http.response.stored import StoredBody
 from crawlkit.http.urls import join_url, mask_url
 from crawlkit.link import Link
 
@@ -30,6 +31,7 @@ class Response(Message):
     )
 
     _cached_leads_from: str | None = None
+    _stored: StoredBody | None = None
 
     def __init__(
         self,
@@ -66,6 +68,49 @@ class Response(Message):
                 "For a str, use TextResponse or HtmlResponse with an encoding"
             )
         self._body = body or b""
+
+    @property
+    def body(self) -> bytes:
+        """A body that is in a file is read when it is first asked for."""
+        if not self._body and self._stored is not None:
+            self._body = self._stored.read()
+        return self._body
+
+    @property
+    def body_size(self) -> int:
+        """`len(body)`, without reading a file."""
+        return len(self._body) if self._stored is None else self._stored.size
+
+    @property
+    def body_start(self) -> bytes:
+        """`body`, or the first 16 KiB of one that is in a file."""
+        return self._body if self._stored is None else self._stored.start
+
+    @property
+    def stored(self) -> StoredBody | None:
+        """The file that has the body. Setting it drops the body from memory."""
+        return self._stored
+
+    @stored.setter
+    def stored(self, stored: StoredBody) -> None:
+        self._stored, self._body = stored, b""
+
+    @property
+    def path(self) -> Any:
+        """The file that `meta["download_to"]` asked for, or None if the body is in no file."""
+        return vars(self).get("path") if self._stored is None else self._stored.path
+
+    @path.setter
+    def path(self, value: Any) -> None:
+        vars(self)["path"] = value  # A project's own class may have an attribute of this name.
+
+    def replace(self, *args: Any, **kwargs: Any) -> Any:
+        """A copy with the given constructor arguments changed, as a `cls` if that is given."""
+        if self._stored is None or "body" in kwargs:
+            return super().replace(*args, **kwargs)
+        twin = super().replace(*args, body=b"", **kwargs)
+        twin.stored = self._stored
+        return twin
 
     def _untied(self, name: str) -> AttributeError:
         return AttributeError(

@@ -101,6 +101,8 @@ class TextResponse(Response):
 
     def replace(self, *args: Any, **kwargs: Any) -> Any:
         """A copy with the given constructor arguments changed, as a `cls` if that is given."""
+        if self._stored is not None and "body" not in kwargs:  # Detection would read the file.
+            kwargs.setdefault("encoding", self._encoding or self._cached_encoding)
         response = super().replace(*args, **kwargs)
         if "selector_parser" in vars(self):
             response.selector_parser = self.selector_parser

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from twisted.internet.defer import Deferred, maybeDeferred
 
 from crawlkit.core.downloader.handlers.base import construct
+from crawlkit.core.downloader.handlers.foreign import Guard, is_foreign
 from crawlkit.exceptions import NotConfigured, NotSupported
 from crawlkit.utils.defer import as_deferred, gather, maybe_deferred_to_future
 from crawlkit.utils.eras import bind_hook
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
+    from crawlkit.core.downloader.handlers.disk import Disk
     from crawlkit.http import Request, Response
 
 
@@ -46,6 +49,8 @@ class DownloadHandlers:
         self._handlers: dict[str, Any] = {}
         self._notconfigured: dict[str, str] = {}
         self._calls: dict[str, tuple[Any, Callable[..., Any]]] = {}
+        #: The downloads to files, from the first one on.
+        self.disk: Disk | None = None
         for scheme, cls in self._schemes.items():
             if not getattr(cls, "lazy", True):
                 self._get_handler(scheme)
@@ -58,7 +63,21 @@ class DownloadHandlers:
         if known is None or known[0] is not self._handlers.get(scheme):
             known = self._calls[scheme] = self._bind(scheme)
         crawler = self._crawler
+        if request.meta.get("download_to"):
+            call = partial(known[1], request, spider or crawler.spider)
+            return self._disk().download(request, lambda: as_deferred(call(), crawler.reactor))
         return as_deferred(known[1](request, spider or crawler.spider), crawler.reactor)
+
+    def deliver_file(self, result: Any, request: Request) -> Deferred[Any]:
+        """`result`, which has left the chain, once its body is at `meta["download_to"]`."""
+        return self._disk().deliver(result, request)
+
+    def _disk(self) -> Disk:
+        if self.disk is None:
+            from crawlkit.core.downloader.handlers.disk import Disk
+
+            self.disk = Disk(self._crawler)
+        return self.disk
 
     async def download_request_async(self, request: Request) -> Response:
         response: Response = await maybe_deferred_to_future(
@@ -69,7 +88,11 @@ class DownloadHandlers:
     def close(self) -> Deferred[Any]:
         """Close every handler, even if one fails to."""
         handlers = {id(handler): handler for handler in self._handlers.values()}
-        return gather(maybeDeferred(self._close, handler) for handler in handlers.values())
+        closed = gather(maybeDeferred(self._close, handler) for handler in handlers.values())
+        disk = self.disk
+        if disk is not None:
+            closed.addBoth(lambda result: disk.close().addCallback(lambda _: result))
+        return closed
 
     def _close(self, handler: Any) -> Any:
         if hasattr(handler, "close"):
@@ -83,7 +106,8 @@ class DownloadHandlers:
             raise NotSupported(f"Unsupported URL scheme {scheme!r}: {why}")
         label = f"{type(handler).__name__}.download_request"
         method: Any = getattr(handler, "download_request", None)
-        return handler, bind_hook(method, ["request"], label)
+        call = bind_hook(method, ["request"], label)
+        return handler, Guard(self._crawler, handler, call) if is_foreign(handler) else call
 
     def _get_handler(self, scheme: str) -> Any:
         """The handler for `scheme`, built if need be, or None."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.exceptions import ResponseDataLossError, StopDownload
 from crawlkit.http import Headers, Request, Response
+from crawlkit.http.meta import SINK
 from crawlkit.http.urls import mask_url
 from crawlkit.net import errors
 from crawlkit.net.reader import Head
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+#: By `meta[SINK]`, what makes the receiver for a request whose body goes to a file.
+sinks: dict[str, Callable[[Rules, Request, Any], Download]] = {}
+
 
 def max_size(request: Request, spider: Any, default: int) -> int:
     """The most bytes of body that `request` may bring; 0 for no limit."""
@@ -28,10 +33,17 @@ def max_size(request: Request, spider: Any, default: int) -> int:
     return int(limit or 0)
 
 
-def too_large(request: Request, limit: int) -> Exception:
+def max_file_size(request: Request, settings: Any) -> tuple[int, str]:
+    """The same for a body that goes to a file, and the setting for an error to name."""
+    if "download_maxsize" in request.meta:
+        return int(request.meta["download_maxsize"] or 0), "DOWNLOAD_MAXSIZE"
+    return settings.getint("DOWNLOAD_FILE_MAXSIZE"), "DOWNLOAD_FILE_MAXSIZE"
+
+
+def too_large(request: Request, limit: int, setting: str = "DOWNLOAD_MAXSIZE") -> Exception:
     return errors.ResponseTooLargeError(
         f"The body of {mask_url(request.url)} is larger than the download max size ({limit}) that "
-        "DOWNLOAD_MAXSIZE or download_maxsize sets"
+        f"{setting} or download_maxsize sets"
     )
 
 
@@ -50,7 +62,7 @@ class Rules:
 
     def download(self, request: Request, spider: Any) -> Download:
         """What receives the reply to `request`."""
-        return Download(self, request, spider)
+        return sinks.get(request.meta.get(SINK, ""), Download)(self, request, spider)
 
 
 class Download:

@@ -60,6 +60,7 @@ class FTPDownloadHandler(BaseDownloadHandler):
             path=unquote_to_bytes(urlsplit(request.url).path) or b"/",
             passive=bool(meta.get("ftp_passive", settings.getbool("FTP_PASSIVE_MODE"))),
             status_of=self._status_of,
+            resumable=bool(meta.get("download_to")),
             resume=offset and (int(offset[1]), request.headers.get(b"If-Range") or b""),
         )
         receiver = self._rules.download(request, spider)
@@ -130,7 +131,7 @@ def _explain_anonymous_login(failure: Failure) -> None:
 def _add_headers(response: Response) -> Response:
     response.protocol = None
     if response.status == 200:
-        response.headers.update({"Local Filename": "", "Size": len(response.body)})
+        response.headers.update({"Local Filename": "", "Size": response.body_size})
     return response
 
 
