@@ -50,7 +50,7 @@ class CookieSync:
 
     async def extend(self, host: str) -> bool:
         """Give the browser the cookies of another site, and say whether there were any."""
-        cookies = [] if _site(host) in self._sites else self._of_site(host)
+        cookies = [] if site_of(host) in self._sites else self._of_site(host)
         if cookies:
             await self._give(cookies, host)
         return bool(cookies)
@@ -77,7 +77,7 @@ class CookieSync:
         return lines
 
     def _of_site(self, host: str) -> list[Cookie]:
-        site = _site(host)
+        site = site_of(host)
         self._sites.add(site)
         return [cookie for cookie in self._jar if f".{cookie.domain}".endswith(f".{site}")]
 
@@ -104,7 +104,7 @@ class CookieSync:
         return {(cookie.domain, cookie.path, cookie.name): cookie for cookie in cookies}
 
 
-def _site(host: str) -> str:
+def site_of(host: str) -> str:
     """The widest domain that `host` may set cookies for."""
     return [name for name in (host, *parent_domains(host)) if domain_covers(name, host)][-1]
 

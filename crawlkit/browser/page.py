@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import logging
+from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 
-from crawlkit.browser import BrowserError, BrowserResponse
+from crawlkit.browser import BrowserActionError, BrowserError, BrowserResponse
+from crawlkit.browser.actions import Action, Input, NotReady
 from crawlkit.browser.cookies import CookieSync
+from crawlkit.browser.data import DataRequests
+from crawlkit.browser.options import Options
 from crawlkit.browser.relay import MAX_BODY, Relay, Services
 from crawlkit.browser.traffic import Traffic, is_page
 from crawlkit.core.downloader.handlers.download import too_large
@@ -23,38 +27,26 @@ if TYPE_CHECKING:
     from crawlkit.browser.session import PageState
     from crawlkit.crawler import Crawler
 
-_KINDS = {"wait_for": str, "script": str, "screenshot": bool}
+logger = logging.getLogger(__name__)
+
 #: Seconds between polls of a page that is not ready.
 POLL = 0.05
 #: A loaded page has settled once it has had no request under way for so long.
 QUIET = 0.25
 #: Seconds after which a page that does not settle is taken as it is.
 MAX_SETTLING = 5.0
-
-
-class Options(NamedTuple):
-    wait_for: str | None = None
-    script: str | None = None
-    screenshot: bool = False
-
-
-def read_options(given: bool | dict[str, Any]) -> Options:
-    """Check the value of `meta["browser"]`."""
-    if isinstance(given, bool):
-        return Options()
-    for name, value in given.items():
-        if name not in _KINDS:
-            raise ValueError(f"meta['browser'] has no option {name!r}, only {', '.join(_KINDS)}")
-        if value is not None and not isinstance(value, _KINDS[name]):
-            raise TypeError(
-                f"meta['browser'][{name!r}] must be a {_KINDS[name].__name__}, "
-                f"not {type(value).__name__}"
-            )
-    return Options(**given)
+#: Seconds of quiet in which a page may yet load more, or ask again for data that failed.
+SECOND_CHANCE = 1.5
+#: An action that repeats until the page ends, and is given no count, fails after so many rounds.
+MAX_ROUNDS = 200
 
 
 class _NotAPage(Exception):
     """The tab was sent on to something that is not HTML."""
+
+
+class _NoData(Exception):
+    """A request for the page's own data has failed."""
 
 
 class Page:
@@ -77,12 +69,13 @@ class Page:
         self._relay = Relay(crawler, services, request, document)
         if len(document.body) > self._relay.max_size:
             raise self._too_large()
+        self._data = DataRequests(options, self._relay.max_size)
         default = crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
         self._timeout = float(request.meta.get("download_timeout") or default)
         self._awaited = "the page to load"
 
     def render(self, driver: Driver) -> Deferred[Response]:
-        self._driver = driver
+        self._driver, self._input = driver, Input(driver.session)
         rendering = Deferred.fromCoroutine(self._render_apart())
         if self._timeout > 0:
             rendering.addTimeout(self._timeout, self._clock, self._timed_out)
@@ -120,7 +113,7 @@ class Page:
         cookies = CookieSync(driver.devtools, context, jar, request)
         await cookies.begin(self._first)
         traffic = self._traffic = Traffic(
-            self._crawler, driver, tab["targetId"], self._relay, cookies, request, self._first
+            self._crawler, driver, tab["targetId"], self._relay, cookies, self._data, self._first
         )
         driver.listen(traffic.serve)
         try:
@@ -128,6 +121,8 @@ class Page:
             response = await self._work()
         except _NotAPage:
             response = traffic.document.replace()
+        except _NoData:
+            response = self._without_data()
         finally:
             traffic.stop()
         # The cookies middleware will take these to come from the request's host.
@@ -150,26 +145,100 @@ class Page:
 
     async def _work(self) -> Response:
         driver, options, traffic = self._driver, self._options, self._traffic
+        if options.actions:
+            await self._settle()  # Until then, scripts may not be listening.
+        for action in options.actions:
+            if traffic.document.status < 400:  # An error page's status says more.
+                await self._perform(action)
         if options.wait_for:
             self._awaited = f"the selector {options.wait_for!r}"
             while not (await self._state(options.wait_for)).found:
                 if traffic.document.status >= 400 and await self._has_settled():
                     break  # An error page will never have it, and its status says more.
                 await self._pause()
-        else:
+        elif not options.actions:
             await self._settle()
         result = None
         if options.script and traffic.document.status < 400:
             self._awaited = "the request's script"
             result = await driver.run(driver.session.run, options.script)
             await self._settle()
-        elif options.wait_for and options.screenshot:
+        elif options.wait_for and (options.screenshot or options.capture):
             await self._settle()
         response = await self._read()
-        response.script_result = result
+        if self._lacks_data:
+            raise _NoData
+        response.script_result, response.exchanges = result, self._data.exchanges()
         if options.screenshot:
-            response.screenshot = await driver.run(driver.session.screenshot)
+            is_full = options.screenshot == "full"
+            response.screenshot = await driver.run(driver.session.screenshot, is_full)
         return response
+
+    async def _perform(self, action: Action) -> None:
+        try:
+            if action.repeats:
+                await self._repeat(action)
+            else:
+                await self._try(action)
+                await self._settle(str(action))
+        except NotReady as error:
+            if self._lacks_data:
+                raise _NoData from None
+            if self._traffic.document.status < 400:
+                raise BrowserActionError(f"{action} failed: {error}") from None
+
+    async def _repeat(self, action: Action) -> None:
+        for _ in range(action.rounds or MAX_ROUNDS):
+            # A button is often hidden, and the page's end stays put, while more is on its way.
+            last_chance = self._clock.seconds() + SECOND_CHANCE
+            while not await self._try(action):
+                if self._data.under_way:
+                    last_chance = self._clock.seconds() + SECOND_CHANCE
+                elif self._clock.seconds() >= last_chance:
+                    return
+                await self._pause()
+            await self._settle(str(action))
+        if not action.rounds:
+            raise NotReady(f"there is no end after {MAX_ROUNDS} rounds; say how many to do")
+
+    async def _try(self, action: Action) -> bool:
+        """Do `action` as soon as the page allows it. Say whether there was anything to do."""
+        patience = self._crawler.settings.getfloat("BROWSER_ACTION_TIMEOUT")
+        began = self._clock.seconds()
+        while True:
+            self._awaited = str(action)
+            await self._state()
+            try:
+                return await self._driver.run(self._input.perform, action)
+            except NotReady as error:
+                is_late = self._clock.seconds() - began >= patience and not self._data.under_way
+                if is_late or error.is_final or self._traffic.document.status >= 400:
+                    raise
+            await self._pause()
+
+    @property
+    def _lacks_data(self) -> bool:
+        return self._data.failure is not None and self._traffic.document.status < 400
+
+    def _without_data(self) -> Response:
+        """Give the page the status of its data, so that it is retried and counted as any other."""
+        assert self._data.failure
+        url, outcome = self._data.failure
+        self._crawler.stats.inc_value("browser/data_failed")
+        logger.warning(
+            "%s lacks its data: %.200s gave %s",
+            *(self._request, mask_url(url), getattr(outcome, "status", None) or repr(outcome)),
+            extra={"spider": self._crawler.spider},
+        )
+        if isinstance(outcome, Exception):
+            raise outcome
+        flags = [*self._first.flags, "browser"]
+        page: Response = self._first.replace(
+            cls=BrowserResponse, status=outcome.status, flags=flags
+        )
+        if wait := outcome.headers.get(b"Retry-After"):
+            page.headers[b"Retry-After"] = wait
+        return page
 
     async def _state(self, selector: str | None = None) -> PageState:
         """The state of the tab's document, once it has been parsed."""
@@ -183,8 +252,8 @@ class Page:
     async def _has_settled(self) -> bool:
         return (await self._state()).loaded and self._traffic.quiet_for >= QUIET
 
-    async def _settle(self) -> None:
-        self._awaited = "the page to load"
+    async def _settle(self, after: str = "") -> None:
+        self._awaited = f"the page to settle after {after}" if after else "the page to load"
         patience = min(MAX_SETTLING, self._timeout / 3 if self._timeout > 0 else MAX_SETTLING)
         navigation, began = None, 0.0
         while True:
@@ -228,6 +297,9 @@ class Page:
             raise traffic.failure
         if not is_page(traffic.document):
             raise _NotAPage
+        # The page gets a moment in which to try again by itself.
+        if self._lacks_data and traffic.quiet_for >= SECOND_CHANCE:
+            raise _NoData
         if traffic.navigating or navigation != traffic.navigations:
             return False
         if not url.startswith(("http:", "https:")):

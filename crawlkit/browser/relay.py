@@ -87,6 +87,7 @@ class Relay:
         packed = await self._semaphores[request.url_parts.host].run(download, request)
         packed.request = request
         response: Response = await maybeDeferred(self._services.unpack, request, packed)
+        response.request = request
         return self._note_document(response) if is_frame else response
 
     def _note_document(self, response: Response) -> Response:

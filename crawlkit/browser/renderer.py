@@ -17,7 +17,8 @@ from twisted.internet.defer import (
 from crawlkit import signals
 from crawlkit.browser import BrowserError, BrowserResponse
 from crawlkit.browser.driver import Driver
-from crawlkit.browser.page import Page, read_options
+from crawlkit.browser.options import read_options
+from crawlkit.browser.page import Page
 from crawlkit.browser.programs import Programs, find_programs, ways_to_start
 from crawlkit.browser.relay import Services, check_scheme
 from crawlkit.browser.traffic import is_page

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import threading
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -20,6 +21,11 @@ from urllib3.util import Retry
 
 from crawlkit.browser import BrowserError, BrowserScriptError
 from crawlkit.browser.programs import Programs
+
+logger = logging.getLogger(__name__)
+
+#: The most that a screenshot of a full page shows: 1280 by 62,500 pixels, say.
+MAX_WIDTH, MAX_PIXELS = 8000, 80_000_000
 
 # After document.open(), a page that has long been parsed says again that it is loading.
 _STATE = """(selector => {
@@ -140,8 +146,31 @@ class Session:
         raise BrowserScriptError(f"The request's script failed: {problem:.500}")
 
     @_sending_command()
-    def screenshot(self) -> bytes:
-        return self._driver.get_screenshot_as_png()
+    def screenshot(self, is_full: bool) -> bytes:
+        if not is_full:
+            return self._driver.get_screenshot_as_png()
+        size = self._command("Page.getLayoutMetrics")["cssContentSize"]
+        width = min(size["width"], MAX_WIDTH)
+        height = min(size["height"], MAX_PIXELS // max(width, 1))
+        if (width, height) != (size["width"], size["height"]):
+            logger.warning("The screenshot is cut off at %d by %d pixels", width, height)
+        clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
+        picture = self._command("Page.captureScreenshot", captureBeyondViewport=True, clip=clip)
+        return b64decode(picture["data"])
+
+    @_sending_command()
+    def call(self, function: str, *arguments: Any) -> Any:
+        """What a JavaScript function returns for `arguments`, sent as data; None between pages."""
+        return self._inspect(f"({function})(...{json.dumps(arguments)})")
+
+    @_sending_command()
+    def send_input(self, kind: str, **parameters: Any) -> None:
+        """Give the page an event as from the mouse or the keyboard."""
+        try:
+            self._command(f"Input.{kind}", **parameters)
+        except exceptions.WebDriverException as error:
+            if not _INTERRUPTED.search(_reason(error)):
+                raise
 
     def _inspect(self, expression: str) -> Any:
         try:

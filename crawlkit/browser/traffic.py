@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.defer import CancelledError, Deferred
 
 from crawlkit.exceptions import RequestLost
-from crawlkit.http import HtmlResponse, Request, Response
+from crawlkit.http import HtmlResponse, Response
 from crawlkit.http.urls import mask_url, split_url
 
 if TYPE_CHECKING:
     from crawlkit.browser.cookies import CookieSync
+    from crawlkit.browser.data import DataRequests
     from crawlkit.browser.devtools import Message
     from crawlkit.browser.driver import Driver
     from crawlkit.browser.relay import Relay
@@ -50,7 +51,7 @@ class Traffic:
         tab: str,
         relay: Relay,
         cookies: CookieSync,
-        request: Request,
+        data: DataRequests,
         document: Response,
     ) -> None:
         #: The last reply to the tab itself, redirects aside.
@@ -67,7 +68,8 @@ class Traffic:
         self._tab = tab
         self._relay = relay
         self._cookies = cookies
-        self._request = request
+        self._data = data
+        self._request: Any = document.request
         self._pending: dict[Deferred[None], None] = {}
         self._last_answer = crawler.reactor.seconds()
         self._missing = 0
@@ -103,7 +105,8 @@ class Traffic:
         asked = paused["request"]
         self._crawler.stats.inc_value("browser/subrequests")
         try:
-            response = await self._relay.fetch(asked, paused["resourceType"] == "Document")
+            fetching = self._relay.fetch(asked, paused["resourceType"] == "Document")
+            response = await self._data.watch(paused, self.document.url, fetching)
         except Exception as error:
             self._driver.refuse(paused)
             if type(error) is not CancelledError:

@@ -261,6 +261,7 @@ USER_AGENTS: list[str] = []
 
 # Browser
 
+BROWSER_ACTION_TIMEOUT = 10
 BROWSER_ARGUMENTS: list[str] = []
 BROWSER_DRIVER_PATH = None
 BROWSER_PATH = None
