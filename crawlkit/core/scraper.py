@@ -349,7 +349,7 @@ class Scrape(OutputReader):
             return  # Its event loop is ending.
         if isinstance(error, CloseSpider):
             self.interrupted, chain.failure = error.reason != "finished", chain.refusal
-        elif isinstance(error, RequestLost) and not isinstance(self.source, Failure):
+        elif isinstance(error, RequestLost) and error is not getattr(self.source, "value", None):
             self._raised = self._raised or failure  # The page is at fault, and not the code.
             loss = Loss.of(REQUEST, self.request.url, error)
             logger.warning("Lost %s: %s", self.request, loss, extra={"spider": self.scraper.spider})

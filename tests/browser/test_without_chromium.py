@@ -10,7 +10,7 @@ from twisted.internet.testing import MemoryReactorClock
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, Spider
-from crawlkit.browser.page import read_options
+from crawlkit.browser.options import read_options
 from crawlkit.browser.programs import Programs, find_programs, ways_to_start
 from crawlkit.browser.relay import FILES_PER_HOST, Relay
 from crawlkit.browser.renderer import Pool
@@ -85,9 +85,9 @@ class ChoiceTests(SynchronousTestCase):
             self.assertEqual(crawl.items, [{"url": URL, "flags": ["browser"]}])
 
     def test_a_wrong_option_is_named(self):
-        with self.assertRaisesRegex(ValueError, "'wait', only wait_for, script, screenshot"):
+        with self.assertRaisesRegex(ValueError, "'wait', only wait_for, script"):
             read_options({"wait": "p"})
-        with self.assertRaisesRegex(TypeError, "'screenshot'. must be a bool, not str"):
+        with self.assertRaisesRegex(ValueError, "'screenshot'.* True or 'full', not 'page.png'"):
             read_options({"screenshot": "page.png"})
 
 
