@@ -23,7 +23,7 @@ REQUEST_FRAME = len("  HTTP/1.1\r\nHost: \r\n\r\n\r\n")
 RESPONSE_FRAME = len("\r\n\r\n\r\n")
 _NOT_IN_SCRAPY = (
     *(exceptions.SetupError, exceptions.InvalidOutput),
-    *(exceptions.UnsafeRequestError, exceptions.DownloadWriteError),
+    *(exceptions.UnsafeRequestError, exceptions.DownloadWriteError, exceptions.FTPLoginError),
 )
 
 

@@ -276,8 +276,9 @@ class _Transfer(Generic[T]):
         while True:
             if self._replies:
                 reply = self._replies.popleft()
-            elif self._data.end is None and reply.code < 300:
-                if self._hung_up and not self._data.is_connected:
+            # Even after an abort, the bytes on their way are worth having. 425 says there are none.
+            elif self._data.end is None and reply.code != 425:
+                if (self._hung_up or reply.code >= 300) and not self._data.is_connected:
                     break
                 await self._wait()
             # Routers drop a control connection that a long transfer leaves idle.

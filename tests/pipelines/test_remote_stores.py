@@ -52,6 +52,13 @@ class RemoteStoreTests(TestCase):
         site = FTPSite(self)
         await self.check_stored_once(site.files, site.url("teas"), ThroughFsspec)
 
+    async def test_a_large_file_from_one_server_to_another(self):
+        source, site, body = FTPSite(self), FTPSite(self), bytes(range(256)) * 10_000
+        (source.folder / "big.bin").write_bytes(body)
+        [file] = await self.crawl(site.url(""), urls=[source.url("big.bin")])
+        self.assertTrue(site.files() == {file["path"]: body})
+        self.assertEqual(file["checksum"], md5(body).hexdigest())
+
     async def test_gcs(self):
         bucket = fake_gcs(self, object_store=True)
         settings = {"GCS_PROJECT_ID": "shop", "FILES_STORE_GCS_ACL": "publicRead"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
@@ -17,10 +18,12 @@ from crawlkit.http.meta import AUTH_PROXY
 from crawlkit.net.client import Client
 from crawlkit.net.route import Route, Server, locate, parse_proxy
 from crawlkit.resolver import build_resolver
+from crawlkit.responsetypes import responsetypes
 from crawlkit.settings import BaseSettings, default_settings
 from crawlkit.utils.python import to_unicode
 
 if TYPE_CHECKING:
+    from crawlkit.core.downloader.handlers.disk import Disk
     from crawlkit.net.ftp import FTPClient
 
 _RANGE = re.compile(rb"bytes=(\d{1,20})-")
@@ -34,6 +37,7 @@ class FTPDownloadHandler(BaseDownloadHandler):
     CODE_MAPPING: dict[str, int] = {"550": 404, "default": 503}
 
     _client: FTPClient | None = None
+    _disk: Disk | None = None
 
     def __init__(self, crawler: Any = None) -> None:
         super().__init__(None if isinstance(crawler, BaseSettings) else crawler)
@@ -41,10 +45,34 @@ class FTPDownloadHandler(BaseDownloadHandler):
     def download_request(self, request: Request, spider: Any = None) -> Any:
         """A Deferred of the response. An override may be a coroutine function."""
         self.crawler = self.crawler or spider.crawler
-        return maybeDeferred(self._retrieve, request, spider or self.crawler.spider)
+        meta = request.meta
+        is_saved = meta.get("ftp_local_filename") and not meta.get("download_to")
+        fetch = self._save if is_saved else self._retrieve
+        return maybeDeferred(fetch, request, spider or self.crawler.spider)
 
     def close(self) -> Deferred[Any]:
-        return self._client.close() if self._client else succeed(None)
+        closed = self._client.close() if self._client else succeed(None)
+        return closed.addCallback(lambda _: self._disk and self._disk.close())
+
+    def _save(self, request: Request, spider: Any) -> Deferred[Response]:
+        """`ftp_local_filename` is `download_to`, with the path for a body."""
+        from crawlkit.core.downloader.handlers.disk import Disk
+
+        disk = self._disk = self._disk or Disk(self.crawler)
+        name = os.fsencode(request.meta["ftp_local_filename"])
+        sent = request.copy()
+        sent.meta["download_to"] = os.fsdecode(name)
+
+        def respond(response: Response) -> Response:
+            request.meta["download_latency"] = sent.meta["download_latency"]
+            if response.path is None:
+                return response
+            headers = {"Local Filename": name, "Size": response.body_size}
+            kind = responsetypes.from_args(url=response.url, body=name)
+            return kind(response.url, headers=headers, body=name, ip_address=response.ip_address)
+
+        fetched = disk.download(sent, lambda: self._retrieve(sent, spider))
+        return fetched.addCallback(disk.deliver, sent).addCallback(respond)
 
     def _retrieve(self, request: Request, spider: Any) -> Deferred[Response]:
         from crawlkit.net.ftp import Retrieval

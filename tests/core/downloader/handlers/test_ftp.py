@@ -1,3 +1,4 @@
+import os
 import random
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from crawlkit import exceptions, signals
 from crawlkit.core.downloader.handlers import ftp
 from crawlkit.core.downloader.handlers.ftp import FTPDownloadHandler
+from crawlkit.crawler import CrawlerRunner
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.reach import kind_of_page
 from crawlkit.net.errors import InvalidRequestError, ResponseTooLargeError
@@ -18,6 +20,8 @@ from crawlkit.net.resolver import Resolver
 from crawlkit.spiders import Spider
 from crawlkit.utils.test import get_crawler
 from tests.core.downloader.handlers.case import HandlerTestCase
+from tests.pipelines.support import temporary_folder
+from tests.support.crawls import spider_with
 from tests.support.ftp import PASSWORD, FTPSite
 from tests.support.servers import closed_port, microsocks
 
@@ -111,6 +115,73 @@ class ServerTests(HandlerTestCase):
         await self.failure(exceptions.DownloadConnectionRefusedError, url)
 
 
+class FileTests(HandlerTestCase):
+    def setUp(self):
+        self.site, self.folder = FTPSite(self), temporary_folder(self)
+        self.source, self.target = self.site.folder / "big", self.folder / "big"
+        self.source.write_bytes(BIG * 3)
+
+    async def crawl(self, name="big", **meta):
+        responses, request = [], Request(self.site.url(name), meta=meta)
+        spider = spider_with(
+            start_requests=lambda _: [request], parse=lambda _, response: responses.append(response)
+        )
+        await CrawlerRunner().crawl(spider)
+        return responses
+
+    def cut_once(self, then=lambda: None):
+        """Have the first transfer break off after two million bytes."""
+        cuts = []
+
+        class Cutting(self.site.handler.dtp_handler):
+            def send(self, data):
+                if self.tot_bytes_sent < 2_000_000 or cuts:
+                    return super().send(data)
+                cuts.append(then())
+                self._resp = ("426 Aborted.", lambda _: None)
+                self.close()
+                return 0
+
+        self.site.handler.dtp_handler, self.site.handler.use_sendfile = Cutting, False
+
+    def offsets(self):
+        return [int(line[5:]) for line in self.site.commands if line.startswith("REST")]
+
+    async def test_a_cut_transfer_goes_on_where_it_was(self):
+        self.cut_once()
+        [response] = await self.crawl(download_to=self.target)
+        self.assertEqual((response.status, response.path), (200, self.target))
+        self.assertEqual(response.headers["Size"], b"3000000")
+        self.assertTrue(self.target.read_bytes() == BIG * 3)
+        [offset] = self.offsets()
+        self.assertGreater(offset, 1_900_000)
+
+    async def test_a_file_that_has_changed_starts_afresh(self):
+        def change():
+            self.source.write_bytes(BIG[::-1] * 3)
+            os.utime(self.source, (10**9, 10**9))
+
+        self.cut_once(change)
+        await self.crawl(download_to=self.target)
+        self.assertTrue(self.target.read_bytes() == BIG[::-1] * 3)
+        self.assertEqual(self.offsets(), [])
+
+    async def test_ftp_local_filename(self):
+        self.cut_once()
+        name = bytes(self.target)
+        [response] = await self.crawl(ftp_local_filename=name)
+        self.assertEqual(response.body, name)
+        self.assertEqual(dict(response.headers), {b"Local Filename": [name], b"Size": [b"3000000"]})
+        self.assertTrue(self.target.read_bytes() == BIG * 3)
+        self.assertEqual(list(self.folder.iterdir()), [self.target])
+
+    async def test_a_missing_file_leaves_the_local_one(self):
+        self.target.write_bytes(b"old")
+        meta = {"ftp_local_filename": self.target, "handle_httpstatus_all": True}
+        [response] = await self.crawl("none", **meta)
+        self.assertEqual((response.status, self.target.read_bytes()), (404, b"old"))
+
+
 class ScriptedTests(SynchronousTestCase):
     """The server is played by hand, on a reactor that has no sockets."""
 
@@ -181,8 +252,10 @@ class ScriptedTests(SynchronousTestCase):
     def test_a_part_can_be_asked_for(self):
         self.transfer("213 9", download_fail_on_dataloss=False)
         self.say("426 Aborted")
+        self.data.dataReceived(b"pot")
+        self.end(self.data)
         response = self.successResultOf(self.result)
-        self.assertEqual((response.body, response.flags), (b"tea", ["dataloss"]))
+        self.assertEqual((response.body, response.flags), (b"teapot", ["dataloss"]))
 
     def test_the_last_reply_may_overtake_the_data(self):
         self.transfer("502 No")

@@ -4,13 +4,16 @@ from contextlib import closing
 from types import SimpleNamespace
 from unittest import mock
 
+from crawlkit.crawler import CrawlerRunner
 from crawlkit.exceptions import UnsafeRequestError
 from crawlkit.http import Request, Response
 from crawlkit.net.errors import InvalidRequestError, ResponseTooLargeError
 from crawlkit.settings import Settings
 from crawlkit.utils.boto import s3_client
 from tests.core.downloader.handlers.case import HandlerTestCase
+from tests.pipelines.support import temporary_folder
 from tests.support import require_module
+from tests.support.crawls import spider_with
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
 
@@ -32,6 +35,12 @@ class MotoTests(HandlerTestCase):
         self.assertEqual((await self.fetch(url, endpoint)).status, 403)
         self.assertEqual((await self.fetch("s3://teas/none", settings)).status, 404)
         await self.failure(ResponseTooLargeError, url, {**settings, "DOWNLOAD_MAXSIZE": 2})
+
+        target = temporary_folder(self) / "tea"
+        request = Request(url, lambda _: None, meta={"download_to": target})
+        await CrawlerRunner(settings).crawl(spider_with(start_requests=lambda _: [request]))
+        self.assertEqual(list(target.parent.iterdir()), [target])
+        self.assertEqual(target.read_bytes(), b"Sencha")
 
 
 class SigningTests(HandlerTestCase):
