@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 # In a 304 reply these do not describe the stored body.
 _FRAMING_HEADERS = (b"Content-Length", b"Content-Encoding", b"Content-Range", b"Transfer-Encoding")
 _SLOW_TO_WRITE = 256 * 1024
+#: A larger body that is in a file is not cached, since storages take a body in memory.
+LARGEST_FILE = 32 * 1024 * 1024
 #: Holds the policy's `variant` while a response is stored, since every storage keeps headers.
 _VARIANT = b"X-Crawlkit-Variant"
 #: Holds the account likewise, since a project's own storage has one entry for all of them.
@@ -260,7 +262,11 @@ class HttpCacheMiddleware:
         if len(arguments) == 2:
             arguments = (self.crawler.spider, *arguments)
         spider, response, request = arguments[:3]
-        if _is_temporary(response) or not self.policy.should_cache_response(response, request):
+        if (
+            _is_temporary(response)
+            or (response.stored and response.body_size > LARGEST_FILE)
+            or not self.policy.should_cache_response(response, request)
+        ):
             self.stats.inc_value("httpcache/uncacheable")
             return None
         marks = {_VARIANT: self._variant(response, request), _ACCOUNT: account_of(request)}
@@ -283,7 +289,7 @@ class HttpCacheMiddleware:
                 return problem
             return None
 
-        if len(response.body) > _SLOW_TO_WRITE and self._may_store_in_thread():
+        if response.body_size > _SLOW_TO_WRITE and self._may_store_in_thread():
             storing = in_thread(spider.crawler.reactor, store)
             return storing.addCallback(self._count_store, spider, request)
         self._count_store(store(), spider, request)

@@ -245,8 +245,9 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Request | Response:
         values = dict.get(response.headers, b"Refresh")
+        has_tag = isinstance(response, HtmlResponse) and _may_refresh(response.body_start)
         if (
-            not (values or (isinstance(response, HtmlResponse) and _may_refresh(response.body)))
+            not (values or has_tag)
             or "browser" in response.flags
             or request.method == "HEAD"
             or request.meta.get("dont_redirect")
@@ -259,7 +260,7 @@ class MetaRefreshMiddleware(BaseRedirectMiddleware):
         if header:
             delay, reference = float(header[1] or 0), _unquoted(header[2] or b"")
             url = _resolve(request, response, reference)
-        elif isinstance(response, HtmlResponse) and _may_refresh(response.body):
+        elif has_tag and isinstance(response, HtmlResponse):
             delay, url = get_meta_refresh(response, ignore_tags=self._ignore_tags)
         else:
             return response
@@ -279,7 +280,7 @@ def _is_shown(response: Response) -> bool:
     return not (
         response.status in (204, 205, *REDIRECT_STATUSES)
         or disposition.lower().startswith(b"attachment")
-        or (response.body and not isinstance(response, TextResponse))
+        or (response.body_size and not isinstance(response, TextResponse))
     )
 
 

@@ -29,7 +29,8 @@ from crawlkit.exceptions import (
     ResponseDataLossError,
     StopDownload,
 )
-from crawlkit.http import Response
+from crawlkit.http import Response, TextResponse
+from crawlkit.http.response.stored import StoredBody
 from crawlkit.net.reader import Head
 from crawlkit.testing import Page, run_crawl
 from crawlkit.utils.test import get_crawler
@@ -149,6 +150,20 @@ class DiskCase(TestCase):
 
 class WholeFileTests(DiskCase):
     @inlineCallbacks
+    def test_nothing_built_in_reads_the_file_and_a_callback_can(self):
+        text = b"<html>" + b"tea, " * 60_000
+        self.serve(reply(text))
+        with mock.patch.object(StoredBody, "read", side_effect=AssertionError):
+            request = self.request(trace=True)
+            response = yield self.arrives(request, data=text, AUTOTHROTTLE_ENABLED=True)
+            twin = response.replace(flags=["copy"])
+        self.assertIsInstance(response, TextResponse)
+        self.assertEqual((twin.path, twin.text), (self.path, text.decode()))
+        self.assertIsNone(response.replace(body=b"other").path)
+        self.assertEqual(self.server.visits[0].headers["accept-encoding"], "identity")
+        self.assertGreater(self.stats["downloader/response_bytes"], len(text))
+
+    @inlineCallbacks
     def test_small_and_empty_bodies_are_files_too_and_folders_are_made(self):
         self.server = serve_raw(self, {"/small": reply(b"tea"), "/empty": reply(b"")})
         paths = [str(self.folder / "a" / "b" / name) for name in ("small", "empty")]
@@ -203,6 +218,18 @@ class WholeFileTests(DiskCase):
         self.serve(reply(bomb[:-100], b"Content-Encoding: gzip"))
         yield self.fails(ResponseDataLossError, "cut short", DOWNLOAD_FAIL_ON_DATALOSS=False)
         self.assertEqual(self.files(), [])
+
+    @inlineCallbacks
+    def test_the_cache_gives_the_file_back_unless_it_is_large(self):
+        self.serve(cut(), honest)
+        cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(temporary_folder(self))}
+        with mock.patch("crawlkit.downloadermiddlewares.httpcache.LARGEST_FILE", CUT):
+            yield self.arrives(**cache)
+        self.assertEqual(self.stats["httpcache/uncacheable"], 1)
+        yield self.arrives(**cache)
+        self.path.unlink()
+        response = yield self.arrives(**cache)
+        self.assertEqual((response.flags, len(self.server.visits)), (["cached"], 3))
 
     @inlineCallbacks
     def test_two_requests_for_one_path_are_never_mixed(self):
