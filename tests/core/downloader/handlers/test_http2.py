@@ -138,6 +138,20 @@ class ScriptedTests(HandlerTestCase):
             self.assertEqual((await self.fetch(url, method="POST")).body, b"ok")
         self.assertEqual(offers, [[b"http/1.1"], [b"h2", b"http/1.1"]])
 
+    async def test_a_file_that_is_cut_continues_by_range(self):
+        def answer(visit):
+            if "range" in visit.headers:
+                start = int(visit.headers["range"][6:-1])
+                rest = b"content-range: bytes %d-399999/400000" % start
+                return page(visit.stream, data[start:], tag, rest, status=206)
+            first = head(visit.stream, tag, b"content-length: 400000")
+            return first + body(visit.stream, data[:300_000], False) + h2.reset(visit.stream, 2)
+
+        data, tag, path = Random(0).randbytes(400_000), b'etag: "1"', Path(self.mktemp()).absolute()
+        request = Request(serve_h2(self, answer).url(), meta={"download_to": str(path)})
+        await CrawlerRunner(HTTP2).crawl(spider_with(start_requests=lambda spider: [request]))
+        self.assertTrue(path.read_bytes() == data)
+
     async def test_a_505_from_a_server_with_no_http2_is_delivered(self):
         server = serve_raw(self, reply(status=505), trust_authority(self).good)
         handlers = self.handlers()
