@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from crawlkit import signals
 from crawlkit.downloadermiddlewares._jars import Jars
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.cookies import CookieJar, make_cookie
@@ -37,6 +38,7 @@ class CookiesMiddleware:
     debug = False
     _merges_header = True
     _host_only = True
+    _files: Any = None
 
     def __init__(self, debug: bool = False) -> None:
         self.jars = Jars()
@@ -50,7 +52,18 @@ class CookiesMiddleware:
         middleware.crawler = crawler
         middleware._merges_header = crawler.settings.getbool("COOKIES_MERGE_HEADER")
         middleware._host_only = crawler.settings.getbool("COOKIES_HOST_ONLY")
+        if crawler.settings["COOKIES_FILE"]:
+            from crawlkit.downloadermiddlewares._cookiefile import CookieFiles
+
+            middleware._files = CookieFiles(crawler.settings["COOKIES_FILE"])
+            crawler.signals.connect(middleware._load_files, signals.spider_opened)
         return middleware
+
+    def _load_files(self) -> None:
+        self._files.load(self.jars)
+
+    def job_state(self) -> Any:
+        return self._files
 
     def export_jars(self) -> dict[str, Any]:
         """The jars as JSON-able data."""

@@ -51,6 +51,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.downloadtimeout.DownloadTimeoutMiddleware": 350,
     "crawlkit.downloadermiddlewares.defaultheaders.DefaultHeadersMiddleware": 400,
     "crawlkit.downloadermiddlewares.useragent.UserAgentMiddleware": 500,
+    "crawlkit.downloadermiddlewares.sessions.SessionMiddleware": 540,
     "crawlkit.downloadermiddlewares.retry.RetryMiddleware": 550,
     "crawlkit.downloadermiddlewares.ajaxcrawl.AjaxCrawlMiddleware": 560,
     "crawlkit.downloadermiddlewares.redirect.MetaRefreshMiddleware": 580,
@@ -66,6 +67,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
 COMPONENT_SWITCHES = {
+    "crawlkit.downloadermiddlewares.sessions.SessionMiddleware": ["SESSIONS_ENABLED"],
     "crawlkit.extensions.steering.extension.Steering": ["JOBDIR", "FRONTIER_URL"],
     "crawlkit.extensions.monitor.Monitor": ["REPORT_FILE", "METRICS_FILE", "METRICS_PORT"],
 }
@@ -188,8 +190,12 @@ AJAXCRAWL_MAXSIZE = 32 * 1024
 COMPRESSION_ENABLED = True
 COOKIES_DEBUG = False
 COOKIES_ENABLED = True
+COOKIES_FILE = None
 COOKIES_HOST_ONLY = True
 COOKIES_MERGE_HEADER = True
+SESSIONS_ENABLED = False
+SESSIONS_LOGIN_TIMEOUT = 600
+SESSIONS_LOGIN_TRIES = 3
 DEFAULT_REQUEST_HEADERS = {
     "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
     "Accept-Language": "en",
