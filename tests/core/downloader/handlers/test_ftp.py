@@ -195,6 +195,8 @@ class ScriptedTests(SynchronousTestCase):
         request = Request("ftp://files.test/a", meta=meta)
         request.led_from = led_from
         self.result = self.handler.download_request(request)
+        self.addCleanup(self.result.cancel)
+        self.addCleanup(self.result.addErrback, lambda failure: failure.trap(CancelledError))
 
     def accept(self):
         protocol = self.reactor.tcpClients[-1][2].buildProtocol(None)
