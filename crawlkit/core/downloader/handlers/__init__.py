@@ -70,7 +70,7 @@ class DownloadHandlers:
 
     def deliver_file(self, result: Any, request: Request) -> Deferred[Any]:
         """`result`, which has left the chain, once its body is at `meta["download_to"]`."""
-        return self._disk().deliver(result, request)
+        return maybeDeferred(self._disk().deliver, result, request)
 
     def _disk(self) -> Disk:
         if self.disk is None:

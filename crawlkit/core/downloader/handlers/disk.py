@@ -6,11 +6,11 @@ what comes out of the chain is put at the path.
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,17 +22,14 @@ from crawlkit.core.downloader.handlers.transfer import (
     Transfer,
     brings_file,
     cannot_write,
-    first_url,
+    source_of,
 )
 from crawlkit.exceptions import DownloadWriteError
 from crawlkit.http import Request, Response
 from crawlkit.http.meta import STAGED
 from crawlkit.http.response.stored import START_SIZE, StoredBody
-from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import Event, in_thread
 from crawlkit.utils.files import remove, replacing
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -48,7 +45,7 @@ class Disk:
         self.transfers: set[Transfer] = set()
         # Whole drafts, by the request whose response is on its way through the chain.
         self._drafts: dict[Request, list[Path]] = {}
-        self._sources: OrderedDict[Any, str] = OrderedDict()
+        self._claims: OrderedDict[Any, _Claim] = OrderedDict()
         self._jobs = 0
         self._idle: Event | None = None
 
@@ -95,9 +92,22 @@ class Disk:
         path = self.path_for(request)
         if staged:
             staged.may_be_on_disk = True
+        source = source_of(request)
+        claim = self._claim(path, source)
+
+        def place() -> StoredBody:
+            try:
+                if claim.source != source and os.path.exists(path):
+                    raise FileExistsError("this crawl has put another request's file there")
+                stored = _place(result, path, drafts)
+                claim.source = source
+                return stored
+            finally:
+                remove(*drafts)
 
         def placed(stored: StoredBody) -> Response:
-            self._note_path(path, request, stored)
+            self.crawler.stats.inc_value("downloader/file_count")
+            self.crawler.stats.inc_value("downloader/file_bytes", stored.size)
             response: Response = copy(result)  # Its maker may give it out again.
             response.stored = stored
             return response
@@ -105,7 +115,7 @@ class Disk:
         def failed(failure: Failure) -> None:
             raise cannot_write(path, failure.value)
 
-        return self.run(_place, result, path, drafts).addCallbacks(placed, failed)
+        return self.run(place, queue=claim.queue).addCallbacks(placed, failed)
 
     def run(
         self, job: Callable[..., T], *args: Any, queue: DeferredLock | None = None
@@ -131,38 +141,32 @@ class Disk:
         self.run(remove, *(path for paths in drafts.values() for path in paths))
         return idle
 
-    def _note_path(self, path: Any, request: Request, stored: StoredBody) -> None:
-        count = self.crawler.stats.inc_value
-        count("downloader/file_count")
-        count("downloader/file_bytes", stored.size)
-        if STAGED in request.meta:
-            return
-        url, key = first_url(request), os.path.abspath(path)
-        if (earlier := self._sources.pop(key, url)) != url:
-            count("downloader/file_path_reused")
-            logger.warning(
-                "%s was the download_to of %s, and now holds %s instead",
-                *(path, mask_url(earlier), mask_url(url)),
-                extra={"spider": self.crawler.spider},
-            )
-        self._sources[key] = url
-        if len(self._sources) > REMEMBERED_PATHS:
-            self._sources.popitem(last=False)
+    def _claim(self, path: Any, source: str) -> _Claim:
+        key = os.path.abspath(path)
+        claim = self._claims[key] = self._claims.pop(key, None) or _Claim(source, DeferredLock())
+        if len(self._claims) > REMEMBERED_PATHS:
+            self._claims.popitem(last=False)
+        return claim
+
+
+@dataclass
+class _Claim:
+    """Whose file this crawl has put at a path. `queue` orders those that would follow it."""
+
+    source: str
+    queue: DeferredLock
 
 
 def _place(response: Response, path: Any, drafts: list[Path]) -> StoredBody:
-    try:
-        target, stored = resolve_target(path), response.stored
-        if stored is not None and stored.path in drafts:
-            identity = os.stat(stored.path)
-            os.replace(stored.path, target)
-        elif stored is not None and stored.path == path:  # A middleware's own download of it.
-            return stored
-        else:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(target) as draft:
-                draft.write_bytes(response.body)
-                identity = draft.stat()
-        return StoredBody(path, response.body_size, response.body_start[:START_SIZE], identity)
-    finally:
-        remove(*drafts)
+    target, stored = resolve_target(path), response.stored
+    if stored is not None and stored.path in drafts:
+        identity = os.stat(stored.path)
+        os.replace(stored.path, target)
+    elif stored is not None and stored.path == path:  # A middleware's own download of it.
+        return stored
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as draft:
+            draft.write_bytes(response.body)
+            identity = draft.stat()
+    return StoredBody(path, response.body_size, response.body_start[:START_SIZE], identity)

@@ -81,7 +81,7 @@ class Draft:
     def __init__(self, target: str | os.PathLike[str], name: str | None, source: str) -> None:
         self._target = target
         self._name = name
-        self._source = sha256(source.encode()).hexdigest()  # A URL may hold a password.
+        self._source = source
         self._notes: BinaryIO | None = None
         self._file: BinaryIO | None = None
         self._is_broken = False

@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from copy import copy
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -52,10 +53,11 @@ def brings_file(request: Request, status: int) -> bool:
     return status in (200, 201, 203, 206) and request.method != "HEAD"
 
 
-def first_url(request: Request) -> str:
-    """Where the request began, before any redirect."""
-    url: str = (request.meta.get("redirect_urls") or [request.url])[0]
-    return url
+def source_of(request: Request) -> str:
+    """Equal for requests for the same file. A redirect often leads to a newly signed URL."""
+    first = (request.meta.get("redirect_urls") or [request.url])[0]
+    text = f"{first} {request.url.partition('?')[0]}{jar_suffix(request)} "
+    return sha256(text.encode() + request.body).hexdigest()
 
 
 def cannot_write(path: object, error: BaseException | None) -> DownloadWriteError:
@@ -90,11 +92,8 @@ class Transfer:
         self._limit, self._limit_name = max_file_size(request, crawler.settings)
         self._has_own_range = bool(request.headers.get(b"Range"))
         self._may_ask_range = request.method == "GET" and not self._has_own_range
-        # A redirect often leads to a URL that is signed anew each time.
-        place = request.url.partition("?")[0]
-        source = f"{first_url(request)} {place}{jar_suffix(request)}"
         self._staged: Staged | None = request.meta.get(STAGED)
-        self._draft = Draft(path, self._staged.name if self._staged else None, source)
+        self._draft = Draft(path, self._staged.name if self._staged else None, source_of(request))
         self.started = self._clock.seconds()
         #: Where the body is in the end, unless it was small enough to stay in memory.
         self.whole_draft: Path | None = None

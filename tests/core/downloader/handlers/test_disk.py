@@ -245,13 +245,25 @@ class WholeFileTests(DiskCase):
         self.serve(answer)
         spider = yield self.crawl(self.request("/a"), self.request("/b"))
         self.assertEqual(self.files(), ["file.bin"])
-        self.assertEqual(self.stats["downloader/file_path_reused"], 1)
-        kept = "/a" if self.path.read_bytes() == DATA else "/b"
-        for response in spider.responses:
-            if response.url.endswith(kept):
-                self.assertTrue(response.body == (DATA if kept == "/a" else OTHER))
-            else:
-                self.assertRaises(FileNotFoundError, getattr, response, "body")
+        (response,), (error,) = spider.responses, spider.errors
+        self.assertTrue(self.path.read_bytes() == (DATA if response.url[-1] == "a" else OTHER))
+        self.assertIn("another request's file", str(error))
+
+    @inlineCallbacks
+    def test_a_path_may_be_used_again_for_the_same_url_or_once_it_is_free(self):
+        def parse(spider, response):
+            spider.responses.append(response)
+            if len(spider.responses) == 2:
+                self.path.rename(self.folder / "moved")
+            if len(spider.responses) < 3:
+                target = "/" if len(spider.responses) == 1 else "/other"
+                yield self.request(target).replace(dont_filter=True)
+
+        self.patch(Fetcher, "parse", parse)
+        self.serve(honest, honest, reply(OTHER))
+        spider = yield self.crawl()
+        self.assertTrue(spider.responses[2].body == OTHER)
+        self.assertRaises(FileNotFoundError, getattr, spider.responses[1], "body")
 
     @inlineCallbacks
     def test_a_stopped_download_leaves_nothing(self):
