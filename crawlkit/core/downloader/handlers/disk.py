@@ -93,7 +93,7 @@ class Disk:
         if staged:
             staged.may_be_on_disk = True
         source = source_of(request)
-        claim = self._claim(path, source)
+        claim = _Claim(source, DeferredLock()) if staged else self._claim(path, source)
 
         def place() -> StoredBody:
             try:
@@ -143,7 +143,8 @@ class Disk:
 
     def _claim(self, path: Any, source: str) -> _Claim:
         key = os.path.abspath(path)
-        claim = self._claims[key] = self._claims.pop(key, None) or _Claim(source, DeferredLock())
+        claim = self._claims.setdefault(key, _Claim(source, DeferredLock()))
+        self._claims.move_to_end(key)
         if len(self._claims) > REMEMBERED_PATHS:
             self._claims.popitem(last=False)
         return claim
