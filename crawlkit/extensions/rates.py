@@ -196,9 +196,9 @@ class RateLearner:
         elif stats.get_value(name) is not None:
             stats.get_stats().pop(name, None)
 
-    def job_state(self) -> Self:
+    def job_state(self) -> Self | None:
         """A job keeps the rates, for its other workers and its next run."""
-        return self
+        return self if hasattr(self._crawler.engine.downloader, "limit_slot") else None
 
     def changes(self) -> dict[str, bytes]:
         unsaved, self._unsaved = self._unsaved, {}

@@ -78,6 +78,14 @@ class RetryTests(SynchronousTestCase):
         settings = {"DOWNLOADER_MIDDLEWARES": {RetryMiddleware: None, Own: 550}}
         self.assertEqual(visit({URL: [busy("7"), "ok"]}, settings).times[URL], [0, 7])
 
+    def test_an_override_is_given_no_deferred_and_still_waits(self):
+        class Own(RetryMiddleware):
+            def process_response(self, request, response, spider):
+                return super().process_response(request, response, spider).replace(flags=["own"])
+
+        settings = {"DOWNLOADER_MIDDLEWARES": {RetryMiddleware: None, Own: 550}}
+        self.assertEqual(visit({URL: [503, 503, "ok"]}, settings).times[URL], [0, 0.5, 1.5])
+
 
 class PauseTests(SynchronousTestCase):
     def times(self, replies, **settings):

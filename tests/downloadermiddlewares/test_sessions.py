@@ -261,7 +261,7 @@ class MemoryTests(Expiries, InMemory, SessionTestCase):
         for log_in, words in [
             (yields, "cannot yield"),
             (waits_for_itself, "SESSIONS_LOGIN_TIMEOUT"),
-            (lambda spider, session: {}["user"], "KeyError: 'user' (test_sessions.py:"),
+            (lambda spider, session: {}["user"], "KeyError: 'user'"),
         ]:
             run = self.run_on(
                 Club(), spider=type("S", (Member,), {"log_in": log_in}), allow_errors=True

@@ -185,6 +185,13 @@ class BrokenPageTests(SynchronousTestCase):
             self.assertLess(run.elapsed, 5.5)
             self.assertEqual(learnt_rates(run.stats), {})
 
+    def test_such_a_pages_retry_after_holds_its_host_only_once(self):
+        broken = Page(status=503, headers={"Retry-After": "1"})
+        web = Web(a=lambda now, number: broken if number == 170 else healthy(now, number))
+        web.crawl({"RETRY_PRIORITY_ADJUST": 0})
+        self.assertGreater(web.tries()[170], 3)
+        self.assertTrue(3.3 < max(web.times(served=[True])) < 3.7)
+
     def test_free_tries_end_at_their_cap(self):
         web = Web(a=lambda now, number: Page(status=429 if number == 5 else 200, delay=0.1))
         web.crawl({"RETRY_PRIORITY_ADJUST": 0, "RETRY_FREE_TIMES": 4})
