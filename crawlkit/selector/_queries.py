@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from cssselect.parser import Class
 from cssselect.xpath import XPathExpr
@@ -31,9 +31,8 @@ class _QuickClassTranslator(HTMLTranslator):
 _HTML, _QUICK_HTML, _XML = HTMLTranslator(), _QuickClassTranslator(), GenericTranslator()
 
 
-class Query(NamedTuple):
-    xpath: str  # As parsel would show it.
-    evaluate: Callable[..., Any]
+#: The XPath as parsel would show it, and what evaluates it. A plain tuple unpacks fastest.
+Query = tuple[str, Callable[..., Any]]
 
 
 @lru_cache(maxsize=2048)
@@ -42,7 +41,7 @@ def compile_xpath(xpath: str) -> Query | None:
     if not isinstance(xpath, str) or ":" in _LITERAL_OR_AXIS.sub("", xpath):
         return None
     try:
-        return Query(xpath, etree.XPath(xpath, regexp=False, smart_strings=False))
+        return xpath, etree.XPath(xpath, regexp=False, smart_strings=False)
     except etree.XPathError:
         return None
 
@@ -53,4 +52,4 @@ def compile_css(css: str, kind: str) -> Query | None:
     if kind != "html":
         return compile_xpath(_XML.css_to_xpath(css)) if kind == "xml" else None
     quick = compile_xpath(_QUICK_HTML.css_to_xpath(css))
-    return quick and Query(_HTML.css_to_xpath(css), quick.evaluate)
+    return quick and (_HTML.css_to_xpath(css), quick[1])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import parsel
 from lxml import etree
+from lxml.html import HtmlElement
 
 from crawlkit.selector._queries import Query, compile_css, compile_xpath
 from crawlkit.selector._tree import completed, page_markup, parse_html, text_markup
@@ -22,6 +23,7 @@ __all__ = ["Selector", "SelectorList"]
 
 _NO_ROOT: Any = object()
 _MARKUP = ("html", "xml")
+_Element = etree._Element  # Public, for all its name.
 _new = object.__new__
 
 
@@ -45,6 +47,22 @@ class SelectorList(parsel.SelectorList["Selector"]):
         for member in self:
             found += member.css(query)
         return found
+
+    def getall(self) -> list[str]:
+        """Return what `get` gives for each member."""
+        return [
+            root if type(member) is Selector and type(root := member.root) is str else member.get()
+            for member in self
+        ]
+
+    extract = getall
+
+    def re_first(self, regex: Any, default: Any = None, replace_entities: bool = True) -> Any:
+        """Return the first match of `regex` in the members, or `default`."""
+        for member in self:
+            for match in member.re(regex, replace_entities=replace_entities):
+                return match
+        return default
 
 
 class Selector(parsel.Selector):
@@ -128,7 +146,7 @@ class Selector(parsel.Selector):
     def _run(self, query: Query | None, variables: dict[str, Any] | None) -> SelectorList | None:
         """Return the results of `query`, or None where the case is one for parsel."""
         root = self.root
-        if query is None or type(self) is not Selector or not etree.iselement(root):
+        if query is None or type(self) is not Selector or not isinstance(root, _Element):
             return None
         xpath, evaluate = query
         try:
@@ -157,6 +175,12 @@ class Selector(parsel.Selector):
             else:
                 return type(self)(root=data, type="json").jmespath(query, **kwargs)
         return super().jmespath(query, **kwargs)  # type: ignore[return-value]
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        """The attributes of the selected element."""
+        root = self.root
+        return dict(root.items()) if type(root) is HtmlElement else super().attrib
 
     def get(self) -> Any:
         """Return the selected text, or the markup of the selected element."""

@@ -71,6 +71,11 @@ class SameAsParselTests(SynchronousTestCase):
                     self.assertEqual(described(mine), described(plain), (body, query))
                     self.assertEqual(mine.getall(), plain.getall())
                     self.assertEqual(mine.get("none"), plain.get("none"))
+                    pattern = rng.choice([r"\w+", "(a)(b)?", "(?P<extract>&.+)", "zz"])
+                    self.assertEqual(mine.re_first(pattern, "-"), plain.re_first(pattern, "-"))
+                    for one, other in zip(mine, plain, strict=True):
+                        if hasattr(other.root, "attrib"):
+                            self.assertEqual([*one.attrib.items()], [*other.attrib.items()])
                     if any(isinstance(s.root, html.HtmlComment) for s in plain):
                         break
                     if (kind == "xml" and "comment" in query) or "node" in query:
