@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -83,6 +84,33 @@ class ScrapyJSONEncoder(json.JSONEncoder):
         if isinstance(moment, datetime):
             return moment.strftime(" ".join(formats))
         return moment.strftime(formats[isinstance(moment, time)])
+
+
+def compiled_encode(encoder: json.JSONEncoder) -> Callable[[Any], str]:
+    """`encoder.encode` with the options that it has now, less the set-up that each call repeats."""
+    make = getattr(json.encoder, "c_make_encoder", None)  # Only CPython has it.
+    if make is None or type(encoder) is not ScrapyJSONEncoder or encoder.indent is not None:
+        return encoder.encode
+    module = json.encoder
+    pieces = make(
+        None,  # No watch for cycles, since it would keep state between calls.
+        encoder.default,
+        module.encode_basestring_ascii if encoder.ensure_ascii else module.encode_basestring,
+        None,
+        encoder.key_separator,
+        encoder.item_separator,
+        encoder.sort_keys,
+        encoder.skipkeys,
+        encoder.allow_nan,
+    )
+
+    def encode(value: Any) -> str:
+        try:
+            return "".join(pieces(value, 0))
+        except RecursionError:
+            return encoder.encode(value)
+
+    return encode
 
 
 class ScrapyJSONDecoder(json.JSONDecoder):
