@@ -8,6 +8,8 @@ pattern recognizes those first, and w3lib is not even imported until one does.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import partial
 from string import punctuation
 from typing import NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
@@ -183,6 +185,11 @@ def safe_url(url: str, encoding: str = "utf-8") -> str:
     return _escape(url, query_encoding(encoding))
 
 
+def url_escaper(encoding: str) -> Callable[[str], str]:
+    """`safe_url` for the many links of one page."""
+    return _safe_utf8_url if encoding == "utf-8" else partial(safe_url, encoding=encoding)
+
+
 def _canonicalize_fully(url: str, keep_fragments: bool) -> str:
     from w3lib.url import canonicalize_url
 
@@ -241,12 +248,13 @@ _NOTHING, _DOCUMENT, _SITE = -3, -2, -1
 
 
 @memoize
-def _read_base(base: str) -> tuple[str, str, str] | None:
+def _read_base(base: str) -> tuple[str, ...] | None:
+    """What references keep of `base`: its folder first, and the other three at their numbers."""
     match = _PLAIN_BASE.fullmatch(base)
     if match is None:
         return None
     document, site, path = match.groups()
-    return document, site, path
+    return site + path.rpartition("/")[0], "", document, site
 
 
 @memoize
@@ -295,13 +303,9 @@ def join_url(base: str, ref: str) -> str:
     if anchor is None or step is None:
         return _resolve(base, ref)
     keeps, tail = step
-    if keeps == _SITE:
-        return anchor[1] + tail
-    if keeps == _NOTHING:
-        return tail
-    if keeps == _DOCUMENT:
-        return anchor[0] + tail
-    return anchor[1] + anchor[2].rsplit("/", keeps + 1)[0] + tail
+    if keeps <= 0:
+        return anchor[keeps] + tail
+    return max(anchor[0].rsplit("/", keeps)[0], anchor[_SITE], key=len) + tail
 
 
 # A password with an unescaped "/", "?" or "#" makes the URL malformed, and is hidden all the same.

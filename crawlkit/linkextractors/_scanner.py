@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url
+from crawlkit.http.urls import canonical_url, join_url, mask_url, url_escaper
 from crawlkit.link import Link
 from crawlkit.linkextractors._filters import NameTest
 from crawlkit.utils.misc import rel_has_nofollow
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_new = object.__new__
 _XHTML = "{http://www.w3.org/1999/xhtml}"
 _HTML_SPACE = " \t\n\f\r"
 # HTML, "parse a srcset attribute": a URL ends at a space, and its descriptors at a comma.
@@ -67,7 +68,7 @@ class LxmlParserLinkExtractor:
             found = "JSON" if selector.type == "json" else "text"
             raise ValueError(f"Links are extracted from elements, but {found} was selected")
         process, spaces = self.process_attr, _HTML_SPACE if self.strip else ""
-        links = []
+        links, escape = [], url_escaper(response_encoding)
         for element, value in self._references(selector.root):
             try:
                 url = join_url(base_url, value.strip(spaces))
@@ -80,19 +81,21 @@ class LxmlParserLinkExtractor:
                     continue
                 url = processed
             try:
-                url = safe_url(url, response_encoding)
+                url = escape(url)
                 if process is not None:
                     url = join_url(response_url, url)
             except ValueError:
                 logger.debug("Skipping a malformed link: %r", mask_url(value))
                 continue
+            link = _new(Link)  # The constructor would take a tenth of the time of this method.
+            link.url, link.fragment = url, ""
             if len(element):
-                text = tostring(element, method="text", encoding="unicode", with_tail=False)
+                link.text = tostring(element, method="text", encoding="unicode", with_tail=False)
             else:
-                text = element.text or ""
-            rel = element.get("rel")
-            nofollow = rel is not None and rel_has_nofollow(rel)
-            links.append(Link(url, text, "", nofollow))
+                link.text = element.text or ""
+            rel = element.get(b"rel")
+            link.nofollow = rel is not None and rel_has_nofollow(rel)
+            links.append(link)
         return self._process_links(links)
 
     def _references(self, root: Any) -> list[tuple[Any, str]]:
