@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TextIO
 
+from crawlkit.http import Request
+from crawlkit.http.memo import memoize
 from crawlkit.utils.eras import parameters
 from crawlkit.utils.job import job_dir, open_private
-from crawlkit.utils.request import RequestFingerprinter, jar_suffix, referer_str
+from crawlkit.utils.overrides import is_overridden
+from crawlkit.utils.request import RequestFingerprinter, fingerprint, jar_suffix, referer_str
 
 if TYPE_CHECKING:
     from twisted.internet.defer import Deferred
 
     from crawlkit.crawler import Crawler
-    from crawlkit.http import Request
     from crawlkit.settings import BaseSettings
     from crawlkit.spiders import Spider
+
+
+@memoize
+def _link_fingerprint(url: str) -> str | None:
+    """The key of a plain GET of `url`, or None if the request would spell it another way."""
+    try:
+        request = Request(url)
+    except ValueError:
+        return None
+    return fingerprint(request).hex() if request.url == url else None
 
 
 class BaseDupeFilter:
@@ -106,6 +119,23 @@ class RFPDupeFilter(BaseDupeFilter):
             if self.file is not None:
                 print(fingerprint, file=self.file)
         return known
+
+    def url_test(self) -> Callable[[str], bool] | None:
+        """What says that a plain GET of a URL is a duplicate that `log` would only count.
+
+        None if a subclass, a fingerprinter or the log needs the request itself.
+        """
+        fingerprinter, seen = self.fingerprinter, self.fingerprints
+        if (
+            self.debug
+            or self.logdupes
+            or is_overridden(self, "request_seen", "request_fingerprint", "log")
+            or is_overridden(fingerprinter, "fingerprint")
+            or fingerprinter._old_digest
+            or (type(seen) is not set and is_overridden(seen, "__contains__"))
+        ):
+            return None
+        return lambda url: (key := _link_fingerprint(url)) is not None and key in seen
 
     def close(self, reason: str) -> None:
         opened = vars(self).get("file")

@@ -98,9 +98,9 @@ class Outcomes:
     def done(self, kind: str) -> None:
         self.counts[kind, DONE, ""] += 1
 
-    def filter(self, kind: str, reason: str, example: str = "") -> None:
+    def filter(self, kind: str, reason: str, example: str = "", count: int = 1) -> None:
         """Something was left out on purpose, or the site's answer was no."""
-        reason = self._count(kind, FILTERED, reason)
+        reason = self._count(kind, FILTERED, reason, count)
         if example and (kind, reason) not in self.first_filtered:
             self.first_filtered[kind, reason] = example
 
@@ -123,10 +123,10 @@ class Outcomes:
         """The crawl closed before it came to these. A job keeps them."""
         self.counts[kind, LEFT, ""] += count
 
-    def _count(self, kind: str, outcome: str, reason: str) -> str:
+    def _count(self, kind: str, outcome: str, reason: str, count: int = 1) -> str:
         if len(self.counts) >= MAX_REASONS and (kind, outcome, reason) not in self.counts:
             reason = "other"
-        self.counts[kind, outcome, reason] += 1
+        self.counts[kind, outcome, reason] += count
         return reason
 
     # Reading

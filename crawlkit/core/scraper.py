@@ -186,7 +186,8 @@ class Scraper:
         except BaseException:
             outcome = self._item_failed(Failure(), item, source, output)
         else:
-            if isinstance(result, Deferred):
+            # Deferred is an abstract class's heir, so `isinstance` is slow to say no.
+            if type(result) is not dict and isinstance(result, Deferred):
                 outcome = result.addCallbacks(
                     self._item_passed,
                     self._item_failed,
@@ -195,7 +196,7 @@ class Scraper:
                 )
             else:
                 outcome = self._item_passed(result, source, output)
-        if not isinstance(outcome, Deferred):
+        if outcome is None or not isinstance(outcome, Deferred):
             return None
         self.itemproc_size += 1
         return outcome.addBoth(self._item_settled)
@@ -209,9 +210,9 @@ class Scraper:
             if lease := self._lease_of(output):
                 lease.note_passed(item, self.itemproc.versions)
             return results if isinstance(results, Deferred) else None
-        if isinstance(results, Deferred):
-            return results.addCallback(self._item_delivered, source, output)
-        return self._item_delivered(results, source, output)
+        if isinstance(results, list):
+            return self._item_delivered(results, source, output)
+        return results.addCallback(self._item_delivered, source, output)
 
     def _item_delivered(self, results: Any, source: Any, output: OutputReader | None) -> None:
         """Receivers of `item_scraped` are how items leave a crawl, so none of them may fail."""
@@ -338,9 +339,13 @@ class Scrape(OutputReader):
         return super().advance(deadline)
 
     def refused(self, request: Request) -> None:
-        """An errback that only asks again for what was seen before has made up for nothing."""
-        if self._chain is not None and self._chain.recoveries and request.url == self.request.url:
-            self._chain.recoveries -= 1
+        chain = self._chain
+        assert chain is not None
+        if chain.seen_links is not None:
+            chain.seen_links.refused = True
+        # An errback that only asks again for what was seen before has made up for nothing.
+        if chain.recoveries and request.url == self.request.url:
+            chain.recoveries -= 1
 
     def report(self, failure: Failure) -> None:
         error, chain = failure.value, self._chain

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from inspect import isasyncgenfunction
@@ -24,11 +25,12 @@ from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
 from crawlkit.core.output import as_stream, awaited_stream, is_async, is_stream
+from crawlkit.core.seenlinks import SeenLinks
 from crawlkit.core.start import start_stream
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
-from crawlkit.middleware.hooks import Hook
+from crawlkit.middleware.hooks import Hook, HookWrapper
 from crawlkit.utils.asyncgen import as_async_generator
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
 from crawlkit.utils.eras import more_derived, spider_optional
@@ -72,6 +74,7 @@ class SpiderChain:
     failure: Failure | None = None
     #: How many requests and items they have yielded for it.
     recoveries = 0
+    seen_links: SeenLinks | None = None
     _declined: tuple[BaseException | None, ...] = ()
 
     def __init__(
@@ -147,6 +150,9 @@ class SpiderChain:
         if is_async(stream):
             stream = self._with_breaks(stream)
         elif self._manager.takes_parts:
+            if hasattr(stream, "sift_links_with") and self._manager.crawler is not None:
+                self.seen_links = SeenLinks(self._manager)
+                stream.sift_links_with(self.seen_links.sift)
             values = iter(stream)
             stream = itertools.chain(itertools.islice(values, PART), self._end_part(values))
         return self.process_spider_output(stream, 0)
@@ -285,6 +291,7 @@ class SpiderMiddlewareManager(MiddlewareManager):
     setting = "SPIDER_MIDDLEWARES"
     ascending = ("process_spider_input",)
     descending = (*START, *OUTPUT, "process_spider_exception")
+    _is_observed = False
 
     def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
         self.stages: list[Stage] = []
@@ -306,6 +313,22 @@ class SpiderMiddlewareManager(MiddlewareManager):
         ):
             if stage.plain or stage.asynchronous or stage.on_exception:
                 stages.insert(0, stage)
+
+    def wrap_hooks(self, wrap: HookWrapper) -> None:
+        super().wrap_hooks(wrap)
+        self._is_observed = True
+
+    def links_alike_up_to(self) -> float:
+        """The length of URL up to which a page's links to one origin all fare as the first does.
+
+        It is 0 if a hook may judge or note each of them.
+        """
+        longest = 0 if self._is_observed else math.inf
+        for stage in self.stages:
+            if hook := stage.plain or stage.asynchronous:
+                ask = vars(type(hook.owner)).get("_links_alike_up_to")  # A subclass may do more.
+                longest = min(longest, ask(hook.owner) if ask else 0)
+        return longest
 
     def scrape_response(
         self,

@@ -65,12 +65,12 @@ class BaseSpiderMiddleware:
         return lambda request: self.get_processed_request(request, response)
 
     def _sift(self, values: Iterable[Any], response: Response | None) -> Iterable[Any]:
-        step = None
+        step, keeps_items = None, getattr(self.get_processed_item, "__func__", None) is _KEEP_ITEM
         for value in values:
             if isinstance(value, Request):
                 step = step or self._request_step(response)
                 value = step(value)
-            elif value is not None:
+            elif not keeps_items and value is not None:
                 value = self.get_processed_item(value, response)
             if value is not None:
                 yield value
@@ -87,6 +87,9 @@ class BaseSpiderMiddleware:
                 value = self.get_processed_item(value, response)
             if value is not None:
                 yield value
+
+
+_KEEP_ITEM = BaseSpiderMiddleware.get_processed_item
 
 
 class LinkMiddleware(BaseSpiderMiddleware):

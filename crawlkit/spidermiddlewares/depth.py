@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +69,9 @@ class DepthMiddleware(LinkMiddleware):
             meta["depth"] = 0
             if self.verbose_stats:
                 self.stats.inc_value("request_depth_count/0")
+
+    def _links_alike_up_to(self) -> float:
+        return 0 if self.verbose_stats else math.inf
 
     def _prepare(self, response: Response | None) -> RequestStep:
         if response is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from crawlkit.downloadermiddlewares.offsite import DomainFilter, PortWarning, URLWarning
@@ -23,6 +24,9 @@ class OffsiteMiddleware(DomainFilter, LinkMiddleware):
     def spider_opened(self, spider: Spider) -> None:
         self._spider = spider
         super().spider_opened(spider)
+
+    def _links_alike_up_to(self) -> float:
+        return math.inf
 
     def _prepare(self, response: Response | None) -> RequestStep:
         if response is None:  # The downloader middleware judges start requests.

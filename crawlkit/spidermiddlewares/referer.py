@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -242,6 +243,11 @@ class RefererMiddleware(LinkMiddleware):
             return named or load_object(choice)
         except (ImportError, NameError, ValueError):
             return None
+
+    def _links_alike_up_to(self) -> float:
+        return (
+            math.inf if BUILT_IN.issuperset((self.default_policy, *self.policies.values())) else 0
+        )
 
     def _prepare(self, response: Response | None) -> RequestStep:
         if response is None:

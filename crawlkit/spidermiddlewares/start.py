@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,9 @@ class StartSpiderMiddleware(BaseSpiderMiddleware):
         if response is None:
             request.meta.setdefault("is_start_request", True)
         return request
+
+    def _links_alike_up_to(self) -> float:
+        return math.inf
 
     def _sift(self, values: Iterable[Any], response: Response | None) -> Iterable[Any]:
         if response is not None and type(self) is StartSpiderMiddleware:

@@ -50,3 +50,6 @@ class UrlLengthMiddleware(BaseSpiderMiddleware):
         self.crawler.stats.inc_value("urllength/request_ignored_count")
         self.crawler.outcomes.filter("request", "URL length")
         return None
+
+    def _links_alike_up_to(self) -> float:
+        return self.maxlength

@@ -14,6 +14,7 @@ from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spiders._base import EitherWay, SelfParsingSpider, must_wait, output_then, rule_method
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import arg_to_iter
+from crawlkit.utils.overrides import is_overridden
 
 if TYPE_CHECKING:
     from twisted.python.failure import Failure
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["CrawlSpider", "Rule"]
 
 _Method = Callable[..., Any] | str | None
+_Sieve = Callable[[Iterable[Link]], Iterator[Link]]
 
 
 def _same(value: Any, response: Response | None = None) -> Any:
@@ -65,6 +67,14 @@ class Rule:
             self.process_request = lambda request, response=None: process(request)
 
 
+class _RuleOutput(EitherWay):
+    """The output for one page. Only when the engine reads it directly may links be left out."""
+
+    def __init__(self, values: Iterable[Any], sieves: list[_Sieve]) -> None:
+        super().__init__(values)
+        self.sift_links_with = sieves.append
+
+
 class CrawlSpider(SelfParsingSpider):
     """Crawl from `start_urls` by `rules`. A link goes to the first rule that extracts it."""
 
@@ -97,17 +107,23 @@ class CrawlSpider(SelfParsingSpider):
         follow: bool = True,
     ) -> Any:
         """Give the output of `callback`, then the requests that the rules find in `response`."""
+        sieves: list[_Sieve] = []
 
         def requests() -> Iterable[Any]:
-            return self._requests_to_follow(response) if follow and self._follow_links else ()
+            if not (follow and self._follow_links):
+                return ()
+            if is_overridden(self, "_requests_to_follow", "_build_request"):
+                return self._requests_to_follow(response)
+            return self._follow_rules(response, sieves)
 
         if callback is None:
-            return EitherWay(requests())
-        return output_then(
+            return _RuleOutput(requests(), sieves)
+        output = output_then(
             callback(response, **cb_kwargs),
             lambda results: self.process_results(response, results),
             requests,
         )
+        return _RuleOutput(output, sieves) if isinstance(output, EitherWay) else output
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:
         return self._parse_response(response, self.parse_start_url, kwargs, True)
@@ -127,16 +143,25 @@ class CrawlSpider(SelfParsingSpider):
             rule._compile(self)
 
     def _requests_to_follow(self, response: Response) -> Iterator[Request | None]:
+        return self._follow_rules(response, ())
+
+    def _follow_rules(
+        self, response: Response, sieves: Sequence[_Sieve]
+    ) -> Iterator[Request | None]:
         if not isinstance(response, HtmlResponse):
             return
         taken: set[Link] = set()
         for index, rule in enumerate(self._rules):
-            links = rule.link_extractor.extract_links(response)
+            links: Any = rule.link_extractor.extract_links(response)
             if taken:
                 links = [link for link in links if link not in taken]
             more_rules = index + 1 < len(self._rules)
-            process = rule.process_request
-            for link in rule.process_links(links):
+            process, links = rule.process_request, rule.process_links(links)
+            if sieves and process is _same and type(links) is list:
+                if more_rules:
+                    taken.update(links)
+                links = sieves[0](links)
+            for link in links:
                 if more_rules:
                     taken.add(link)
                 request = self._build_request(index, link)

@@ -15,6 +15,14 @@ def users_classes(instance: object) -> list[type]:
     return [c for c in type(instance).__mro__[:-1] if not c.__module__.startswith("crawlkit.")]
 
 
+def is_overridden(owner: object, *methods: str) -> bool:
+    """Whether any of `methods` comes from outside crawlkit."""
+    for name in methods:
+        if not (getattr(getattr(owner, name), "__module__", None) or "").startswith("crawlkit."):
+            return True
+    return False
+
+
 def warn_of_dead_overrides(instance: object) -> None:
     """Warn of each name in a built-in's `_never_called` that a subclass defines and never uses."""
     dead = {name for cls in type(instance).__mro__ for name in vars(cls).get("_never_called", ())}
