@@ -10,7 +10,7 @@ from crawlkit.exceptions import NotSupported, RequestLost
 from crawlkit.http import Response, TextResponse
 from crawlkit.selector import Selector
 from crawlkit.spiders._base import SelfParsingSpider
-from crawlkit.utils.iterators import csviter, xmliter, xmliter_lxml
+from crawlkit.utils.iterators import csviter, text_of, xmliter, xmliter_lxml
 from crawlkit.utils.misc import arg_to_iter
 
 __all__ = ["CSVFeedSpider", "XMLFeedSpider"]
@@ -35,6 +35,13 @@ def _whole_nodes(text: str, nodes: Sequence[Selector]) -> Iterator[Selector]:
     is_cut = nodes and _is_open(text, nodes[-1].xpath("local-name()").get(""))
     yield from nodes[:-1] if is_cut else nodes
     raise RequestLost(f"the feed ends before </{root}>", reason="unreadable XML")
+
+
+def _require_content(response: Response) -> None:
+    """A failed export leaves a blank file. A feed with no records still has a root or a header."""
+    is_blank = response.body_size < 1024 and not text_of(response).strip()
+    if is_blank and response.status == 200:
+        raise RequestLost("the feed is blank", reason="empty feed")
 
 
 class _FeedSpider(SelfParsingSpider):
@@ -71,6 +78,7 @@ class XMLFeedSpider(_FeedSpider):
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:
         response = self.adapt_response(response)
+        _require_content(response)
         if self.iterator == "iternodes":
             return self.parse_nodes(response, self._iternodes(response))
         if self.iterator not in ("xml", "html"):
@@ -116,4 +124,7 @@ class CSVFeedSpider(_FeedSpider):
             yield from self.process_results(response, arg_to_iter(self.parse_row(response, row)))
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:
-        return self.parse_rows(self.adapt_response(response))
+        response = self.adapt_response(response)
+        if not self.headers:
+            _require_content(response)
+        return self.parse_rows(response)

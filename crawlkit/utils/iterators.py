@@ -236,13 +236,19 @@ def _read_header(rows: Iterator[_Row], sample: list[list[str]]) -> list[str]:
                 f"Line {line} does not name each CSV column, so the header may be the row below "
                 f"it: {below[0]!r:.200}. Name the columns with `headers`"
             )
-    logger.warning(
-        "In the CSV header at line %d, columns %s have no name of their own. Of those that share "
-        "a name only the last is kept: name the columns with `headers`",
-        line,
-        [index + 1 for index in unnamed],
-    )
     return header
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """The last column of a name keeps it, as in Scrapy. Earlier ones get their number added."""
+    distinct, taken = list(names), set(names)
+    last = {name: index for index, name in enumerate(names)}
+    for index, name in enumerate(names):
+        if last[name] != index:
+            while distinct[index] in taken:
+                distinct[index] += f"_{index + 1}"
+            taken.add(distinct[index])
+    return distinct
 
 
 def csviter(
@@ -266,6 +272,8 @@ def csviter(
     headers = headers or _read_header(rows, _sample(text, dialect))
     width = len(headers)
     named_width = max((index + 1 for index, name in enumerate(headers) if name), default=0)
+    keys = _distinct(headers)
+    nameless = [keys[index] for index, name in enumerate(headers) if not name and keys[index]]
     too_wide = []
     for line, cells in rows:
         if any(map(str.strip, cells[width:])):
@@ -273,8 +281,12 @@ def csviter(
             too_wide.append(line)
             continue
         cells += [""] * (named_width - len(cells))
-        names = headers if any(cells[named_width:]) else headers[:named_width]
-        yield dict(zip(names, cells, strict=False))
+        names = keys if any(cells[named_width:]) else keys[:named_width]
+        row = dict(zip(names, cells, strict=False))
+        for key in nameless:  # A column with no heading may be only a gap.
+            if not row.get(key):
+                row.pop(key, None)
+        yield row
     if too_wide:
         more = f", as do {len(too_wide) - 1} more" if too_wide[1:] else ""
         raise UnreadableCsv(f"The CSV row at line {too_wide[0]} has over {width} cells{more}")

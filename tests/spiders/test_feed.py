@@ -50,9 +50,22 @@ class FeedSpiderTests(SynchronousTestCase):
             self.assertEqual([item["a"] for item in crawl.items], ["1", "6"])
             self.assertEqual(crawl.stats["outcomes/request/lost/unreadable CSV"], 1)
 
+    def test_a_blank_feed_is_a_loss_and_one_with_no_records_is_none(self):
+        for spider, page, more, causes in [
+            (Nodes, "", {}, ["empty feed"]),
+            (Nodes, " \n", {"iterator": "xml"}, ["empty feed"]),
+            (Rows, "\ufeff\r\n", {}, ["empty feed"]),
+            (Nodes, "<r/>", {}, []),
+            (Rows, "a,b\n", {}, []),
+            (Rows, "", {"headers": ["a"]}, []),
+            (Rows, 204, {}, []),
+        ]:
+            result = run_crawl(spider, {URL: page}, start_urls=[URL], **more)
+            self.assertEqual([loss.cause for loss in result.losses], causes, page)
+
     def test_mistakes(self):
         self.assertRaises(NotSupported, Nodes(iterator="json")._parse, XML)
-        self.assertRaises(ValueError, Nodes(iterator="xml")._parse, Response(URL))
+        self.assertRaises(ValueError, Nodes(iterator="xml")._parse, Response(URL, body=b"<r/>"))
         self.assertRaises(NotImplementedError, list, XMLFeedSpider("bare")._parse(XML))
         table = TextResponse(URL, body=b"a\n1")
         self.assertRaises(NotImplementedError, list, CSVFeedSpider("bare")._parse(table))

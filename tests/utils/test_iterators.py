@@ -144,14 +144,21 @@ class CsvTests(SynchronousTestCase):
         rows = [{"a": "1", "b": "2", "c": ""}, {"a": "3", "b": "", "c": ""}]
         self.assertEqual(list(csviter("a;b;c\n1;2\n3")), rows)
 
-    def test_rows_that_are_too_wide_and_repeated_names_are_reported(self):
+    def test_rows_that_are_too_wide_are_reported(self):
         rows = []
         with self.assertLogs(LOG) as log, self.assertRaisesRegex(csv.Error, "line 2 .* 1 more"):
-            rows.extend(csviter("a,b,a\n1,2,3,4\n1,2,3\n1,2,3,4\n4,5,6, "))
-        self.assertEqual(rows, [{"a": "3", "b": "2"}, {"a": "6", "b": "5"}])
+            rows.extend(csviter("a,b,c\n1,2,3,4\n1,2,3\n1,2,3,4\n4,5,6, "))
+        self.assertEqual(rows, [{"a": "1", "b": "2", "c": "3"}, {"a": "4", "b": "5", "c": "6"}])
         lines = [record.getMessage() for record in log.records]
-        self.assertIn("columns [1] have no name", lines[0])
-        self.assertEqual([line[:14] for line in lines[1:]], ["ignoring row 2", "ignoring row 4"])
+        self.assertEqual([line[:14] for line in lines], ["ignoring row 2", "ignoring row 4"])
+
+    def test_columns_of_one_name_are_all_kept(self):
+        for text, row in {
+            "a,b,a\n1,2,3": {"a_1": "1", "b": "2", "a": "3"},
+            "a,a_1,a\n1,2,3": {"a_1_1": "1", "a_1": "2", "a": "3"},
+            "a,b,,,\n1,2,3,,5": {"a": "1", "b": "2", "_3": "3", "": "5"},
+        }.items():
+            self.assertEqual(list(csviter(text)), [row])
 
     def test_reads_what_the_csv_module_writes(self):
         rng = random.Random(4)
