@@ -7,6 +7,7 @@ import time
 from email.utils import formatdate
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from twisted.internet import defer, error
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from crawlkit.basespider import Spider
+    from crawlkit.core.outcomes import Loss
     from crawlkit.crawler import Crawler
     from crawlkit.http import Request, Response
     from crawlkit.settings import BaseSettings
@@ -42,6 +44,8 @@ _ACCOUNT = b"X-Crawlkit-Account"
 #: Marks an entry as removed, which storages have no method for.
 _REMOVED = b"X-Crawlkit-Removed"
 _MARKS = (_VARIANT, _ACCOUNT, _REMOVED)
+#: The attribute of a request that holds the last one that its redirects and retries led to.
+_LAST_TRY = "_cache_last_try"
 
 
 def _is_temporary(response: Response) -> bool:
@@ -83,6 +87,8 @@ class HttpCacheMiddleware:
         words = ["authorization", *settings.getlist("REDIRECT_CREDENTIAL_HEADERS")]
         self._is_credential = lru_cache(256)(partial(carries_credentials, words=words))
         self._opened_at = time.time()
+        #: The requests that are still in use, by URL and body, in case their pages are bad.
+        self._in_use: WeakValueDictionary[tuple[str, bytes], Request] = WeakValueDictionary()
         self.ignore_missing = settings.getbool("HTTPCACHE_IGNORE_MISSING")
         self.policy, self.storage = (
             load_setting(settings[name], name)(settings)
@@ -95,6 +101,7 @@ class HttpCacheMiddleware:
         middleware.crawler = crawler
         crawler.signals.connect(middleware.spider_opened, signals.spider_opened)
         crawler.signals.connect(middleware.spider_closed, signals.spider_closed)
+        crawler.signals.connect(middleware._lost, signals.loss_recorded)
         return middleware
 
     def spider_opened(self, spider: Spider) -> None:
@@ -112,8 +119,11 @@ class HttpCacheMiddleware:
             return None
         if self._separates:
             self._accounts.identify(request, self._is_credential)
+        self._note_use(request)
         cached = self._retrieve(spider or self.crawler.spider, request)
-        if cached is None:
+        # What this crawl has just been told is no answer to asking again.
+        is_new = request.meta.get("cache_timestamp", 0) >= self._opened_at
+        if cached is None or (is_new and _is_refetch(request) and not self.ignore_missing):
             request.meta.pop("cache_timestamp", None)
             self.stats.inc_value("httpcache/miss")
             if self.ignore_missing:
@@ -131,6 +141,21 @@ class HttpCacheMiddleware:
             return cached
         request.meta["cached_response"] = cached
         return None
+
+    def _note_use(self, request: Request) -> None:
+        for url in {request.url, *request.meta.get("redirect_urls", ())[:1]}:
+            # Whoever waits for a download holds its first request, and not the later ones.
+            if (first := self._in_use.setdefault((url, request.body), request)) is not request:
+                vars(first)[_LAST_TRY] = request
+
+    def _lost(self, loss: Loss) -> None:
+        """Remove an entry that is itself at fault, so that a retry asks the server."""
+        error = loss.exception
+        is_bad = isinstance(error, exceptions.RequestLost) or getattr(error, "lost", False)
+        if is_bad and not self.ignore_missing:
+            for (url, _), request in list(self._in_use.items()):
+                if mask_url(url) == loss.url:
+                    self._discard(self.crawler.spider, vars(request).get(_LAST_TRY, request))
 
     def _retrieve(self, spider: Spider, request: Request) -> Response | None:
         """The stored response, if it is one that can answer `request`."""
@@ -153,9 +178,7 @@ class HttpCacheMiddleware:
             or (variant and self._variant(cached, request) not in (None, variant))
         ):
             return None
-        # What this crawl has just been told is no answer to asking again.
-        is_new = request.meta.get("cache_timestamp", 0) >= self._opened_at
-        return None if is_new and _is_refetch(request) and not self.ignore_missing else cached
+        return cached
 
     def _variant(self, response: Response, request: Request) -> bytes | None:
         variant: bytes | None = self._ask("variant", None, response, request)
@@ -228,12 +251,15 @@ class HttpCacheMiddleware:
         plain = request.replace(method="GET", body=b"")
         if self._separates:
             self._accounts.identify(plain, self._is_credential)
-        if (entry := self._retrieve(spider, plain)) is not None:
+        self._discard(spider, plain)
+
+    def _discard(self, spider: Spider, request: Request) -> None:
+        if (entry := self._retrieve(spider, request)) is not None:
             entry.headers[_REMOVED] = b"1"
             try:
-                self.storage.store_response(spider, plain, entry)
+                self.storage.store_response(spider, request, entry)
             except OSError as problem:
-                self._count_store(problem, spider, plain)
+                self._count_store(problem, spider, request)
 
     def _take_stale(self, request: Request) -> Response | None:
         """Undo a revalidation's marks, so that a redirect does not take them to another URL."""
