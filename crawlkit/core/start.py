@@ -82,6 +82,13 @@ class StartRequests(OutputReader):
                 self._hosts_seen.add(host)
                 self.scraper.crawler.reach.starts_at(output)
         super().take(output)
+        if self._items_pending and self.lease is not None:
+            self.lease.set_busy(True)
+
+    def _item_done(self, result: Any) -> Any:
+        if self._items_pending == 1 and self.lease is not None:
+            self.lease.set_busy(False)
+        return super()._item_done(result)
 
     def report(self, failure: Failure) -> None:
         scraper = self.scraper

@@ -1,7 +1,8 @@
 """Record every download to RECORD_FILE, for tests to replay.
 
 The file is JSON Lines: a line with the format's version, then one for each download. Requests
-are stored as fingerprints, so their headers and bodies stay out of it.
+are stored as fingerprints, so their headers and bodies stay out of it. In a job, a download also
+has its `run` and its request's `number`, which tell when a later one has taken its place.
 """
 
 from __future__ import annotations
@@ -46,14 +47,15 @@ class Recorder:
         return cls(crawler)
 
     def _open(self) -> None:
-        log = getattr(self._crawler.engine.scheduler, "item_log", None)
+        self._job = job = getattr(self._crawler.engine.scheduler, "job_frontier", None)
+        self._run = 0
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._file = open(self._path, "a+b", opener=open_private)  # noqa: SIM115
             if not try_lock(self._file):
                 self._file.close()
                 raise BlockingIOError(0, "another crawl is recording to it")
-            self._begin(is_resumed=log is not None and log.is_resumed)
+            self._begin(is_resumed=job is not None and job.item_log.is_resumed)
         except OSError as error:
             raise SetupError(f"RECORD_FILE: cannot write {self._path}: {error.strerror}") from error
         self._crawler.engine.wrap_hooks(self._observe)
@@ -67,7 +69,8 @@ class Recorder:
             return
         file.seek(0)
         if is_resumed and file.readline(len(header)) == header:
-            file.truncate(len(header) + sum(len(line) for line in file if line.endswith(b"\n")))
+            self._run = sum(len(line) for line in file if line.endswith(b"\n"))
+            file.truncate(len(header) + self._run)
         else:
             self._path.chmod(0o600)
             file.truncate(0)
@@ -84,6 +87,8 @@ class Recorder:
 
     def _write(self, outcome: Any, request: Request) -> Any:
         entry: dict[str, Any] = {"url": mask_url(request.url), "key": fingerprint(request).hex()}
+        if self._job is not None:
+            entry |= {"run": self._run, "number": self._job.number_of(request)}
         if isinstance(outcome, Failure):
             entry["error"] = [cls.__name__ for cls in type(outcome.value).__mro__]
             entry["message"] = outcome.getErrorMessage()
@@ -103,13 +108,32 @@ class Recorder:
 
 
 def read_recording(path: str | os.PathLike[str]) -> Iterator[tuple[bytes, Response | Exception]]:
-    """Each download's fingerprint, with its response or error."""
+    """Each download's fingerprint, with its response or error, but for those that a job redid."""
+    by_key: dict[str, list[tuple[int, dict[str, Any]]]] = {}
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         if file.readline().strip() != json.dumps(FORMAT):
             raise ValueError(f"{path} is not a recording that this version of crawlkit can read")
-        for entry in map(json.loads, filter(str.strip, file)):
-            reply = _error(entry) if "error" in entry else _response(entry)
-            yield bytes.fromhex(entry["key"]), reply
+        for line, entry in enumerate(map(json.loads, filter(str.strip, file))):
+            earlier = by_key.setdefault(entry["key"], [])
+            if "run" in entry:
+                _drop_redone(earlier, entry)
+            earlier.append((line, entry))
+    for _, entry in sorted(each for entries in by_key.values() for each in entries):
+        yield bytes.fromhex(entry["key"]), _error(entry) if "error" in entry else _response(entry)
+
+
+def _drop_redone(earlier: list[tuple[int, dict[str, Any]]], entry: dict[str, Any]) -> None:
+    """Remove the download that `entry` repeats, and the failed tries that had led to that."""
+    if entry["number"] is None:  # It was not queued, so each run makes it afresh.
+        if earlier and earlier[-1][1].get("run") != entry["run"]:
+            earlier[:] = [each for each in earlier if each[1].get("number") is not None]
+        return
+    numbers = [each.get("number") for _, each in earlier]
+    if entry["number"] in numbers:
+        start = end = numbers.index(entry["number"])
+        while start and earlier[start - 1][1].get("status", 500) >= 400:
+            start -= 1
+        del earlier[start : end + 1]
 
 
 def _response(entry: dict[str, Any]) -> Response:

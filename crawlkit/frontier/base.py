@@ -88,6 +88,9 @@ class Lease(Protocol):
     def begin(self) -> None:
         """The callback or errback has run, or is running. This may be said more than once."""
 
+    def set_busy(self, is_busy: bool) -> None:
+        """Whether items of the start are in the pipelines. A start may never end, so it says."""
+
     def enqueue(self, request: Request) -> bool:
         """Queue a request that the leased one's callback yielded; False if it was refused."""
 

@@ -46,7 +46,8 @@ FIRST_PAUSE_LIMIT = 15.0
 #: Pauses take at most about this share of the time.
 PAUSE_SHARE = 0.1
 
-FINISHED, ROUND, JARS = "finished", "round", "jars"
+FINISHED, ROUND, JARS, SPIDER = "finished", "round", "jars", "spider"
+_SEVERAL = b"several"
 
 
 class Committer:
@@ -68,6 +69,7 @@ class Committer:
         self.round = 0
         #: Whether the job has told cookie jars apart from its start. The first release's did not.
         self.knows_jars = False
+        self._spider_version = b""
         self._crawler = crawler
         self._reactor = crawler.reactor
         self._session = session
@@ -105,6 +107,15 @@ class Committer:
         self.round, self.was_finished = self.round + 1, False
         self._unsent_values |= {ROUND: b"%d" % self.round, FINISHED: b""}
 
+    def note_start(self, version: bytes, is_over: bool) -> None:
+        """The start is taken to be the first run's until the spider changes or the job is over."""
+        if is_over or self._spider_version not in (b"", version):
+            version = _SEVERAL
+        if version != self._spider_version:
+            self._unsent_values[SPIDER] = version
+        # The first release kept no purposes of start requests, so all of them would look new.
+        self._leases.start_may_differ = version == _SEVERAL and self.knows_jars
+
     def next_lease(self) -> JobLease | None:
         prefetcher = self._prefetcher
         lease = prefetcher.pop(can_refill=self._can_lease())
@@ -132,10 +143,10 @@ class Committer:
         return len(self._leases.outputs) >= COMMIT_SIZE
 
     def holds_back_start(self) -> bool:
-        """Whether the store is behind, or is about to be asked for requests that it has."""
+        """Whether the store is behind, or is about to be asked for requests, or leasing pauses."""
         is_refilling = self._is_immediate and self.queued >= self._prefetcher.window
-        self._must_wake |= is_refilling
-        return is_refilling or self.is_backed_up()
+        self._must_wake |= is_refilling or self._is_paused
+        return is_refilling or self._is_paused or self.is_backed_up()
 
     def wait_for_room(self) -> Deferred[None] | None:
         if len(self._leases.outputs) < MAX_BACKLOG or not self._is_open:
@@ -337,6 +348,7 @@ class Committer:
         if FINISHED in reply.values:
             self.was_finished = bool(reply.values[FINISHED])
         self.knows_jars |= JARS in reply.values
+        self._spider_version = reply.values.get(SPIDER, self._spider_version)
         self.round = int(reply.values.get(ROUND, self.round))
         self._state.restore(reply.values)
         for name in reply.values.keys() & self._snapshot.keys():

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import blake2b
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from zlib import crc32
 
 from crawlkit.frontier.stores.base import KEY_SIZE, LookupKey, Store
 from crawlkit.utils.request import JAR_MARK
+
+if TYPE_CHECKING:
+    from crawlkit.frontier.items import ItemContent
+    from crawlkit.http import Request
 
 T = TypeVar("T")
 
@@ -21,10 +28,47 @@ POSITION_TAKEN, CONTENT_SEEN = 1, 2
 #: How many displaced members, and how many vacant positions, wait for a match.
 MAX_UNMATCHED = 10_000
 
+# Headers and meta keys that say how to fetch a page, which spiders often draw by lot.
+_MANNER = re.compile(
+    r"_|is_start_request$|depth$|download_|dont_|.*proxy|user.?agent$|referer$|sec-|dnt$"
+    r"|accept(-encoding)?$|upgrade-insecure-requests$|connection$|cache-control$|x-forwarded-for$",
+    re.IGNORECASE,
+)
+# A random fraction, an object's address, or a UUID, digest or token.
+_RANDOM = re.compile(r"\d+\.\d{9,}|0x[\da-f]{6,}|(?<![\w-])(?=[\w-]*\d)[\w-]{20,}|\b[\da-f]{16,}\b")
+
 
 def digest(data: bytes) -> bytes:
     """A key for the seen set."""
     return blake2b(data, digest_size=KEY_SIZE).digest()
+
+
+def spider_version(spider: Any) -> bytes:
+    """Changes with the source of the spider's class, and with arguments such as `-a` gives."""
+    parts = sorted(each for each in getattr(spider, "__dict__", {}).items() if type(each[1]) is str)
+    with suppress(OSError, TypeError, SyntaxError):
+        parts.append(("", inspect.getsource(type(spider))))
+    return b"%x" % crc32(ascii(parts).encode())
+
+
+def purpose_of(request: Request, content: ItemContent) -> bytes:
+    """What sets a start request apart from others for its URL, less what changes in every run.
+
+    It is empty for a request that has nothing of the kind.
+    """
+    headers = request.headers.to_unicode_dict() if request.headers else {}
+    parts = [
+        {name: value for name, value in each.items() if not _MANNER.match(str(name))}
+        for each in (request.meta, headers)
+    ]
+    parts += [request.cb_kwargs, {"cookies": request.cookies} if request.cookies else {}]
+    if not any(parts):
+        return b""
+    try:
+        text = ascii([sorted(map(ascii, content.fields(each).items())) for each in parts])
+    except Exception:  # A value may hold itself, or have a repr that raises.
+        return b""
+    return b"purpose" + _RANDOM.sub("", text).encode()
 
 
 class SeenSet:

@@ -16,7 +16,7 @@ from crawlkit.frontier.base import Frontier, Order, Slots, Unstorable
 from crawlkit.frontier.codec import Codec, stored_url
 from crawlkit.frontier.items import pack_item
 from crawlkit.frontier.job.commits import Committer
-from crawlkit.frontier.job.dedupe import ReplayKeys, SeenSet
+from crawlkit.frontier.job.dedupe import ReplayKeys, SeenSet, spider_version
 from crawlkit.frontier.job.leases import JobLease, Leases, Output, group_name
 from crawlkit.frontier.job.prefetch import Prefetcher, SlotClaims, rank_of
 from crawlkit.frontier.job.session import Session
@@ -113,8 +113,10 @@ class JobFrontier(Frontier):
         self.seen.has_jarless_keys = not self._committer.knows_jars
         recrawls = self._crawler.settings.getbool("FRONTIER_RECRAWL")
         reruns = recrawls or self._crawler.settings.getbool("FRONTIER_RERUN_START")
-        if self.session.begin(self._committer.was_finished, reruns) and reruns:
+        is_over = self.session.begin(self._committer.was_finished, reruns)
+        if is_over and reruns:
             self._committer.begin_round()
+        self._committer.note_start(spider_version(self._crawler.spider), is_over)
         if recrawls:
             self.seen.round = self._committer.round
 
@@ -301,6 +303,11 @@ class JobFrontier(Frontier):
             lease = self._popped.popitem()[1] if self._popped else JobLease(self._leases, request)
         self._leases.running.add(lease)
         return lease
+
+    def number_of(self, request: Request) -> int | None:
+        """The id in the store of a request that is running. It has the same in every run."""
+        leases = (lease for lease in self._leases.running if lease.request is request)
+        return next((lease.stored.id for lease in leases if lease.stored), None)
 
     def start_lease(self) -> JobLease:
         self._has_engine = self._start_is_due = True

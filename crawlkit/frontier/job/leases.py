@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.frontier.codec import stored_url
 from crawlkit.frontier.items import ItemContent
-from crawlkit.frontier.job.dedupe import ReplayKeys
+from crawlkit.frontier.job.dedupe import CONTENT_SEEN, POSITION_TAKEN, ReplayKeys, purpose_of
 from crawlkit.frontier.job.failures import LostItems, StartLosses, add_loss
 from crawlkit.frontier.stores.base import Batch, Entry, StoredRequest
 
@@ -111,6 +111,9 @@ class JobLease:
     def begin(self) -> None:
         if self.request is not None:  # A start may never end.
             self._leases.begun.add(self)
+
+    def set_busy(self, is_busy: bool) -> None:
+        (self._leases.begun.add if is_busy else self._leases.begun.discard)(self)
 
     def enqueue(self, request: Request) -> bool:
         return self._leases.frontier.enqueue(self, request, False)
@@ -229,6 +232,8 @@ class Leases:
         self.start_losses = StartLosses()
         self.lost_items = LostItems(self.content)
         self.start: JobLease | None = None
+        #: Whether an earlier run, whose start may have been another, stored the start's positions.
+        self.start_may_differ = False
         self.outputs: list[Output] = []
         self.ended: list[JobLease] = []
         #: Leases whose items go ahead of their end, each with whether those are all of them.
@@ -296,7 +301,11 @@ class Leases:
         sent, self.sent, resent = self.sent, [], []
         for index, seen in refused.items():
             output = sent[index]
-            if output.group and output.lease:
+            if seen == POSITION_TAKEN and len(output.keys) > 2 and self.start_may_differ:
+                # It is a new start request, in the place of an old one.
+                resent.append(replace(output, keys=output.keys[1:], lease=None))
+            elif output.group and output.lease:
+                seen &= POSITION_TAKEN | CONTENT_SEEN
                 match = output.lease.replay_keys.rematch(output.group, output, output.keys[0], seen)
                 if match and output.lease.replayed:
                     again, position = match
@@ -363,3 +372,6 @@ class Leases:
             replay_keys.position_key(output.group),
             replay_keys.content_key(output.group, content),
         )
+        start_request = output.request if lease is self.start else None
+        if start_request and (purpose := purpose_of(start_request, self.content)):
+            output.keys += (replay_keys.content_key(output.group, purpose),)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from unittest.mock import patch
+from uuid import uuid4
 
 from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
@@ -113,6 +114,30 @@ class ResumingContract:
         self.crawl(Same, anything, letters="a")
         self.assertCountEqual(pages(self.crawl(Same, anything, letters="bca")), "bc")
         self.assertEqual(pages(self.crawl(Same, anything, letters="cab")), [])
+
+    def test_a_start_request_that_replaces_another_is_new_unless_only_chance_changed_it(self):
+        class Search(Spider):
+            name = "job"
+
+            def start_requests(self):
+                meta = {"at": time.time(), "id": uuid4().hex, "lot": random.random() + 1 / 3}
+                options = {
+                    "meta": meta,
+                    "cb_kwargs": {},
+                    "headers": {"User-Agent": str(uuid4())[:8]},
+                }
+                options[self.place]["word"] = self.words[0]
+                yield Request(URL, dont_filter=True, **options)
+
+            def parse(self, response, word=None):
+                yield {"page": self.words[0]}
+
+        for place in ("meta", "cb_kwargs", "headers"):
+            runs = [self.crawl(Search, anything, place=place, words=[word]) for word in "aabba"]
+            self.assertEqual([pages(run) for run in runs], [["a"], [], ["b"], [], []], place)
+            self.wipe()
+        self.crawl(Search, anything, {"CLOSESPIDER_PAGECOUNT": 1}, place="meta", words="a")
+        self.assertEqual(pages(self.crawl(Search, anything, place="meta", words="b")), ["b"])
 
     def test_start_items_are_stored_once(self):
         class Items(Spider):

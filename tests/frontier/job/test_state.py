@@ -59,6 +59,29 @@ class Remembering(Spider):
 
 
 class StateContract:
+    def test_a_remembered_start_item_survives_a_kill_in_a_pipeline(self):
+        class Starts(Spider):
+            name = "job"
+
+            def start_requests(self):
+                for number in range(30):
+                    if number not in self.state.setdefault("seen", []):
+                        self.state["seen"].append(number)
+                        yield {"number": number}
+
+        class Slow:
+            def process_item(self, item, spider):
+                return deferLater(spider.crawler.reactor, 1 + item["number"] % 3, lambda: item)
+
+        settings = {"ITEM_PIPELINES": {Slow: 1}, "CONCURRENT_ITEMS": 4}
+        for seconds in (0.5, 2.5, 12):
+            run = self.start(Starts, {}, settings)
+            run.advance(seconds)
+            self.kill(run)
+        last = self.crawl(Starts, {}, settings)
+        self.assertLess(len(last.items), 30)
+        self.assertCountEqual([item["number"] for item in self.committed()], range(30))
+
     def check_interruptions(self, interrupt):
         self.patch(commits, "QUIET_WAIT", 0.1)
         self.patch(commits, "PAUSE_SHARE", 10)
