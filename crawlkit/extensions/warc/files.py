@@ -1,0 +1,134 @@
+"""The files of an archive: their names, and appending to them. Everything here blocks."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import re
+import struct
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from crawlkit.extensions.feedexport.files import try_lock, write_all
+from crawlkit.utils.job import open_private
+
+_NAME = re.compile(r"(.+?)((?:\.warc)?(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
+#: Where the append in progress starts, and where it will end.
+_SPAN = struct.Struct(">QQ")
+BLOCK_SIZE = 1024 * 1024
+
+
+def _split(path: Path) -> tuple[str, str]:
+    found = _NAME.fullmatch(path.name)
+    return (found[1], found[2]) if found else ("", "")
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files of the archive `path`, or of the archives in that folder."""
+    if path.is_dir():
+        return sorted(each for each in path.iterdir() if ".warc" in _split(each)[1].lower())
+    stem, suffix = _split(path)
+    stem = stem.removesuffix("-00000")  # wget numbers its first file too.
+    is_later = re.compile(rf"{re.escape(stem)}-\d{{5}}{re.escape(suffix)}").fullmatch
+    later = sorted(each for each in path.parent.iterdir() if is_later(each.name) and each != path)
+    return [path, *later] if path.exists() else later
+
+
+def is_warc(path: Path) -> bool:
+    """Whether the file is empty, or starts as a WARC does."""
+    with open(path, "rb") as file, suppress(gzip.BadGzipFile, EOFError, zlib.error):
+        is_packed = file.peek(2).startswith(b"\x1f\x8b")
+        return (gzip.GzipFile(fileobj=file) if is_packed else file).read(5) in (b"WARC/", b"")
+    return False
+
+
+def _marker(part: Path) -> Path:
+    return part.with_name(f".{part.name}.writing")
+
+
+def _mend(part: Path) -> None:
+    """Take back an append that a kill cut short."""
+    with suppress(FileNotFoundError), open(part, "r+b") as file:
+        if try_lock(file):
+            span = _marker(part).read_bytes()
+            start, end = _SPAN.unpack(span) if len(span) == _SPAN.size else (0, 0)
+            if start < os.fstat(file.fileno()).st_size < end:
+                file.truncate(start)
+            _marker(part).unlink()
+
+
+class ArchiveFiles:
+    """Appends whole records, to files that were empty and that no other process writes to.
+
+    `opening` gives the record that a file of that name starts with.
+    """
+
+    def __init__(self, path: Path, max_size: int, opening: Callable[[str], IO[bytes]]) -> None:
+        self._path = path
+        self._max_size = max_size
+        self._opening = opening
+        self._numbers = count()
+        self._opened: ExitStack | None = None
+        self._size = self._opening_size = 0
+
+    def open(self) -> None:
+        if self._opened is not None:
+            return
+        path = self._path
+        if path.exists() and not path.is_file():
+            raise ValueError("it is not a regular file")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for part in parts_of(path):
+            if _marker(part).exists():
+                _mend(part)
+        if path.exists() and not is_warc(path):
+            raise ValueError("a file of another kind is there")
+        self._begin_part()
+
+    def _begin_part(self) -> None:
+        stem, suffix = _split(self._path)
+        for number in self._numbers:
+            part = self._path.with_name(f"{stem}-{number:05}{suffix}") if number else self._path
+            if part.exists() and not (part.is_file() and part.stat().st_size == 0):
+                continue
+            with ExitStack() as stack:
+                file = stack.enter_context(open(part, "ab", 0, opener=open_private))
+                if try_lock(file) and os.fstat(file.fileno()).st_size == 0:
+                    part.chmod(0o600)
+                    stack.callback(_marker(part).unlink, missing_ok=True)
+                    marker = stack.enter_context(open(_marker(part), "wb", 0, opener=open_private))
+                    stack.callback(os.fsync, file.fileno())
+                    self._file, self._marker, self._size = file, marker, 0
+                    self._write(self._opening(part.name))
+                    self._opening_size, self._opened = self._size, stack.pop_all()
+                    return
+
+    def append(self, records: IO[bytes]) -> None:
+        """Add what `records` holds before its present position."""
+        self.open()
+        if self._size > self._opening_size and self._size + records.tell() > self._max_size > 0:
+            self.close()
+            self._begin_part()
+        self._write(records)
+
+    def _write(self, records: IO[bytes]) -> None:
+        end = self._size + records.tell()
+        self._marker.seek(0)
+        self._marker.write(_SPAN.pack(self._size, end))
+        records.seek(0)
+        try:
+            while block := records.read(BLOCK_SIZE):
+                write_all(self._file, block)
+        except OSError:
+            self._file.truncate(self._size)
+            raise
+        self._size = end
+
+    def close(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened is not None:
+            opened.close()
