@@ -74,7 +74,9 @@ class DeltaCase(SynchronousTestCase):
 
     def gone(self):
         path = self.folder / "seen.gone.jsonl"
-        return [json.loads(x)["id"] for x in path.read_text().splitlines()] if path.exists() else None
+        return (
+            [json.loads(x)["id"] for x in path.read_text().splitlines()] if path.exists() else None
+        )
 
 
 class ChangeTests(DeltaCase):
@@ -102,7 +104,9 @@ class ChangeTests(DeltaCase):
             return HtmlResponse(URL, headers={"Date": LONG_AGO, "Last-Modified": LONG_AGO})
 
         for _ in range(2):
-            self.assertEqual(run_crawl(Shop, site, {"DELTA_FILE": self.path}).crawler.exit_status, 0)
+            self.assertEqual(
+                run_crawl(Shop, site, {"DELTA_FILE": self.path}).crawler.exit_status, 0
+            )
 
     def test_a_mended_spider_gives_new_items_from_unchanged_pages(self):
         self.crawl()
@@ -185,7 +189,9 @@ class DeliveryTests(DeltaCase):
         job = {"JOBDIR": str(self.folder / "job"), "CONCURRENT_REQUESTS": 1}
         first = self.crawl(**job, CLOSESPIDER_ITEMCOUNT=1)
         self.assertIsNone(self.gone())
-        self.assertEqual((sorted(first + self.crawl(**job)), self.gone()), (["A2", "B2", "D"], ["c"]))
+        self.assertEqual(
+            (sorted(first + self.crawl(**job)), self.gone()), (["A2", "B2", "D"], ["c"])
+        )
         self.assertEqual((self.crawl(**job), self.gone()), ([], ["c"]))
         del self.site.pages["d"]
         self.assertEqual((self.crawl(**job, FRONTIER_RECRAWL=True), self.gone()), ([], ["d"]))

@@ -71,7 +71,10 @@ class ArchiveCase(SynchronousTestCase):
 
     def responses(self):
         """What an independent reader finds, once it has checked every digest."""
-        warc, found = require_module("fastwarc.warc"), []
+        require_module("fastwarc")
+        from fastwarc import warc
+
+        found = []
         for part in self.parts():
             self.assertTrue(gzip.decompress(part.read_bytes()).startswith(b"WARC/1.1\r\n"))
             with part.open("rb") as file:
@@ -217,6 +220,7 @@ class WritingTests(ArchiveCase):
             class File(crawlkit.Spider):
                 name = "file"
                 def start_requests(self):
+                    import crawlkit.core.downloader.handlers.disk
                     tracemalloc.start()
                     yield crawlkit.Request(sys.argv[1], meta={"download_to": sys.argv[2]})
                 def parse(self, response):
@@ -225,7 +229,7 @@ class WritingTests(ArchiveCase):
             process.crawl(File)
             process.start()
         """
-        body = bytes(48_000_000)
+        body = bytes(range(256)) * 160_000
         server = serve_raw(self, reply(body, b"Content-Type: application/zip"))
         for setting in ("WARC_FILE", "WARC_REPLAY"):
             peak = run_python(code, server.url(), setting, cwd=self.folder).stdout
@@ -302,7 +306,9 @@ class ReplayTests(ArchiveCase):
         self.assertIn("no archive there", str(self.assertRaises(SetupError, self.replay)))
 
     def test_an_archive_of_wgets(self):
-        chunked = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nTransfer-Encoding: chunked\r\n\r\n"
+        chunked = (
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
         pages = {
             "/robots.txt": reply(b"", status=404),
             "/": reply(b"<a href=old></a><a href=chunks></a>"),

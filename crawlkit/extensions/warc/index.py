@@ -8,7 +8,7 @@ import sqlite3
 from base64 import b32encode, b64encode
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from crawlkit.extensions.warc.archiver import ACCOUNT
 from crawlkit.extensions.warc.files import BLOCK_SIZE
@@ -69,12 +69,16 @@ class ArchiveIndex:
         self._db.executescript(_JOIN)
         return damage
 
+    def _records(self, file: IO[bytes]) -> Any:
+        # It inflates a block at a time, to as much as a thousand times the size.
+        return self._warcio.ArchiveIterator(file, no_record_parse=True, block_size=4096)
+
     def _load_file(self, number: int) -> str | None:
         path = self._files[number]
         crawl, sound = str(path), 0
         try:
             with open(path, "rb") as file:
-                records = self._warcio.ArchiveIterator(file, no_record_parse=True)
+                records = self._records(file)
                 for record in records:
                     start = _check(record)
                     offset = records.get_record_offset()
@@ -125,7 +129,7 @@ class ArchiveIndex:
     def _read(self, path: Path, offset: int) -> Iterator[bytes]:
         with open(path, "rb") as file:
             file.seek(offset)
-            record = next(self._warcio.ArchiveIterator(file, no_record_parse=True))
+            record = next(self._records(file))
             if record.rec_type == "resource":
                 kind = f"Content-Type: {record.content_type}\r\n"
                 kind = "" if record.content_type in (None, "application/octet-stream") else kind
@@ -155,6 +159,8 @@ def _check(record: Any) -> bytes:
         raise ValueError("a record is cut short")
     found = digest.digest()
     spellings = (b32encode(found).decode(), b64encode(found).decode(), found.hex())
-    if is_checked and expected.rstrip("=").lower() not in (s.rstrip("=").lower() for s in spellings):
+    if is_checked and expected.rstrip("=").lower() not in (
+        s.rstrip("=").lower() for s in spellings
+    ):
         raise ValueError("a record does not match its digest")
     return b"".join(kept)

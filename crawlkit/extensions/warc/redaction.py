@@ -33,7 +33,9 @@ _PARAMETERS = (
     re.compile(r"(?:(?<=%3F)|(?<=%26))([\w.-]{1,99})(%3D)((?:(?!%26)[^\s&;#<>\"])+)", re.I),
 )
 #: The name of a field in a form, in JSON, in a multipart body or in XML.
-_FIELD = re.compile(rb'(?:^|&)([^&=\s"<{]{1,99})=|"([^"\s]{1,99})"(?:\s{0,9}:|\r\n)|<([\w:-]{1,99})')
+_FIELD = re.compile(
+    rb'(?:^|&)([^&=\s"<{]{1,99})=|"([^"\s]{1,99})"(?:\s{0,9}:|\r\n)|<([\w:-]{1,99})'
+)
 
 
 def redact_url(text: str) -> str:
@@ -114,4 +116,6 @@ def page_key(url: str) -> str:
 
 
 def request_key(method: str, body: bytes) -> str:
-    return f"{method} {sha256(_without_boundary(redact_body(body))).hexdigest()}" if body else method
+    return (
+        f"{method} {sha256(_without_boundary(redact_body(body))).hexdigest()}" if body else method
+    )

@@ -144,7 +144,9 @@ class ReplayMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         if crawler.get_extension(Replay) is None:
-            raise SetupError(f"WARC_REPLAY needs the extension {__name__}.Replay, which is disabled")
+            raise SetupError(
+                f"WARC_REPLAY needs the extension {__name__}.Replay, which is disabled"
+            )
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> ReplayMiddleware:
