@@ -275,9 +275,9 @@ class CommandTests(DeltaCase):
 
     def command(self, *words, status=0):
         self.site.sent.clear()
+        words += ("-O", "items.jsonl", "-L", "WARNING")
         done = subprocess.run(
-            [sys.executable, "-m", "crawlkit", *words, "-O", "items.jsonl", "-L", "WARNING"]
-            + ["-s", f"DELTA_FILE={self.path}"],
+            [sys.executable, "-m", "crawlkit", *words, "-s", f"DELTA_FILE={self.path}"],
             cwd=self.folder,
             env=child_environment(),
             capture_output=True,

@@ -239,12 +239,11 @@ class WritingTests(ArchiveCase):
 
     def test_the_wire_is_archived_through_a_kill_and_with_workers(self):
         packed = gzip.compress(b"".join(b"<a href=%d></a>" % n for n in range(20)))
-        refusals = [reply(b"later", status=500)]
+        replies = [reply(b"later", status=500)] + [reply(b"", b"Location: /list", status=302)] * 9
         pages = {f"/{n}": reply(b"<p>%d" % n) for n in range(20)} | {
             "/robots.txt": reply(b"", status=404),
-            "/": reply(b"", b"Location: /list", status=302),
+            "/": lambda visit: replies.pop(0),
             "/list": reply(packed, b"Content-Encoding: gzip", b"X-Name: caf\xe9"),
-            "/3": lambda visit: refusals.pop() if refusals else reply(b"<p>3"),
         }
         server = serve_raw(self, pages)
         (self.folder / "kill").touch()
@@ -255,7 +254,7 @@ class WritingTests(ArchiveCase):
         found = self.responses()
         self.assertEqual({url for url, *_ in found}, set(map(server.url, pages)))
         self.assertIn((server.url("/list"), 200, packed), found)
-        self.assertIn((server.url("/3"), 500, b"later"), found)
+        self.assertIn((server.url(), 500, b"later"), found)
         self.assertIn(b"X-Name: caf\xe9\r\n", self.stored())
         items = json.loads((self.folder / "items.json").read_text())
         again = self.replay(spider_with(start_urls=[server.url()], parse=parse))
