@@ -128,7 +128,7 @@ class Archiver:
         """With no `request`, the reply was not HTTP. The records are appended in one piece."""
         self._files.open()
         with (
-            tempfile.SpooledTemporaryFile(BLOCK_SIZE, dir=self._path.parent) as output,
+            tempfile.SpooledTemporaryFile(BLOCK_SIZE, dir=str(self._path.parent)) as output,
             open(response.stored.path, "rb") if response.stored else BytesIO(response.body) as body,
         ):
             writer = self._writer(output)
