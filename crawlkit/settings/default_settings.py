@@ -63,13 +63,21 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.httpproxy.HttpProxyMiddleware": 750,
     "crawlkit.downloadermiddlewares.stats.DownloaderStats": 850,
     "crawlkit.downloadermiddlewares.httpcache.HttpCacheMiddleware": 900,
+    "crawlkit.extensions.delta.middleware.DeltaMiddleware": 920,
     "crawlkit.downloadermiddlewares.browser.BrowserMiddleware": 950,
+    "crawlkit.extensions.warc.replay.ReplayMiddleware": 1_000_000,
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
 COMPONENT_SWITCHES = {
     "crawlkit.downloadermiddlewares.sessions.SessionMiddleware": ["SESSIONS_ENABLED"],
     "crawlkit.extensions.steering.extension.Steering": ["JOBDIR", "FRONTIER_URL"],
     "crawlkit.extensions.monitor.Monitor": ["REPORT_FILE", "METRICS_FILE", "METRICS_PORT"],
+    "crawlkit.extensions.delta.extension.Delta": ["DELTA_FILE", "DELTA_KEY"],
+    "crawlkit.extensions.delta.middleware.DeltaMiddleware": ["DELTA_FILE"],
+    "crawlkit.extensions.delta.pipeline.DeltaPipeline": ["DELTA_FILE"],
+    "crawlkit.extensions.warc.archiver.Archiver": ["WARC_FILE"],
+    "crawlkit.extensions.warc.replay.Replay": ["WARC_REPLAY"],
+    "crawlkit.extensions.warc.replay.ReplayMiddleware": ["WARC_REPLAY"],
 }
 EXTENSIONS: dict[Any, Any] = {}
 EXTENSIONS_BASE = {
@@ -82,6 +90,9 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.feedexport.FeedExporter": 0,
     "crawlkit.extensions.logstats.LogStats": 0,
     "crawlkit.extensions.recorder.Recorder": 0,
+    "crawlkit.extensions.warc.archiver.Archiver": 0,
+    "crawlkit.extensions.warc.replay.Replay": 0,
+    "crawlkit.extensions.delta.extension.Delta": 0,
     "crawlkit.extensions.spiderstate.SpiderState": 0,
     "crawlkit.extensions.throttle.AutoThrottle": 0,
     "crawlkit.extensions.steering.extension.Steering": 0,
@@ -91,7 +102,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.trace.Trace": 0,
 }
 ITEM_PIPELINES: dict[Any, Any] = {}
-ITEM_PIPELINES_BASE: dict[Any, Any] = {}
+ITEM_PIPELINES_BASE = {"crawlkit.extensions.delta.pipeline.DeltaPipeline": 1_000_000}
 ITEM_PROCESSOR = "crawlkit.pipelines.ItemPipelineManager"
 SPIDER_MIDDLEWARES: dict[Any, Any] = {}
 SPIDER_MIDDLEWARES_BASE = {
@@ -289,6 +300,14 @@ HTTPCACHE_OBEY_VARY = True
 HTTPCACHE_POLICY = "crawlkit.extensions.httpcache.DummyPolicy"
 HTTPCACHE_SEPARATE_ACCOUNTS = True
 HTTPCACHE_STORAGE = "crawlkit.extensions.httpcache.FilesystemCacheStorage"
+
+# Archives and changes
+
+DELTA_FILE = None
+DELTA_KEY: list[str] = []
+WARC_FILE = None
+WARC_MAX_SIZE = 1_000_000_000
+WARC_REPLAY = None
 
 # Spiders and spider middlewares
 

@@ -16,6 +16,8 @@ from crawlkit.utils.project import ENVVAR
 
 #: Settings that name something to write to, each with the value that turns it off.
 OUTPUTS: dict[str, Any] = {
+    "DELTA_FILE": None,
+    "DELTA_KEY": [],
     "FEEDS": {},
     "FEED_URI": None,
     "FRONTIER_URL": None,
@@ -26,6 +28,8 @@ OUTPUTS: dict[str, Any] = {
     "RECORD_FILE": None,
     "REPORT_FILE": None,
     "STATSMAILER_RCPTS": [],
+    "WARC_FILE": None,
+    "WARC_REPLAY": None,
 }
 #: Folders that a component cannot work without, so that a temporary one stands in.
 FOLDERS = ("FILES_STORE", "IMAGES_STORE", "HTTPCACHE_DIR")

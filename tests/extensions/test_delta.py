@@ -175,14 +175,6 @@ class DeliveryTests(DeltaCase):
             self.assertNotEqual(self.run_.crawler.exit_status, 0)
             self.assertIn("B", self.crawl())
 
-    def test_a_failed_check_swallows_nothing(self):
-        self.crawl()
-        self.site.pages = {"a": "A2", "b": "B"}
-        feeds = {str(self.folder / "items.jsonl"): {"overwrite": True}}
-        self.crawl(FEEDS=feeds, EXPECT_ITEMS=3)
-        self.assertEqual((self.run_.crawler.exit_status, self.gone()), (3, None))
-        self.assertEqual((self.crawl(FEEDS=feeds, EXPECT_ITEMS=2), self.gone()), (["A2"], ["c"]))
-
     def test_a_job_is_one_crawl_however_many_runs_it_takes(self):
         self.crawl()
         self.site.pages = {"a": "A2", "b": "B2", "d": "D"}

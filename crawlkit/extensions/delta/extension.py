@@ -136,8 +136,10 @@ class Delta:
 
     async def _settle(self) -> None:
         crawler, outcomes = self._crawler, self._crawler.outcomes
-        has_failed = bool(crawler.failures or outcomes.failed_checks or self._feed_lacks_items)
-        is_delivered = not (has_failed or outcomes.checks_pending)
+        has_failed = bool(
+            crawler.failures or getattr(outcomes, "failed_checks", ()) or self._feed_lacks_items
+        )
+        is_delivered = not (has_failed or getattr(outcomes, "checks_pending", False))
         lacks = outcomes.total(LOST) or outcomes.total(LEFT) or outcomes.job_failed
         is_whole = is_delivered and crawler.engine.finish_reason == "finished" and not lacks
         gone = await self.ask(self.store.settle, is_delivered, is_whole)

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from twisted.internet.defer import Deferred, maybeDeferred
 
+from crawlkit import signals
 from crawlkit.core.downloader.handlers.base import construct
 from crawlkit.core.downloader.handlers.foreign import Guard, is_foreign
 from crawlkit.exceptions import NotConfigured, NotSupported
+from crawlkit.http import Request, Response
 from crawlkit.utils.defer import as_deferred, gather, maybe_deferred_to_future
 from crawlkit.utils.eras import bind_hook
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
     from crawlkit.core.downloader.handlers.disk import Disk
-    from crawlkit.http import Request, Response
 
 
 class DownloadHandlerProtocol(Protocol):
@@ -46,6 +47,7 @@ class DownloadHandlers:
             for scheme, path in paths.items()
             if path is not None
         }
+        self._replied = crawler.signals.channel(signals.reply_received)
         self._handlers: dict[str, Any] = {}
         self._notconfigured: dict[str, str] = {}
         self._calls: dict[str, tuple[Any, Callable[..., Any]]] = {}
@@ -65,8 +67,19 @@ class DownloadHandlers:
         crawler = self._crawler
         if request.meta.get("download_to"):
             call = partial(known[1], request, spider or crawler.spider)
-            return self._disk().download(request, lambda: as_deferred(call(), crawler.reactor))
-        return as_deferred(known[1](request, spider or crawler.spider), crawler.reactor)
+            result = self._disk().download(request, lambda: as_deferred(call(), crawler.reactor))
+        else:
+            result = as_deferred(known[1](request, spider or crawler.spider), crawler.reactor)
+        if not self._replied.receivers:
+            return result
+        return maybeDeferred(lambda: result).addCallback(self._announce, request)
+
+    def _announce(self, result: Any, request: Request) -> Any:
+        if not isinstance(result, Response):
+            return result
+        spider = self._crawler.spider
+        heard = self._replied.send_and_wait(response=result, request=request, spider=spider)
+        return heard.addCallback(lambda _: result) if isinstance(heard, Deferred) else result
 
     def deliver_file(self, result: Any, request: Request) -> Deferred[Any]:
         """`result`, which has left the chain, once its body is at `meta["download_to"]`."""
