@@ -63,7 +63,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
     "crawlkit.downloadermiddlewares.httpproxy.HttpProxyMiddleware": 750,
     "crawlkit.downloadermiddlewares.stats.DownloaderStats": 850,
     "crawlkit.downloadermiddlewares.httpcache.HttpCacheMiddleware": 900,
-    "crawlkit.extensions.delta.middleware.DeltaMiddleware": 920,
+    "crawlkit.downloadermiddlewares.delta.DeltaMiddleware": 920,
     "crawlkit.downloadermiddlewares.browser.BrowserMiddleware": 950,
     "crawlkit.extensions.warc.replay.ReplayMiddleware": 1_000_000,
 }
@@ -73,8 +73,8 @@ COMPONENT_SWITCHES = {
     "crawlkit.extensions.steering.extension.Steering": ["JOBDIR", "FRONTIER_URL"],
     "crawlkit.extensions.monitor.Monitor": ["REPORT_FILE", "METRICS_FILE", "METRICS_PORT"],
     "crawlkit.extensions.delta.extension.Delta": ["DELTA_FILE", "DELTA_KEY"],
-    "crawlkit.extensions.delta.middleware.DeltaMiddleware": ["DELTA_FILE"],
-    "crawlkit.extensions.delta.pipeline.DeltaPipeline": ["DELTA_FILE"],
+    "crawlkit.downloadermiddlewares.delta.DeltaMiddleware": ["DELTA_FILE"],
+    "crawlkit.pipelines.delta.DeltaPipeline": ["DELTA_FILE"],
     "crawlkit.extensions.warc.archiver.Archiver": ["WARC_FILE"],
     "crawlkit.extensions.warc.replay.Replay": ["WARC_REPLAY"],
     "crawlkit.extensions.warc.replay.ReplayMiddleware": ["WARC_REPLAY"],
@@ -102,7 +102,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.trace.Trace": 0,
 }
 ITEM_PIPELINES: dict[Any, Any] = {}
-ITEM_PIPELINES_BASE = {"crawlkit.extensions.delta.pipeline.DeltaPipeline": 1_000_000}
+ITEM_PIPELINES_BASE = {"crawlkit.pipelines.delta.DeltaPipeline": 1_000_000}
 ITEM_PROCESSOR = "crawlkit.pipelines.ItemPipelineManager"
 SPIDER_MIDDLEWARES: dict[Any, Any] = {}
 SPIDER_MIDDLEWARES_BASE = {

@@ -14,7 +14,6 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from crawlkit.downloadermiddlewares._origins import carries_credentials
 from crawlkit.extensions.masking import is_secret
 from crawlkit.http.urls import canonical_url
 from crawlkit.utils.request import jar_suffix
@@ -74,7 +73,8 @@ def _without_boundary(body: bytes) -> bytes:
 
 
 def _is_credential(name: bytes, words: list[str]) -> bool:
-    return is_secret(name.decode("latin-1")) or carries_credentials(name, words)
+    text = name.decode("latin-1")
+    return is_secret(text) or any(word.lower() in text.lower() for word in words)
 
 
 def sent_fields(headers: Headers, words: list[str]) -> Iterator[tuple[bytes, list[bytes]]]:
