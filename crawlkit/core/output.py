@@ -51,6 +51,7 @@ class OutputReader:
     interrupted = False
     #: Since when the output has been flowing. Set only for one that is long or asynchronous.
     flowing_since: float | None = None
+    has_yielded = False
     _iterator: Iterator[Any] | None = None
     _waiting_on: Deferred[Any] | None = None
     #: What an asynchronous output awaits while it is paused.
@@ -208,12 +209,15 @@ class OutputReader:
         if isinstance(output, Request):
             hand_down(self.led_from, output)
             try:
-                if not self.scraper.schedule(output, self.lease):
+                if self.scraper.schedule(output, self.lease):
+                    self.has_yielded = True
+                else:
                     self.refused(output)
             except Exception:
                 self._could_not_store(failure := Failure(), output)
                 self.lose(Loss.of(REQUEST, output.url, failure.value))
         elif type(output) is dict or (output is not None and is_item(output)):
+            self.has_yielded = True
             pending = self.scraper.process_item(output, self.source, self)
             if pending is not None:
                 self._items_pending += 1

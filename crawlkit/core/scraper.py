@@ -123,6 +123,17 @@ class Scraper:
             return fail(outcome)
         return outcome
 
+    def give_up_on(self, request: Request, error: RequestLost) -> None:
+        """The answer to a request in hand is of no use, and no other is to be asked for."""
+        engine, scrapes = self.crawler.engine, {scrape.request: scrape for scrape in self.active}
+        in_hand = [*scrapes, *engine.in_flight]
+        if request not in in_hand and request not in getattr(engine.downloader, "active", ()):
+            # Spiders and middlewares often ask with a changed copy.
+            request = next((each for each in in_hand if _is_same_try(each, request)), request)
+        request.given_up = error
+        if request in scrapes:
+            scrapes[request].knows_of_giving_up = True
+
     def handle_spider_error(
         self, _failure: Failure, request: Any, response: Any, spider: Any = None
     ) -> None:
@@ -300,6 +311,11 @@ def is_about_the_web(error: BaseException | None) -> bool:
     )
 
 
+def _is_same_try(one: Request, other: Request) -> bool:
+    tries = [(each.url, each.body, each.meta.get("retry_times")) for each in (one, other)]
+    return tries[0] == tries[1]
+
+
 def _call_callback(request: Request, response: Response, spider: Any) -> Any:
     return (request.callback or spider._parse)(response, **request.cb_kwargs)
 
@@ -315,6 +331,8 @@ class Scrape(OutputReader):
     #: An exception of the spider's or a hook's that nothing dealt with.
     _raised: Failure | None = None
     _logged = False
+    #: Whether the callback itself gave up on the response, so that what it yields is its answer.
+    knows_of_giving_up = False
 
     def __init__(
         self, scraper: Scraper, result: Response | Failure, request: Request, lease: Lease | None
@@ -387,6 +405,10 @@ class Scrape(OutputReader):
     def _record_outcome(self) -> None:
         outcomes, chain = self.scraper.outcomes, self._chain
         assert chain is not None
+        if (error := self.request.given_up) is not None:
+            self.request.given_up = None  # The spider may send the same object again.
+            if self._is_unanswered(chain.failure):
+                chain.failure = Failure(error)
         if self.stopped or self.unfinished or self.interrupted:
             outcomes.leave(REQUEST)
         elif self._raised is not None:
@@ -398,6 +420,16 @@ class Scrape(OutputReader):
             if not self._logged:
                 spider = self.scraper.spider
                 logger.warning("Lost %s: %s", self.request, loss, extra={"spider": spider})
+
+    def _is_unanswered(self, failure: Failure | None) -> bool:
+        """Whether nothing made up for a request that was given up on, or tells more about it."""
+        if failure is not None:
+            error = failure.value
+            is_ignored = isinstance(error, IgnoreRequest) and not hasattr(error, "response")
+            return is_ignored and not (isinstance(error, RequestLost) or _is_handled(failure))
+        if getattr(self.source, "handled", None) is True:
+            return False
+        return not (self.knows_of_giving_up and self.has_yielded)
 
 
 def _is_handled(failure: Failure) -> bool:

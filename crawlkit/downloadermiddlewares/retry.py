@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from twisted.internet.task import deferLater
 
 from crawlkit.downloadermiddlewares.stats import error_name
-from crawlkit.exceptions import NotConfigured
+from crawlkit.exceptions import NotConfigured, RequestLost
 from crawlkit.extensions.rates import RateLearner, Verdict
 from crawlkit.http.dates import rfc1123_to_epoch
 from crawlkit.http.meta import exempt_once
@@ -48,6 +48,7 @@ def get_retry_request(
 ) -> Request | None:
     """Return a copy of `request` to try again, or None once it has had all its retries.
 
+    After None the request is lost, unless the callback that asked yields something.
     An option left out comes from the request's `meta`, and failing that from the settings.
     """
     crawler = spider.crawler
@@ -69,6 +70,9 @@ def get_retry_request(
             raise ValueError(f"Invalid give-up log level: {level!r} (see RETRY_GIVE_UP_LOG_LEVEL)")
         logger.log(number, f"Gave up retrying {line}", details, extra={"spider": spider})
         crawler.stats.inc_value(f"{stats_base_key}/max_reached")
+        if crawler.engine is not None:
+            error = RequestLost(str(reason), reason="retries used up")
+            crawler.engine.scraper.give_up_on(request, error)
         return None
 
     logger.debug(f"Retrying {line}", details, extra={"spider": spider})
@@ -169,7 +173,10 @@ class RetryMiddleware:
         if request.meta.get("dont_retry"):
             return response
         reason = response_status_message(response.status)
-        return self._try_again(request, reason, spider, verdict, "process_response") or response
+        again = self._try_again(request, reason, spider, verdict, "process_response")
+        if not 200 <= response.status < 300:
+            request.given_up = None  # The status speaks for itself.
+        return again or response
 
     def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
@@ -184,7 +191,9 @@ class RetryMiddleware:
             crawler = getattr(self, "crawler", None) or spider.crawler
             if crawler.crawling:
                 verdict = _judge(crawler, request, exception, None)
-        return self._try_again(request, exception, spider, verdict, "process_exception")
+        again = self._try_again(request, exception, spider, verdict, "process_exception")
+        request.given_up = None  # So does the error, and a later middleware may make up for it.
+        return again
 
     def _try_again(
         self, request: Request, reason: Reason, spider: Spider, verdict: Verdict, hook: str

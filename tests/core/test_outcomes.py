@@ -2,6 +2,7 @@ from twisted.internet.defer import succeed
 
 from crawlkit import Request, signals
 from crawlkit.core.outcomes import MAX_REASONS, Loss, Outcomes
+from crawlkit.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest, RequestLost, StopDownload
 from crawlkit.linkextractors import LinkExtractor
 from crawlkit.spiders import CrawlSpider, Rule
@@ -240,3 +241,56 @@ class OutcomesTests(CrawlTestCase):
         self.assertEqual(len(outcomes.examples), MAX_REASONS + 1)
         self.assertEqual(outcomes.total("lost"), 2 * MAX_REASONS)
         self.assertEqual(Outcomes.from_stats(outcomes.as_stats()).counts, outcomes.counts)
+
+
+class GivingUpTests(AccountCase):
+    LOST = {"request/lost/retries used up": 1}
+
+    def test_a_callback_with_no_retry_left_loses_its_page_unless_it_copes(self):
+        def plain(self, response):
+            yield get_retry_request(response.request, spider=self, reason="no price")
+
+        async def with_a_copy(self, response):
+            return get_retry_request(response.request.replace(priority=1), spider=self)
+
+        def falls_back(self, response):
+            yield get_retry_request(response.request, spider=self) or {"price": None}
+
+        def accepts(self, response):
+            response.handled = True
+            return get_retry_request(response.request, spider=self)
+
+        for parse, counts in [
+            (plain, self.LOST | {"request/done": 2}),
+            (with_a_copy, self.LOST | {"request/done": 2}),
+            (falls_back, {"request/done": 3, "item/done": 1}),
+            (accepts, {"request/done": 3}),
+        ]:
+            self.assertEqual(self.account(spider_with(start_urls=[URL], parse=parse)), counts)
+
+    def test_a_middleware_that_gives_up_on_a_ban_page_loses_it(self):
+        class Passes(RetryMiddleware):
+            def process_response(self, request, response, spider):
+                return self._retry(request, "banned", spider) or response
+
+        class Ignores:
+            def process_response(self, request, response, spider):
+                if again := get_retry_request(request.copy(), spider=spider, reason="banned"):
+                    return again
+                raise IgnoreRequest
+
+        def account(spider, middleware, site=any_page):
+            chain = {middleware: 560}
+            return self.account(spider, site, RETRY_ENABLED=True, DOWNLOADER_MIDDLEWARES=chain)
+
+        unaware = spider_with(start_urls=[URL], parse=lambda *_: {"price": None})
+        self.assertEqual(account(unaware, Passes), self.LOST | {"item/done": 1})
+        self.assertEqual(self.losses[0].message, "banned")
+        self.assertEqual(account(unaware, Ignores), self.LOST)
+        self.assertEqual(account(unaware, Passes, {URL: 403}), {"request/filtered/HTTP 403": 1})
+        copes = with_errback(lambda *_: {"banned": True})
+        self.assertEqual(account(copes, Ignores), {"request/done": 1, "item/done": 1})
+
+    def test_a_status_that_is_let_through_after_its_retries_is_the_callbacks_to_judge(self):
+        spider = spider_with(start_urls=[URL], parse=lambda *_: None, handle_httpstatus_list=[500])
+        self.assertEqual(self.account(spider, {URL: 500}, RETRY_ENABLED=True), {"request/done": 1})

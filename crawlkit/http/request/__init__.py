@@ -96,6 +96,9 @@ class Request(Message):
         *("callback", "errback", "cb_kwargs", "meta", "flags", "priority", "dont_filter"),
     )
 
+    #: Set when a middleware or a callback wanted another try, and none was left. No copy has it.
+    given_up: Exception | None = None
+
     def __init__(
         self,
         url: str,
