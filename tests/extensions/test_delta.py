@@ -11,11 +11,13 @@ from zlib import crc32
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit import Request
+from crawlkit import Request, signals
+from crawlkit.core.outcomes import LEFT
 from crawlkit.exceptions import SetupError
 from crawlkit.http import HtmlResponse, Response
 from crawlkit.testing import run_crawl, start_crawl
-from tests.support import child_environment, require_module
+from crawlkit.utils.project import ENVVAR
+from tests.support import child_environment, require_module, run_python
 from tests.support.crawls import URL, spider_with
 from tests.support.servers import reply, serve_raw
 
@@ -175,6 +177,14 @@ class DeliveryTests(DeltaCase):
             self.assertNotEqual(self.run_.crawler.exit_status, 0)
             self.assertIn("B", self.crawl())
 
+    def test_an_item_that_a_reader_gives_back_comes_again(self):
+        def start(self):
+            self.crawler.signals.connect(lambda: LEFT, signals.item_scraped)
+            yield Request(f"{URL}a")
+
+        self.crawl(spider_with(start_requests=start, parse=parse))
+        self.assertIn("A", self.crawl())
+
     def test_a_job_is_one_crawl_however_many_runs_it_takes(self):
         self.crawl()
         self.site.pages = {"a": "A2", "b": "B2", "d": "D"}
@@ -290,6 +300,18 @@ class CommandTests(DeltaCase):
         del self.site.pages["p4"]
         self.assertEqual(self.command(*words, "--workers", "2"), [{"id": "p3", "text": "New"}])
         self.assertEqual(self.gone(), ["p4"])
+
+    def test_other_commands_leave_a_projects_file_alone(self):
+        (self.folder / "shop.py").write_text(SPIDER)
+        (self.folder / "mine.py").write_text(
+            "SPIDER_MODULES = ['shop']\nDELTA_FILE = 'seen.sqlite'\nDELTA_KEY = 'id'\n"
+        )
+        run_crawl(Shop, Site(), {"JOBDIR": str(self.folder / "job")})
+        for words in (["fetch", self.server.url()], ["export", "job", "-O", "all.jsonl"]):
+            code = "from crawlkit.cmdline import execute; execute()"
+            run_python(code, *words, cwd=self.folder, env={ENVVAR: "mine"})
+        self.assertEqual(len((self.folder / "all.jsonl").read_text().splitlines()), 3)
+        self.assertFalse(self.path.exists())
 
     def test_a_site_with_three_pages_edited(self):
         require_module("html_to_markdown")

@@ -17,6 +17,7 @@ from crawlkit.http import Response
 from crawlkit.testing import run_crawl
 from tests.support import child_environment, require_module, require_program, run_python
 from tests.support.crawls import URL, spider_with
+from tests.support.http2 import page, serve_h2
 from tests.support.servers import reply, serve_raw
 
 
@@ -170,6 +171,7 @@ class WritingTests(ArchiveCase):
         whole = self.path.read_bytes()
         self.assertEqual(run_python(code, str(self.path), check=False).returncode, -9)
         self.assertEqual(self.path.stat().st_size, len(whole) + 50)
+        self.assertEqual(self.replay().crawler.exit_status, 0)
         self.record()
         self.assertEqual(self.path.read_bytes(), whole)
 
@@ -185,7 +187,7 @@ class WritingTests(ArchiveCase):
 
         def pages(self, response):
             for token in ("SECRET7", "SECRET8"):
-                yield Request(f"{URL}page?token={token}", lambda page: {"url": page.text})
+                yield Request(f"{URL}page?token={token}", lambda each: {"url": each.text})
 
         def site(request):
             if request.url.endswith("login"):
@@ -259,6 +261,16 @@ class WritingTests(ArchiveCase):
         items = json.loads((self.folder / "items.json").read_text())
         again = self.replay(spider_with(start_urls=[server.url()], parse=parse))
         self.assertEqual(by_url(again.items), by_url(items))
+
+    def test_http_2(self):
+        server = serve_h2(
+            self, lambda visit: page(visit.stream, b"Two", b"content-type: text/html")
+        )
+        words = ["-s", "DOWNLOAD_HTTP2=1", "-s", "DOWNLOAD_VERIFY_CERTIFICATES=0"]
+        done = self.command(server.url(), *words, "-s", f"WARC_FILE={self.path}")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertEqual(self.responses(), [(server.url(), 200, b"Two")])
+        self.assertIn(b"WARC-Protocol: h2\r\n", self.stored())
 
 
 class ReplayTests(ArchiveCase):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -19,7 +19,6 @@ from crawlkit.exceptions import SetupError
 from crawlkit.extensions.delta.store import DeltaStore
 from crawlkit.extensions.delta.versions import Versions, exact_digest
 from crawlkit.frontier.items import unpack_item
-from crawlkit.http.urls import mask_url
 from crawlkit.itemfields import is_record
 from crawlkit.utils.job import writes_feeds
 from crawlkit.utils.threadqueue import ThreadQueue
@@ -103,14 +102,14 @@ class Delta:
     def _item_scraped(self, item: Any, response: Any) -> Deferred[Any] | None:
         if not is_record(item):
             return None
-        url = mask_url(page_url(response))
-        return self.ask(self.store.add_pending, self.versions.of(item), url, self._log is None)
+        version, url = self.versions.of(item), page_url(response)
+        return self.ask(self.store.add_pending, version, url, self._log is None)
 
     def _loss_recorded(self, loss: Loss) -> None:
-        if loss.kind == ITEM and self._log is None:
-            self.ask(self.store.doubt, loss.url)
-        elif loss.kind == ITEM and not loss.url:  # A job's feed does not know the item's page.
+        if loss.kind == ITEM and not loss.url:  # A feed that writes late does not know the page.
             self._feed_lacks_items = True
+        elif loss.kind == ITEM and self._log is None:
+            self.ask(self.store.doubt, loss.url)
 
     async def _confirm_from_job(self) -> None:
         """A job's feeds hold its log. An item of a try that was killed may never have got there."""
@@ -125,7 +124,7 @@ class Delta:
         except Exception:
             self._failed(Failure())
 
-    def _confirm(self, items: Any) -> None:
+    def _confirm(self, items: Iterable[Any]) -> None:
         self.store.confirm([exact_digest(item) for item in items if is_record(item)])
 
     async def _close(self) -> None:
@@ -136,6 +135,8 @@ class Delta:
 
     async def _settle(self) -> None:
         crawler, outcomes = self._crawler, self._crawler.outcomes
+        if self._log is None and outcomes.total(LEFT, ITEM):  # A program has stopped reading them.
+            self._feed_lacks_items = True
         has_failed = bool(
             crawler.failures or getattr(outcomes, "failed_checks", ()) or self._feed_lacks_items
         )

@@ -91,6 +91,7 @@ class DeltaStore:
             if known != fields:
                 db.execute("DELETE FROM delivered")
             if (known, last) != (fields, crawl):
+                self.gone_path.unlink(missing_ok=True)  # It would pass for this crawl's.
                 db.execute("DELETE FROM pending")
                 db.execute(
                     "UPDATE crawl SET fields=?, id=?, number=number + 1, saw_start=?, is_listed=0",
@@ -189,8 +190,6 @@ class DeltaStore:
                 db.execute("DELETE FROM pages WHERE seen < ?", now)
                 db.execute("DELETE FROM delivered WHERE seen < ?", now)
                 db.execute("UPDATE crawl SET is_listed = 1")
-            elif not is_listed:
-                self.gone_path.unlink(missing_ok=True)  # It would pass for this crawl's.
             if is_delivered:
                 db.execute(_FORGET_REPLACED, now)
                 promote = "SELECT content, key, url, ? FROM pending WHERE in_feed"

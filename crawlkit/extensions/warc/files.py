@@ -50,13 +50,19 @@ def _marker(part: Path) -> Path:
     return part.with_name(f".{part.name}.writing")
 
 
+def unfinished_from(part: Path) -> int | None:
+    """Where an append starts that is under way, or that a kill cut short."""
+    with suppress(OSError, struct.error):
+        start, end = _SPAN.unpack(_marker(part).read_bytes())
+        if start < part.stat().st_size < end:
+            return int(start)
+    return None
+
+
 def _mend(part: Path) -> None:
-    """Take back an append that a kill cut short."""
     with suppress(FileNotFoundError), open(part, "r+b") as file:
         if try_lock(file):
-            span = _marker(part).read_bytes()
-            start, end = _SPAN.unpack(span) if len(span) == _SPAN.size else (0, 0)
-            if start < os.fstat(file.fileno()).st_size < end:
+            if (start := unfinished_from(part)) is not None:
                 file.truncate(start)
             _marker(part).unlink()
 

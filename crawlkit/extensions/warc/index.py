@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from crawlkit.extensions.masking import printable
 from crawlkit.extensions.warc.archiver import ACCOUNT
-from crawlkit.extensions.warc.files import BLOCK_SIZE
+from crawlkit.extensions.warc.files import BLOCK_SIZE, unfinished_from
 from crawlkit.extensions.warc.redaction import page_key, request_key
 
 _SCHEMA = """
@@ -75,7 +76,7 @@ class ArchiveIndex:
 
     def _load_file(self, number: int) -> str | None:
         path = self._files[number]
-        crawl, sound = str(path), 0
+        crawl, sound, unfinished = str(path), 0, unfinished_from(path)
         try:
             with open(path, "rb") as file:
                 records = self._records(file)
@@ -91,7 +92,9 @@ class ArchiveIndex:
                 if sound < file.seek(0, 2):
                     raise ValueError("a record is cut short")
         except Exception as error:
-            return f"{path} is damaged from byte {sound} on: {ascii(str(error).strip())[1:-1]:.200}"
+            if unfinished is None or sound < unfinished:  # Else no spider has seen what is cut.
+                why = printable(" ".join(str(error).split()))
+                return f"{path} is damaged from byte {sound} on: {why:.200}"
         return None
 
     def _add(self, record: Any, start: bytes, crawl: str, number: int, offset: int) -> None:

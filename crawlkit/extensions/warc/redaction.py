@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 REDACTED = "redacted"
 
 _ALREADY = re.compile(rf"{REDACTED}(?:-[0-9a-f]{{16}})?")
-_PASSWORD = re.compile(r"passw|passphrase|pwd|(?<![a-z])(?:pass|pw|pin|otp)(?![a-z])", re.I)
+_PASSWORD = re.compile(r"passw|passphrase|pwd|(?<![a-z])(?:pass|pw|otp)(?![a-z])", re.I)
 _USERINFO = re.compile(r"(?<=://)[^\s/?#]*@")
 #: Also within a parameter that is itself a URL, as after a redirect to a login page.
 _PARAMETERS = (
