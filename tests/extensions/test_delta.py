@@ -307,7 +307,10 @@ class CommandTests(DeltaCase):
             "SPIDER_MODULES = ['shop']\nDELTA_FILE = 'seen.sqlite'\nDELTA_KEY = 'id'\n"
         )
         run_crawl(Shop, Site(), {"JOBDIR": str(self.folder / "job")})
-        for words in (["fetch", self.server.url()], ["export", "job", "-O", "all.jsonl"]):
+        for words in (
+            ["fetch", self.server.url()],
+            ["export", "-s", "JOBDIR=job", "-O", "all.jsonl"],
+        ):
             code = "from crawlkit.cmdline import execute; execute()"
             run_python(code, *words, cwd=self.folder, env={ENVVAR: "mine"})
         self.assertEqual(len((self.folder / "all.jsonl").read_text().splitlines()), 3)

@@ -15,7 +15,7 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.core.outcomes import ITEM, LEFT, LOST, Loss
 from crawlkit.core.output import page_url
-from crawlkit.exceptions import SetupError
+from crawlkit.exceptions import NotConfigured, SetupError
 from crawlkit.extensions.delta.store import DeltaStore
 from crawlkit.extensions.delta.versions import Versions, exact_digest
 from crawlkit.frontier.items import unpack_item
@@ -65,7 +65,7 @@ class Delta:
     @classmethod
     def of(cls, crawler: Crawler) -> Delta:
         if (delta := crawler.get_extension(cls)) is None:
-            raise SetupError(f"DELTA_FILE needs the extension {__name__}.Delta, which is disabled")
+            raise NotConfigured
         return delta
 
     def ask(self, method: Callable[..., Any], *args: Any) -> Deferred[Any]:
