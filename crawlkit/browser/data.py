@@ -6,11 +6,10 @@ from collections.abc import Awaitable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from twisted.internet.defer import CancelledError
-
 from crawlkit.browser import as_exchange
 from crawlkit.browser.cookies import site_of
 from crawlkit.browser.traffic import is_redirect
+from crawlkit.exceptions import DownloadFailedError, DownloadTimeoutError, ResponseDataLossError
 from crawlkit.http.urls import split_url
 from crawlkit.net.errors import ResponseTooLargeError
 
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 
 #: A page is as empty without its own script as without the data that the script would fetch.
 _DATA = ("XHR", "Fetch", "Script")
+#: Failures that another try may mend, unlike a refusal by one of the crawl's own rules.
+_BREAKS = (DownloadFailedError, DownloadTimeoutError, ResponseDataLossError)
 
 
 class DataRequests:
@@ -57,7 +58,7 @@ class DataRequests:
         try:
             response = await fetching
         except Exception as error:
-            if is_needed and type(error) is not CancelledError:
+            if is_needed and isinstance(error, _BREAKS):
                 self._failures[key] = error
             raise
         finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from copy import deepcopy
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,8 @@ from crawlkit.http.memo import memoize
 
 #: So many characters outside links are more than a menu, a banner or a notice has.
 MUCH_TEXT = 500
+#: A block within so many suspect blocks is kept unread, or each level would read the page again.
+MAX_NESTING = 8
 
 #: Not the head: on a page with no <body> tag, libxml2 leaves <main> and its like in there.
 _UNSEEN = (
@@ -27,6 +30,7 @@ _BLOCKS = (
 _MINOR_BLOCKS = ("p", "td", "center")
 _ROLE_OF_TAG = {"nav": "navigation", "header": "banner", "footer": "contentinfo", "aside": "aside"}
 _CONTROLS = {"navigation", "search", "menu", "menubar", "toolbar", "dialog", "alertdialog"}
+_TEXT_HOLDERS = ("main", "article", "section", "blockquote", "figure")
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+")
 #: Words of a class or id that mark boilerplate: whatever it holds, or only if that is mostly links.
@@ -104,31 +108,91 @@ def _heading_outside(root: Any, mains: list[Any], title: str) -> list[Any]:
 
 
 def _remove_boilerplate(content: Any, in_main: bool) -> None:
-    for block in list(content.iterdescendants(*_BLOCKS, *(() if in_main else _MINOR_BLOCKS))):
-        if _is_boilerplate(block, in_main) and not _holds_content(block, content):
-            remove(block)
+    blocks = content.iterdescendants(*_BLOCKS, *(() if in_main else _MINOR_BLOCKS))
+    suspects = {block: kind for block in blocks if (kind := _kind(block))}
+    judge = _Judge(content, in_main)
+    for block in [each for each in suspects if judge.is_boilerplate(each, suspects)]:
+        remove(block)
 
 
-def _is_boilerplate(block: Any, in_main: bool) -> bool:
+def _kind(block: Any) -> str | None:
+    """What sort of boilerplate `block` may be, by its tag and attributes."""
     tag = block.tag
-    if tag == "button":  # One that opens a section names it.
-        opens = block.get("aria-expanded") is not None or block.get("role") == "tab"
-        return not (opens or _has_ancestor(block, "dt", "summary", "th", *_HEADINGS))
-    if tag == "noscript":  # Either a plea for JavaScript, or the page as it is without.
-        block.tag = "div"
-        return _prose(block) <= MUCH_TEXT and block.find(".//img[@alt]") is None
     role = block.get("role") or _ROLE_OF_TAG.get(tag)
+    if tag in ("button", "noscript"):
+        return str(tag)
     if tag == "dialog" or role in _CONTROLS:
-        return True
+        return "control"
+    if role in ("banner", "contentinfo"):
+        return str(role)
     is_named, is_list, is_note = _read_name(f"{block.get('class', '')} {block.get('id', '')}")
-    is_aside = role in ("aside", "complementary") and not is_note
-    if role in ("banner", "contentinfo") or is_aside or is_named:
-        if in_main or _has_ancestor(block, "article", "main", "section", "blockquote", "figure"):
+    if role in ("aside", "complementary") and not is_note:
+        return "aside"
+    return "named" if is_named else "links" if is_list else None
+
+
+class _Judge:
+    """Decides on the suspect blocks of one page, before any is removed."""
+
+    def __init__(self, content: Any, in_main: bool) -> None:
+        self._content = content
+        self._in_main = in_main
+
+    def is_boilerplate(self, block: Any, suspects: dict[Any, str]) -> bool:
+        if sum(each in suspects for each in block.iterancestors()) > MAX_NESTING:
+            return False
+        kind = suspects[block]
+        return self._looks_it(block, kind) and not self._holds_content(block, kind)
+
+    def _looks_it(self, block: Any, kind: str) -> bool:
+        if kind == "control":
+            return True
+        if kind == "button":  # One that opens a section names it.
+            opens = block.get("aria-expanded") is not None or block.get("role") == "tab"
+            return not (opens or _has_ancestor(block, "dt", "summary", "th", *_HEADINGS))
+        if kind == "noscript":  # Either a plea for JavaScript, or the page as it is without.
+            block.tag = "div"
+            return _prose(block) <= MUCH_TEXT and block.find(".//img[@alt]") is None
+        if kind == "links" or self._is_part_of_the_text(block, kind):
             return _is_links(block)
-        if is_aside and _is_among_paragraphs(block):
-            return _is_links(block)
-        return not _is_named_for_its_heading(block)
-    return is_list and _is_links(block) and not _is_named_for_its_heading(block)
+        return True
+
+    def _is_part_of_the_text(self, block: Any, kind: str) -> bool:
+        if self._in_main or _has_ancestor(block, *_TEXT_HOLDERS):
+            return True
+        neighbours = (block.getprevious(), block.getnext())
+        is_by_text = any(each is not None and each.tag in ("p", "pre") for each in neighbours)
+        if kind == "banner" and next(block.iter(*_HEADINGS), None) is not None:
+            return is_by_text or block is not self._first_header
+        return (kind == "aside" and is_by_text) or _is_named_for_its_heading(block)
+
+    def _holds_content(self, block: Any, kind: str) -> bool:
+        """A wrapper may be named for a sidebar in it, and an unclosed menu takes in the page."""
+        if next(block.iterdescendants("pre", "main"), None) is not None:
+            return True
+        if kind == "contentinfo":
+            return False
+        ends = self._top_headings[:1] + self._top_headings[-1:]
+        holds_all = ends and all(block in heading.iterancestors() for heading in ends)
+        if holds_all and (ends[0].tag == "h1" or (kind == "named" and self._is_most(block))):
+            return True
+        return _prose(block) > MUCH_TEXT and self._is_most(block)
+
+    def _is_most(self, block: Any) -> bool:
+        return 2 * _prose(block) >= self._all_prose
+
+    @cached_property
+    def _all_prose(self) -> int:
+        return _prose(self._content)
+
+    @cached_property
+    def _first_header(self) -> Any:
+        return next(self._content.iter("header"), None)
+
+    @cached_property
+    def _top_headings(self) -> list[Any]:
+        ranks = (list(filter(_prose, self._content.iter(tag))) for tag in ("h1", "h2"))
+        return next(filter(None, ranks), [])
 
 
 @memoize
@@ -138,24 +202,12 @@ def _read_name(name: str) -> tuple[bool, bool, bool]:
     return bool(_BOILERPLATE.search(words)), bool(_LINK_LISTS.search(words)), "note" in words
 
 
-def _holds_content(block: Any, content: Any) -> bool:
-    """A wrapper may be named for the sidebar beside it, and an unclosed menu takes in the page."""
-    if next(block.iterdescendants("pre", "main"), None) is not None:
-        return True
-    if block.tag == "footer" or block.get("role") == "contentinfo":
-        return False
-    heading = block.find(".//h1")
-    if heading is not None and _prose(heading) and len(content.findall(".//h1")) == 1:
-        return True
-    return (prose := _prose(block)) > MUCH_TEXT and 2 * prose >= _prose(content)
-
-
 def _is_named_for_its_heading(block: Any) -> bool:
     """As is `<div id="footer"><h2>Footer</h2>`, in a manual that explains footers."""
     heading = next(block.iter(*_HEADINGS), None)
     if heading is None or not (name := _WORD_BREAK.sub("", block.get("id", "")).lower()):
         return False
-    return name == _WORD_BREAK.sub("", _text(heading)).lower() and not _is_links(block)
+    return name == _WORD_BREAK.sub("", _text(heading)).lower()
 
 
 def _remove_margins(page: Any) -> None:
@@ -171,18 +223,19 @@ def _remove_margins(page: Any) -> None:
         beside = (each for each in (cell.getprevious(), cell.getnext()) if each is not None)
         if any(map(_is_whole_text, beside)) and _is_menu(cell):
             remove(cell)
-    while (footer := _last_lines(page)) is not None:
-        remove(footer)
+    for _ in range(3):  # A row of links, a notice and its second line.
+        if (footer := _last_lines(page)) is not None:
+            remove(footer)
 
 
 def _last_lines(page: Any) -> Any:
     """The last block, if it is a copyright notice or a row of links after the text."""
     block = page
-    while (block := next((e for e in reversed(block) if _text(e)), None)) is not None:
+    while (block := next((e for e in reversed(block) if _has_text(e)), None)) is not None:
         if block.tag in ("article", "section", "pre", "blockquote") or (block.tail or "").strip():
             break
-        previous = next((e for e in _before(block) if _text(e)), None)
-        if previous is None or len(_text(block)) > MUCH_TEXT:
+        previous = next((e for e in _before(block) if _has_text(e)), None)
+        if previous is None or _is_long(block) or len(_text(block)) > MUCH_TEXT:
             continue
         if previous.tag in _HEADINGS or _text(previous).endswith(":"):
             break
@@ -220,10 +273,6 @@ def _is_links(block: Any, share: float = 0.5) -> bool:
     return linked > 0 and linked >= share * (letters(block) - titles)
 
 
-def _is_among_paragraphs(block: Any) -> bool:
-    return next(block.getparent().iterchildren("p", "pre"), None) is not None
-
-
 def _has_ancestor(element: Any, *tags: str) -> bool:
     return next(element.iterancestors(*tags), None) is not None
 
@@ -233,8 +282,12 @@ def _has_body(element: Any) -> bool:
     return bool(element.xpath("(.//text()[normalize-space()][not(ancestor::h1)] | .//img)[1]"))
 
 
+def _has_text(element: Any) -> bool:
+    return any(map(str.strip, element.itertext()))
+
+
 def _is_empty(element: Any) -> bool:
-    return not _text(element) and element.find(".//img") is None
+    return not _has_text(element) and element.find(".//img") is None
 
 
 def _prose(element: Any) -> int:

@@ -63,8 +63,9 @@ def to_markdown(root: Any, base_url: str) -> str:
     options = library.ConversionOptions(
         base_url=_CREDENTIALS.sub(r"\1", base_url),
         br_in_tables=True,
-        # The library has a quicker way, which this option and several others rule out.
-        compact_tables=next(content.iter("table"), None) is not None,
+        # The library has a quicker way, which these two options and several others rule out.
+        compact_tables=content.find(".//table") is not None,
+        sup_symbol="" if content.find(".//sup") is None else "^",
         extract_metadata=False,
         highlight_style="none",
         preprocessing=library.PreprocessingOptions(enabled=False),
@@ -139,9 +140,14 @@ def _simplify_links(content: Any) -> None:
     etree.strip_elements(content, "template", with_tail=False)
     for image in content.iter("img"):
         if source := image.get("data-src"):  # Its src is then a placeholder.
-            image.set("src", source)
+            image.set("src", _printable(source))
         elif image.get("src", "").startswith("data:"):
-            image.tag, image.text = "span", " ".join(image.get("alt", "").split())
+            image.tag, image.text = "span", _printable(image.get("alt", ""))
+
+
+def _printable(text: str) -> str:
+    """lxml reads control characters from a page, but refuses to be given them."""
+    return "".join(each if each.isprintable() else " " for each in text).strip()
 
 
 def _escape_text(markup: str) -> str:

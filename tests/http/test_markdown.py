@@ -58,6 +58,8 @@ def test_only_the_content_is_left(page):
         f"<article><header>By Kept</header>{TEXT}</article>",
         f"<article>{TEXT}</article><article>Kept</article>",
         "<main><h1>Tea</h1></main><p>Kept",
+        "<div class=content-sidebar-wrap><h2>Tea</h2><p>Kept</p></div>",
+        "<header><h1>Shop</h1></header><div><header><h2>Kept</h2></header><div>Tea</div></div>",
         f"<main>{TEXT}</main><main>Kept</main>",
         f"<main>{TEXT}</main><div><p>Kept {LONG} {LONG}</p></div>",
         f"<nav>{LINKS}<p>Kept {LONG}",
@@ -118,6 +120,10 @@ def test_text_stays_text():
     assert markdown("<p>&lt;b&gt; *a* __b__ [c](d) `e` snake_case, 1 * 2 &lt; 3") == (
         "\\<b> \\*a\\* \\_\\_b__ [c]\\(d) \\`e\\` snake_case, 1 * 2 < 3\n"
     )
+
+
+def test_a_power_is_not_run_into_its_number():
+    assert markdown("<p>10<sup>2</sup> <img src=data:, alt='a\x01b'>") == "10^2^ a b\n"
 
 
 def test_selectors_still_see_the_whole_page():
