@@ -8,12 +8,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 from importlib.metadata import PackageNotFoundError, distribution
 from itertools import product
+from pathlib import Path
 
-from crawlkit.bench import WORKLOADS, Run, bigfile, limits, measure, serving
+from crawlkit.bench import WORKLOADS, Run, bigfile, limits, manual, measure, serving
 from crawlkit.commands import ScrapyCommand, parse_pairs, refuse_unknown_options
 from crawlkit.exceptions import SetupError, UsageError
 
 USUAL = ["fetch", "quotes", "shop"]
+NAMES = [*WORKLOADS, "site"]
 
 
 class Command(ScrapyCommand):
@@ -28,7 +30,7 @@ class Command(ScrapyCommand):
 
     def long_desc(self) -> str:
         return (
-            f"Crawl a generated site on loopback. The workloads are {', '.join(WORKLOADS)}; "
+            f"Crawl a generated site on loopback. The workloads are {', '.join(NAMES)}; "
             "the first three run by default. -s applies to crawlkit's crawls."
         )
 
@@ -37,17 +39,23 @@ class Command(ScrapyCommand):
         parser.add_argument("--pages", type=int, metavar="N", help="the size of each crawl")
         parser.add_argument("--scrapy", metavar="PYTHON", help="a Python that has Scrapy")
         parser.add_argument("--alone", action="store_true", help="leave Scrapy out")
+        parser.add_argument(
+            "--manual", default=manual.PYTHON_MANUAL, metavar="DIR", help="the pages for `site`"
+        )
 
     def run(self, args: list[str], opts: Namespace) -> None:
         refuse_unknown_options(args)
-        if unknown := [name for name in args if name not in WORKLOADS]:
-            raise UsageError(f"Unknown workload: {unknown[0]}. Choose from {', '.join(WORKLOADS)}.")
+        if unknown := [name for name in args if name not in NAMES]:
+            raise UsageError(f"Unknown workload: {unknown[0]}. Choose from {', '.join(NAMES)}.")
         if opts.pages is not None and opts.pages < 1:
             raise UsageError("--pages must be at least 1.")
         if not hasattr(os, "wait4"):
             raise SetupError("The benchmark needs Linux or macOS, to read a process's CPU time.")
         peer = None if opts.alone else _scrapy_python(opts.scrapy)
         for workload in args or USUAL:
+            if workload == "site":
+                self._site(Path(opts.manual), parse_pairs("-s", opts.set))
+                continue
             pages = opts.pages or WORKLOADS[workload]
             if workload == "file":
                 self._file(pages, parse_pairs("-s", opts.set))
@@ -72,6 +80,16 @@ class Command(ScrapyCommand):
         missed = "" if got.meets_targets else "  MISSED"
         print(f"    {state}, {got.fetched_twice:.2%} fetched twice{missed}", flush=True)
         self.exitcode |= not got.meets_targets
+
+    def _site(self, folder: Path, settings: dict[str, str]) -> None:
+        run = manual.convert_manual(folder, settings)
+        print(
+            f"site: {run.pages_given} of {run.pages} pages and {run.blocks_kept} of {run.blocks} "
+            f"code blocks in {run.cpu:.2f} s of CPU, {run.pages / run.cpu:.0f} pages a second"
+            f"{'' if run.meets_targets else '  MISSED'}",
+            flush=True,
+        )
+        self.exitcode |= not run.meets_targets
 
     def _limits(self, pages: int, settings: dict[str, str]) -> None:
         print(f"{f'limits, {pages} pages':<28}   items  refused  seconds  shortest", flush=True)

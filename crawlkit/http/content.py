@@ -78,6 +78,8 @@ def main_content(root: Any) -> Any:
 
 def page_title(root: Any) -> str:
     """The page's title, or else its first heading."""
+    if title := " ".join((root.findtext("head/title") or "").split()):  # With no search.
+        return title
     names = (e for tag in ("title", "h1") for e in root.iter(tag) if not _has_ancestor(e, "svg"))
     return next(filter(None, map(_text, names)), "")
 
@@ -153,7 +155,9 @@ class _Judge:
         if kind == "noscript":  # Either a plea for JavaScript, or the page as it is without.
             block.tag = "div"
             return _prose(block) <= MUCH_TEXT and block.find(".//img[@alt]") is None
-        if kind == "links" or self._is_part_of_the_text(block, kind):
+        if kind == "links":
+            return _is_links(block) and block.find(".//th") is None
+        if self._is_part_of_the_text(block, kind):
             return _is_links(block)
         return True
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sqlite3
+import time
 import unicodedata
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 from urllib.parse import unquote
@@ -47,10 +49,19 @@ class Pages:
                 self._db.close()
                 raise SetupError(f"{path} has format {version}, from a newer crawlkit")
             if not version:
-                self._db.executescript(_TABLES)
+                self._create_tables()
             self._db.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.Error as error:
             raise SetupError(f"{path} cannot be read: {error}") from None
+
+    def _create_tables(self) -> None:
+        # SQLite does not wait for a worker that is changing the journal's mode at the same moment.
+        for _ in range(100):
+            with suppress(sqlite3.OperationalError):
+                self._db.executescript(_TABLES)
+                return
+            time.sleep(0.01)
+        self._db.executescript(_TABLES)
 
     def close(self) -> None:
         self._db.close()

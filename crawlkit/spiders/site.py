@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 _NOT_PAGES = tuple(f".{each}" for each in (*IGNORED_EXTENSIONS, "epub", "gz", "tgz", "txt", "whl"))
 _OTHER_LINKS = ("area", "frame", "iframe")
+_REMEMBERED_LINKS = 20_000
 _CLIMBS = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 
 _references: Any = etree.XPath("descendant::a/@href", smart_strings=False)
@@ -77,6 +78,7 @@ class SiteSpider(SitemapSpider):
         self._depth, self._limit, self._browser = depth, limit, browser
         self._folder = None if folder is None else Path(folder).expanduser().resolve()
         self._sitemaps: set[str] = set()
+        self._recent_links: set[str] = set()
 
     @classmethod
     def check(cls, settings: BaseSettings) -> None:
@@ -194,7 +196,7 @@ class SiteSpider(SitemapSpider):
             return
         counts_depth = self._depth is not None
         arguments = {"scope": scope, "depth": depth, "after_copy": after_copy}
-        for link in links:
+        for link in links if counts_depth else filter(self._is_new, links):
             below = _below(scope, link)
             if below is None or below.partition("?")[0].lower().endswith(_NOT_PAGES):
                 continue
@@ -210,6 +212,15 @@ class SiteSpider(SitemapSpider):
                     cb_kwargs=arguments,
                     dont_filter=counts_depth,
                 )
+
+    def _is_new(self, link: str) -> bool:
+        """Most links are a menu's. This spares making requests that would only be filtered."""
+        if link in self._recent_links:
+            return False
+        if len(self._recent_links) >= _REMEMBERED_LINKS:
+            self._recent_links.clear()
+        self._recent_links.add(link)
+        return True
 
     def _check_redirect(self, request: Request) -> None:
         if "redirect_urls" in request.meta and request.callback == self._parse_page:

@@ -62,7 +62,7 @@ class SiteTests(FolderTestCase):
             (["file:///etc"], 2, "no http or https URL"),
             ([self.url, "--include", "*.html"], 2, "no regular expression"),
             ([self.url, "--folder", "file"], 1, "is no folder"),
-            ([self.url, "-s", "FRONTIER_URL=redis://127.0.0.1:1"], 1, "Use JOBDIR"),
+            ([self.url, "-s", f"FRONTIER_URL=redis://127.0.0.1:{self.site.port}"], 1, "Use JOBDIR"),
         ]:
             self.assertIn(message, self.refusal("site", *words, status=status))
         self.assertIn("pip install html-to-markdown", self.refusal("site", self.url, cwd="lacking"))

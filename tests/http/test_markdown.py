@@ -36,7 +36,7 @@ def markdown(html, url="http://shop.test/docs/page.html"):
         f"<div class=has-sidebar><div>{TEXT}</div><div class=sidebar>Tags</div></div>",
         f"<form>{TEXT}<button>Send</button><select><option>One</select></form>",
         f"<main></main>{TEXT}<script>x</script><noscript>Turn it on</noscript><svg><text>i</svg>",
-        "<h1>Tea<a href=#tea>¶</a></h1><p>Steep\nit.</p>",
+        "<h1>Tea<a href=#tea>¶</a></h1><a name=b></a><p><a name=c>Steep</a>\nit.</p>",
     ],
 )
 def test_only_the_content_is_left(page):
@@ -57,6 +57,7 @@ def test_only_the_content_is_left(page):
         f"{TEXT}<blockquote>Drink.<footer>Kept</footer></blockquote>",
         f"<article><header>By Kept</header>{TEXT}</article>",
         f"<article>{TEXT}</article><article>Kept</article>",
+        f"{TEXT}<table class=related><tr><th>Kept<tr><td>{LINKS}</table><p>End",
         "<main><h1>Tea</h1></main><p>Kept",
         "<div class=content-sidebar-wrap><h2>Tea</h2><p>Kept</p></div>",
         "<header><h1>Shop</h1></header><div><header><h2>Kept</h2></header><div>Tea</div></div>",
@@ -109,7 +110,8 @@ def test_tables():
 
 
 def test_links_are_absolute_and_hold_no_password():
-    page = "<p><a href=../_a_>A</a> <a href=javascript:x()>B</a> <img src=data:, data-src=c alt=C>"
+    page = "<p><a href=../_a_>A</a> <a href=' JavaScript:x()'>B</a> "
+    page += "<img src=data:, data-src=c alt=C>"
     assert markdown(page, "http://me:secret@shop.test/docs/") == (
         "[A](http://shop.test/_a_) B ![C](http://shop.test/docs/c)\n"
     )
