@@ -306,10 +306,12 @@ class CommandTests(DeltaCase):
         (self.folder / "mine.py").write_text(
             "SPIDER_MODULES = ['shop']\nDELTA_FILE = 'seen.sqlite'\nDELTA_KEY = 'id'\n"
         )
-        run_crawl(Shop, Site(), {"JOBDIR": str(self.folder / "job")})
+        run_crawl(
+            spider_with(name="shop", parse=parse), Site(), {"JOBDIR": str(self.folder / "job")}
+        )
         for words in (
             ["fetch", self.server.url()],
-            ["export", "-s", "JOBDIR=job", "-O", "all.jsonl"],
+            ["export", "shop", "-s", "JOBDIR=job", "-O", "all.jsonl"],
         ):
             code = "from crawlkit.cmdline import execute; execute()"
             run_python(code, *words, cwd=self.folder, env={ENVVAR: "mine"})
