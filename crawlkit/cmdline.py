@@ -17,6 +17,7 @@ from crawlkit.compat import conf
 from crawlkit.exceptions import SetupError, UsageError
 from crawlkit.settings import BaseSettings, Settings
 from crawlkit.utils.conf import import_configured
+from crawlkit.utils.lazytls import import_reactor_base
 from crawlkit.utils.project import get_project_settings, inside_project
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def _import_framework() -> None:
     gc.disable()
     try:
         import_module("crawlkit.crawler")
-        import_module("twisted.internet.posixbase")
+        import_reactor_base()
         gc.freeze()
     finally:
         gc.enable()

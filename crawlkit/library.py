@@ -18,7 +18,9 @@ from crawlkit.basespider import Spider
 from crawlkit.core.outcomes import LEFT, Loss
 from crawlkit.crawler import Crawler
 from crawlkit.crawler.guest import run_in_background, use_running_loop
+from crawlkit.crawler.preload import preload
 from crawlkit.http import Response
+from crawlkit.settings import Settings
 from crawlkit.utils.defer import maybe_deferred_to_future, running_loop
 
 #: Items that may wait for a stream's reader before the crawl sends no more requests.
@@ -27,6 +29,8 @@ STREAM_BUFFER = 16
 MAX_TEXT = 1000
 #: Seconds past SHUTDOWN_TIMEOUT for which an interrupted caller waits for its crawl to close.
 CLOSING_TIME = 10
+
+preload(Settings())
 
 
 @dataclass

@@ -18,6 +18,7 @@ from crawlkit.basespider import Spider
 from crawlkit.core.outcomes import INCOMPLETE
 from crawlkit.crawler.base import Crawler
 from crawlkit.crawler.runner import AsyncCrawlerRunner, CrawlerRunner, CrawlerRunnerBase
+from crawlkit.utils.lazytls import import_reactor_base
 from crawlkit.utils.log import configure_logging, log_scrapy_info
 from crawlkit.utils.ossignal import install_shutdown_handlers
 from crawlkit.utils.reactor import ASYNCIO_REACTOR, choose_reactor, install_reactor, run_reactor
@@ -39,8 +40,11 @@ def _exit_at_once() -> None:
 class CrawlerProcessBase(CrawlerRunnerBase):
     """A runner that owns the process: its logging, signals and exit status."""
 
+    _is_guest = False
+
     def __init__(self, settings: Any = None, install_root_handler: bool | None = None) -> None:
         super().__init__(settings)
+        import_reactor_base()
         configure_logging(self.settings, install_root_handler)
         log_scrapy_info(self.settings)
         self._failed_starts: list[Deferred[None]] = []

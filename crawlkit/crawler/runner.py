@@ -11,6 +11,7 @@ from twisted.python.failure import Failure
 from crawlkit.addons import AddonManager
 from crawlkit.basespider import Spider
 from crawlkit.crawler.base import Crawler, as_settings
+from crawlkit.crawler.preload import preload
 from crawlkit.exceptions import SetupError
 from crawlkit.spiderloader import get_spider_loader
 from crawlkit.utils.defer import maybe_deferred_to_future
@@ -21,6 +22,9 @@ Crawlable = type[Spider] | str | Crawler
 
 class CrawlerRunnerBase:
     """Keeps track of crawls. It never starts or stops the reactor, nor sets up logging."""
+
+    #: Whether the reactor has other work, which a first crawl's imports would hold up.
+    _is_guest = True
 
     def __init__(self, settings: Any = None, *, reactor: Any = None) -> None:
         self.settings = as_settings(settings)
@@ -33,6 +37,8 @@ class CrawlerRunnerBase:
         self._reactor = reactor
         self._crawlers: set[Crawler] = set()
         self._active: set[Deferred[Any]] = set()
+        if self._is_guest:
+            preload(self.settings)
 
     @property
     def crawlers(self) -> set[Crawler]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from heapq import heapify, heappop, heappush
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from crawlkit.frontier.base import Frontier, Order, Slots
@@ -21,12 +22,23 @@ class MemoryFrontier(Frontier):
         self._stats = stats
         self._queues: SlotQueues[Request] = SlotQueues(slots, order.by_load)
         self._pushed = 0
+        self._last_methods: tuple[Any, Any] = (None, None)
 
     def push(self, request: Request) -> None:
+        self._share_methods(request)
         self._pushed += 1
         turn = self._order.turn(request, self._pushed)
         self._queues.push(self._slots.queue_key(request), request.priority, turn, request)
         self._stats.inc_value("scheduler/enqueued/memory")
+
+    def _share_methods(self, request: Request) -> None:
+        """Each `self.parse` is a new object, which would lengthen every full garbage collection."""
+        callback, errback = self._last_methods
+        if type(request.callback) is MethodType and request.callback == callback:
+            request.callback = callback
+        if type(request.errback) is MethodType and request.errback == errback:
+            request.errback = errback
+        self._last_methods = request.callback, request.errback
 
     def pop(self) -> Request | None:
         request = self._queues.pop()

@@ -1,9 +1,12 @@
 import random
 from collections import Counter
+from unittest.mock import Mock
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.frontier.memory import SlotQueues
+from crawlkit import Request
+from crawlkit.frontier.base import OneSlot, Order
+from crawlkit.frontier.memory import MemoryFrontier, SlotQueues
 
 
 class CountingSlots:
@@ -63,3 +66,43 @@ class SlotQueuesTests(SynchronousTestCase):
             queues.push("high", 0, number, number)
             queues.pop()
         self.assertLess(len(queues._heap), 50)
+
+
+class Callbacks:
+    def one(self):
+        pass
+
+    def two(self):
+        pass
+
+    def __eq__(self, other):
+        return True
+
+
+class SharedMethodTests(SynchronousTestCase):
+    def setUp(self):
+        self.frontier = MemoryFrontier(OneSlot(), Order(), Mock())
+
+    def test_a_run_of_requests_holds_one_bound_method(self):
+        owner = Callbacks()
+        requests = [Request("data:,", owner.one, errback=owner.two) for _ in range(3)]
+        for request in requests:
+            self.frontier.push(request)
+        self.assertEqual(len({id(request.callback) for request in requests}), 1)
+        self.assertEqual(len({id(request.errback) for request in requests}), 1)
+
+    def test_every_request_keeps_its_function_and_its_object(self):
+        dice, owners = random.Random(0), (Callbacks(), Callbacks())
+
+        def pick():
+            owner = dice.choice(owners)
+            return dice.choice([owner.one, owner.two, None, print])
+
+        def parts(*functions):
+            return [(id(getattr(f, "__self__", f)), getattr(f, "__func__", f)) for f in functions]
+
+        for _ in range(300):
+            callback, errback = pick(), pick()
+            self.frontier.push(Request("data:,", callback, errback=errback))
+            request = self.frontier.pop()
+            self.assertEqual(parts(request.callback, request.errback), parts(callback, errback))
