@@ -59,6 +59,15 @@ def with_serializers(value: Any) -> Any:
     return value if all(map(is_, fields.values(), fields_of(value).values())) else fields
 
 
+def is_filled(value: Any) -> bool:
+    """Whether a field has a value. 0 and False are values; NaN, blanks and `[]` are not."""
+    if isinstance(value, str | bytes):
+        return bool(value) and not value.isspace()
+    if isinstance(value, float):
+        return value == value
+    return bool(value) if isinstance(value, list | tuple | dict | set) else value is not None
+
+
 def is_record(value: Any) -> bool:
     """Whether `value` has named fields: a mapping, or an item of any kind."""
     if isinstance(value, str | bytes | int | float | list | tuple | None):

@@ -44,6 +44,8 @@ class CrawlResult:
     failures: list[str]
     #: Each request, item and file that was lost, with its `url` and `exception`.
     errors: list[Loss] = field(default_factory=list)
+    #: A message for each of EXPECT_ITEMS and EXPECT_FIELDS that was not met.
+    failed_checks: list[str] = field(default_factory=list)
 
 
 class GuestCrawler(Crawler):
@@ -83,7 +85,8 @@ class Crawl:
     def result(self) -> CrawlResult:
         """The outcome so far. Its `finish_reason` is None until the crawl closes."""
         reason = self.crawler.engine.finish_reason if self.crawler.engine else None
-        return CrawlResult(self.items, self.stats, reason, self.crawler.failures, self.errors)
+        failures, checks = self.crawler.failures, self.crawler.outcomes.failed_checks
+        return CrawlResult(self.items, self.stats, reason, failures, self.errors, checks)
 
     def start(self) -> Deferred[CrawlResult]:
         """Begin. The Deferred, which asyncio may await too, fails if the crawl cannot start."""

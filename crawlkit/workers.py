@@ -150,6 +150,8 @@ class _Supervisor:
         self._workers: list[_Worker] = []
         #: The last that was heard from each worker that has gone.
         self._reports: list[Report] = []
+        #: The latest from worker 0, which checks the result for all.
+        self._verdict: Report | None = None
         self._stop_reason: str | None = None
         self._cut_at = float("inf")
         self._is_cut = False
@@ -195,6 +197,9 @@ class _Supervisor:
         """The account of the whole crawl."""
         whole = Outcomes()
         whole.job_failed, whole.job_done = self._before.failed, self._before.done
+        if verdict := self._verdict:
+            whole.failed_checks = verdict.failed_checks
+            whole.checks_pending = verdict.checks_pending
         for part in self.reports():
             whole.counts += part.counts
             whole.examples = part.examples | whole.examples
@@ -259,6 +264,7 @@ class _Supervisor:
                     worker.last_message = message
                 if message in (workerpipe.PROGRESS, workerpipe.REPORT):
                     worker.report = value
+                    self._verdict = self._verdict if worker.number else value
                 elif message == workerpipe.CLOSING and value != "finished":
                     self._stop(value)
         except (EOFError, OSError):

@@ -59,5 +59,6 @@ def leave_project_data_alone(settings: BaseSettings, *others: str) -> None:
     off = dict.fromkeys(["FEEDS", "FEED_URI", "FRONTIER_URL", "JOBDIR", "LOG_STDOUT", *others])
     off |= dict.fromkeys(["METRICS_FILE", "METRICS_PORT", "REPORT_FILE"])
     off |= dict.fromkeys(["DELTA_FILE", "DELTA_KEY", "WARC_FILE"])
+    off |= dict.fromkeys(["EXPECT_FIELDS", "EXPECT_ITEMS"])
     settings.setdict(off, priority=35)  # Above a spider's custom_settings, below -s.
     settings.setdict({"PROGRESS_ENABLED": False, "SUMMARY_ENABLED": False}, priority=35)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.basespider import Spider
 from crawlkit.commands import BaseRunSpiderCommand, only_argument
+from crawlkit.core.outcomes import INCOMPLETE
 from crawlkit.exceptions import SetupError, UsageError
-from crawlkit.settings import Settings
+from crawlkit.settings import SETTINGS_PRIORITIES, Settings
 from crawlkit.utils.conf import feed_process_params_from_cli
 from crawlkit.utils.defer import maybe_deferred_to_future
 
@@ -24,7 +25,10 @@ _ONLY_FEEDS = {
     "DOWNLOADER_MIDDLEWARES": {},
     "DOWNLOADER_MIDDLEWARES_BASE": {},
     "EXTENSIONS": {},
-    "EXTENSIONS_BASE": {"crawlkit.extensions.feedexport.FeedExporter": 0},
+    "EXTENSIONS_BASE": {
+        "crawlkit.extensions.checks.ResultChecks": 0,
+        "crawlkit.extensions.feedexport.FeedExporter": 0,
+    },
     "FRONTIER_URL": None,
     "ITEM_PIPELINES": {},
     "JOBDIR": None,
@@ -67,6 +71,12 @@ class Command(BaseRunSpiderCommand):
         feeds = self.settings.getdict("FEEDS")
         self._job_settings = self.settings.copy()
         chosen = {"FEEDS": {uri: feeds[uri] for uri in named}, "FEED_URI": None}
+        # A project's checks are the crawl's too, and would keep the items from being looked at.
+        chosen |= {
+            name: None
+            for name in ("EXPECT_FIELDS", "EXPECT_ITEMS")
+            if self.settings.getpriority(name) != SETTINGS_PRIORITIES["cmdline"]
+        }
         self.settings.setdict({**_ONLY_FEEDS, **chosen}, "cmdline")
 
     def run(self, args: list[str], opts: Namespace) -> None:
@@ -75,8 +85,11 @@ class Command(BaseRunSpiderCommand):
         name = only_argument(args, "spider name")
         with closing(open_store(self._job_settings, name)) as store:
             spider = type("Export", (_Replay,), {"name": name, "job_store": store})
-            self.crawler_process.crawl(spider, **opts.spargs)
+            crawler = self.crawler_process.create_crawler(spider)
+            self.crawler_process.crawl(crawler, **opts.spargs)
             self.crawler_process.start()
+        if crawler.outcomes.failed_checks and not crawler.failures:
+            self.exitcode = INCOMPLETE
 
 
 class _Replay(Spider):

@@ -410,7 +410,8 @@ class ExecutionEngine:
 
         self.signals.adopt_dispatcher_receivers()
         self._opened.insert(0, ("stats", self._close_stats))
-        self._opened.insert(1, ("spider", self._announce_closed))
+        self._opened.insert(1, ("spider", partial(self._announce_end, signals.spider_closed)))
+        self._opened.insert(2, ("spider", partial(self._announce_end, signals.spider_closing)))
         self._opening = self._announce(
             signals.spider_opened, spider=spider, dont_log=(CloseSpider, *FATAL_ON_OPENING)
         )
@@ -565,8 +566,8 @@ class ExecutionEngine:
                 self.crawler.outcomes.leave(REQUEST, left)
                 logger.info("%d requests are still queued", left, extra={"spider": self.spider})
 
-    def _announce_closed(self) -> Deferred[Any]:
-        return self._announce(signals.spider_closed, spider=self.spider, reason=self.finish_reason)
+    def _announce_end(self, signal: Any) -> Deferred[Any]:
+        return self._announce(signal, spider=self.spider, reason=self.finish_reason)
 
     def _close_stats(self) -> Any:
         stats = self.crawler.stats

@@ -91,6 +91,10 @@ class Outcomes:
         self.first_filtered: dict[tuple[str, str], str] = {}
         #: The failed and the done requests in the job's store, over all its runs and workers.
         self.job_failed = self.job_done = 0
+        #: A message for each check on the result as a whole that has failed.
+        self.failed_checks: list[str] = []
+        #: Whether such checks have yet to be made. Until then, feeds hold the items back.
+        self.checks_pending = False
         self._announce = announce
 
     # Recording
@@ -148,6 +152,8 @@ class Outcomes:
 
     def is_complete(self, finish_reason: str | None, tolerance: float = 0) -> bool:
         """Whether the crawl came to its end, or to a CLOSESPIDER_* limit, within `tolerance`."""
+        if self.failed_checks:
+            return False
         if finish_reason == "finished":
             return self.lost_share() <= tolerance and not self.total(LEFT)
         return str(finish_reason).startswith("closespider_") and self.lost_share() <= tolerance

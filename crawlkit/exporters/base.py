@@ -95,6 +95,8 @@ class FileItemExporter(BaseItemExporter):
     """An exporter whose finished file can be continued, which is how feeds append and resume."""
 
     _shaping_methods: tuple[str, ...] = ("start_exporting", "finish_exporting")
+    #: Whether the file is written whole at the end, so that no bytes can be added to it.
+    is_table = False
 
     @cached_property
     def _codec(self) -> TextCodec:

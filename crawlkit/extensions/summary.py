@@ -103,7 +103,7 @@ def report(
         lines.append(f"{counted(died, 'worker')} died. What was unfinished went back to the queue.")
     lines += _rates(stats)
     is_trouble = bool(errors or outcomes.job_failed)
-    if is_trouble or not items:
+    if is_trouble or not items or outcomes.failed_checks:
         from crawlkit.extensions.masking import Secrets, printable
 
         secrets = Secrets(settings, vars(crawler.spider) if crawler else {})
@@ -111,11 +111,13 @@ def report(
         reasons = [] if items else [*(crawler.failures[:1] if crawler else ()), *_why(outcomes)]
         if not (items or losses or reasons):
             reasons = ["The spider made no requests. Check its start_urls or start()."]
-        for title, entries in (("Lost:", losses), ("Why there are no items:", reasons)):
+        sections = {"Failed checks:": outcomes.failed_checks, "Lost:": losses}
+        for title, entries in {**sections, "Why there are no items:": reasons}.items():
             lines += [title] * bool(entries)
             lines += (_bullet(printable(secrets.mask(entry))) for entry in entries)
         lines += [secrets.mask(_how_to_retry(name, settings))] * is_trouble
         refused = {why for _, why in outcomes.by_reason(FILTERED)}.difference(_SEEN_BEFORE)
+        is_trouble |= bool(outcomes.failed_checks)
         is_trouble |= bool(refused or not pages or (crawler and crawler.failures))
     text = "\n".join(lines)
     printed = (

@@ -14,6 +14,8 @@ COMMANDS_MODULE = ""
 DEFAULT_ITEM_CLASS = "crawlkit.item.Item"
 EDITOR = "vi"
 EXIT_ON_FAILURE = True
+EXPECT_FIELDS: Any = None
+EXPECT_ITEMS = 0
 FORCE_CRAWLER_PROCESS = False
 LOSS_TOLERANCE = 0.0
 NEWSPIDER_MODULE = ""
@@ -69,6 +71,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
 COMPONENT_SWITCHES = {
+    "crawlkit.extensions.checks.ResultChecks": ["EXPECT_FIELDS", "EXPECT_ITEMS"],
     "crawlkit.downloadermiddlewares.sessions.SessionMiddleware": ["SESSIONS_ENABLED"],
     "crawlkit.extensions.steering.extension.Steering": ["JOBDIR", "FRONTIER_URL"],
     "crawlkit.extensions.monitor.Monitor": ["REPORT_FILE", "METRICS_FILE", "METRICS_PORT"],
@@ -87,6 +90,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.memusage.MemoryUsage": 0,
     "crawlkit.extensions.memdebug.MemoryDebugger": 0,
     "crawlkit.extensions.closespider.CloseSpider": 0,
+    "crawlkit.extensions.checks.ResultChecks": 0,
     "crawlkit.extensions.feedexport.FeedExporter": 0,
     "crawlkit.extensions.logstats.LogStats": 0,
     "crawlkit.extensions.recorder.Recorder": 0,
@@ -336,6 +340,8 @@ FEED_EXPORTERS_BASE = {
     "xml": "crawlkit.exporters.XmlItemExporter",
     "marshal": "crawlkit.exporters.MarshalItemExporter",
     "pickle": "crawlkit.exporters.PickleItemExporter",
+    "parquet": "crawlkit.exporters.parquet.ParquetItemExporter",
+    "sqlite": "crawlkit.exporters.sqlite.SqliteItemExporter",
 }
 FEED_EXPORT_BATCH_ITEM_COUNT = 0
 FEED_EXPORT_ENCODING = "utf-8"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,12 @@ from twisted.internet.defer import Deferred, DeferredList
 from twisted.python.failure import Failure
 
 from crawlkit import signals
+from crawlkit.core.outcomes import ITEM, Loss
 from crawlkit.exceptions import NotConfigured, RequestLost, SetupError
 from crawlkit.exporters.base import is_overridden
 from crawlkit.extensions.feedexport import previous
 from crawlkit.extensions.feedexport.feed import Feed, describe
+from crawlkit.extensions.feedexport.files import beside
 from crawlkit.extensions.feedexport.options import (
     ItemFilter,
     apply_uri_params,
@@ -29,11 +32,12 @@ from crawlkit.extensions.feedexport.storages import FsspecFeedStorage, local_pat
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import gather
 from crawlkit.utils.eras import takes_keyword
-from crawlkit.utils.job import writes_feeds
+from crawlkit.utils.job import is_temporary, writes_feeds
 from crawlkit.utils.misc import build_from_crawler, load_setting
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler
+    from crawlkit.extensions.feedexport.held import HeldItems
     from crawlkit.extensions.feedexport.job import JobWriter
     from crawlkit.frontier.stores import ItemLog
 
@@ -152,7 +156,10 @@ class FeedExporter:
         #: The positions in the job's log of the items that this run has counted as lost.
         self._lost: set[int] = set()
         self._writers: list[LiveWriter | JobWriter] = []
-        self._live: list[LiveWriter] = []
+        self._live: list[LiveWriter | HeldItems] = []
+        #: The feeds that are not opened until the checks on the result have had their say.
+        self._held: list[Feed] = []
+        self._held_items: HeldItems | None = None
         self._log: ItemLog | None = None
 
     @classmethod
@@ -178,7 +185,18 @@ class FeedExporter:
         self._log = getattr(scheduler, "item_log", None)
         try:
             for template in self.feeds:
-                self._writers.append(await self._open_feed(template))
+                with _as_setup_error(template):
+                    feed = self._feed(template)
+                    feed.check_options()
+                    if self.crawler.outcomes.checks_pending and await self._can_hold(template):
+                        self._held.append(feed)
+                    else:
+                        await self._open_writer(feed, self._log)
+            if self._held and self._log is None:
+                from crawlkit.extensions.feedexport.held import HeldItems
+
+                with _as_setup_error(self._held[0].template):
+                    self._held_items = HeldItems(self._held)
         except BaseException:
             while self._writers:
                 self._writers.pop().discard()
@@ -188,8 +206,9 @@ class FeedExporter:
             self.crawler.finished.wait().addCallback(self._settle_copies)
         if self._log is None:
             self._live = [each for each in self._writers if isinstance(each, LiveWriter)]
+            self._live += [self._held_items] if self._held_items else []
             return
-        self._log.checks += [writer.feed.check_item for writer in self._writers]
+        self._log.checks += [feed.check_item for feed in self._all_feeds()]
         if is_overridden(self, "item_scraped"):
             logger.warning(
                 "Feeds are written from the job's committed items, so %s.item_scraped has no say "
@@ -206,24 +225,32 @@ class FeedExporter:
         exporter = self.exporters[options["format"]]
         return Feed(self.crawler, template, options, exporter, self.filters[template])
 
-    async def _open_feed(self, template: str) -> LiveWriter | JobWriter:
+    async def _open_writer(self, feed: Feed, log: ItemLog | None) -> LiveWriter | JobWriter:
         writer: LiveWriter | JobWriter
-        try:
-            feed = self._feed(template)
-            feed.check_options()
-            if self._log is None:
-                writer = LiveWriter(feed, self._new_slot)
-            else:
-                from crawlkit.extensions.feedexport.job import JobWriter
+        if log is None:
+            writer = LiveWriter(feed, self._new_slot)
+        else:
+            from crawlkit.extensions.feedexport.job import JobWriter
 
-                writer = JobWriter(feed, self._new_slot, self._log, self._lost)
-            await writer.open()
-        except SetupError:
-            raise
-        except Exception as error:
-            message = f"Cannot write the feed {mask_url(template)}: {describe(error)}."
-            raise SetupError(message) from error
+            writer = JobWriter(feed, self._new_slot, log, self._lost)
+        await writer.open()
+        self._writers.append(writer)
         return writer
+
+    async def _can_hold(self, template: str) -> bool:
+        """Whether the feed is a file. That is tried out now, so that a fault stops the start."""
+        slot = self._new_slot(self._feed(template))
+        slot.feed.in_job = self._log is not None
+        if not (slot.path or slot.is_collected_first):
+            return False
+        if not (self._log and self._log.is_resumed):  # A kill may have left work in its part file.
+            try:
+                await slot.open_patiently(0 if slot.overwrites else None)
+                slot.output.discard()
+            except OSError as error:
+                if not self._is_in_other_hands(error):
+                    raise
+        return True
 
     def item_scraped(self, item: Any, spider: Any) -> Deferred[Any] | Failure | None:
         """An item that a feed leaves out fails here, and so the scraper records its loss."""
@@ -242,8 +269,11 @@ class FeedExporter:
         return Failure(error)
 
     def _note_reason(self, reason: str) -> None:
-        for writer in self._writers:
-            writer.feed.finish_reason = reason
+        for feed in self._all_feeds():
+            feed.finish_reason = reason
+
+    def _all_feeds(self) -> list[Feed]:
+        return [writer.feed for writer in self._writers] + self._held
 
     def close_spider(self, spider: Any) -> Deferred[None]:
         return Deferred.fromCoroutine(self._close())
@@ -251,8 +281,67 @@ class FeedExporter:
     async def _close(self) -> None:
         self._live = []
         await gather(Deferred.fromCoroutine(writer.close()) for writer in self._writers)
+        for feed in self._held:
+            await self._release(feed)
+        if self._held_items:
+            self._held_items.close()
         self._note_files_for_parent()
         await self.crawler.signals.send_catch_log_deferred(signals.feed_exporter_closed)
+
+    async def _release(self, feed: Feed) -> None:
+        """Write a held feed, or else its rows to NAME.rejected.EXT."""
+        outcomes, lasts = self.crawler.outcomes, self._log and not is_temporary(self.settings)
+        if feed.finish_reason == "start_failed" or (outcomes.checks_pending and lasts):
+            return
+        if outcomes.checks_pending:
+            self.crawler.report_failure(f"The checks on {feed.name} were never made.")
+        is_good = not (outcomes.checks_pending or outcomes.failed_checks or feed.broken)
+        if is_good and (writer := await self._open_late(feed, self._log)):
+            await (self._replay(writer) if isinstance(writer, LiveWriter) else writer.close())
+            return
+        options = {**feed.options, "overwrite": True, "store_empty": True}
+        options["replace_with_empty"] = True
+        name, exporter = beside(feed.template, "rejected"), self.exporters[options["format"]]
+        rejected = Feed(self.crawler, name, options, exporter, feed.filter)
+        rejected.is_rejected = True
+        message = "%s is left as it was, and the rows go to %s."
+        logger.warning(message, feed.name, rejected.name, extra={"spider": self._spider})
+        if isinstance(writer := await self._open_late(rejected, None), LiveWriter):
+            await self._replay(writer)
+
+    async def _open_late(self, feed: Feed, log: ItemLog | None) -> LiveWriter | JobWriter | None:
+        try:
+            with _as_setup_error(feed.template):
+                return await self._open_writer(feed, log)
+        except SetupError as error:
+            if not (feed.is_rejected and self._is_in_other_hands(error.__cause__)):
+                self.crawler.report_failure(str(error))
+            return None
+
+    def _is_in_other_hands(self, error: BaseException | None) -> bool:
+        """Whether a file is locked, as it is while another of the job's crawls writes it."""
+        return self._log is not None and isinstance(error, BlockingIOError)
+
+    async def _replay(self, writer: LiveWriter) -> None:
+        from crawlkit.extensions.feedexport.job import records_of
+        from crawlkit.frontier.items import unpack_item
+
+        log = self._held_items or self._log
+        assert log
+        try:
+            async for position, record in records_of(log, self.crawler.reactor):
+                try:
+                    result = writer.write(unpack_item(record, log.trusted))
+                except Exception as error:
+                    writer.feed.log_left_out("one that cannot be read back", result := error)
+                if isinstance(result, Deferred):
+                    await result
+                elif result is not None and position not in self._lost:
+                    self._lost.add(position)
+                    self.crawler.outcomes.lose(Loss.of(ITEM, "", result), was_done=True)
+        except Exception as error:
+            writer.feed.give_up(writer.feed.template, error)
+        await writer.close()
 
     def _note_files_for_parent(self) -> None:
         if self.settings["FRONTIER_WORKER"] is not None:
@@ -262,7 +351,7 @@ class FeedExporter:
         previous.settle(self._overwritten(), self.crawler.exit_status)
 
     def _overwritten(self) -> list[str]:
-        feeds = [writer.feed for writer in self._writers]
+        feeds = [writer.feed for writer in self._writers if not writer.feed.is_rejected]
         paths = [path for feed in feeds for path in (*feed.overwritten, *self._earlier_files(feed))]
         return list(dict.fromkeys(paths))
 
@@ -337,6 +426,17 @@ class FeedExporter:
                 f"only local paths and {', '.join(f'{each}:' for each in self.storages if each)}"
             )
         return FsspecFeedStorage
+
+
+@contextmanager
+def _as_setup_error(template: str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError:
+        raise
+    except Exception as error:
+        message = f"Cannot write the feed {mask_url(template)}: {describe(error)}."
+        raise SetupError(message) from error
 
 
 def _takes_feed_options(storage: Any) -> bool:

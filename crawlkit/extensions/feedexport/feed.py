@@ -36,6 +36,8 @@ class Feed:
         self.batch_id = 0
         self.in_job = False
         self.broken = False
+        #: Whether it takes the rows that another feed may not have.
+        self.is_rejected = False
         self.finish_reason = "finished"
         #: The values in the URI of the latest batch.
         self.uri_params: dict[str, Any] | None = None
@@ -51,8 +53,11 @@ class Feed:
         listed = arg_to_iter(options.get("postprocessing"))
         self.plugins = [load_setting(plugin, "FEEDS postprocessing") for plugin in listed]
         built_in = self.exports_with(FileItemExporter) and self._exporter_class.can_resume()
+        self.is_table = self.exports_with(FileItemExporter) and self._exporter_class.is_table
         # Whether crawlkit knows the format well enough to add items to a finished file.
-        self.can_continue = built_in and all(hasattr(each, "reader") for each in self.plugins)
+        self.can_continue = built_in and all(
+            hasattr(each, "reader") and not self.is_table for each in self.plugins
+        )
 
     def check_options(self) -> None:
         """Try out crawlkit's own exporter and plugins. A user's may do more than write."""
@@ -72,6 +77,8 @@ class Feed:
         exporter = build_from_crawler(self._exporter_class, crawler, file, **self.exporter_options)
         if self.batch_id == 1:
             warn_of_dead_overrides(exporter)
+        if self.is_table:
+            exporter.folder = crawler.settings["FEED_TEMPDIR"] or None
         if isinstance(exporter, CsvItemExporter) and "escape_formulas" not in self.exporter_options:
             exporter.escape_formulas &= crawler.settings.getbool("FEED_EXPORT_ESCAPE_FORMULAS")
         return exporter
@@ -93,7 +100,7 @@ class Feed:
             if self._trial:
                 exporter, file = self._trial
                 file.seek(0)
-                exporter.export_item(item)
+                (exporter.row_of if self.is_table else exporter.export_item)(item)
         except Exception as error:
             if self.filter.accepts(item):
                 self.log_left_out(item, error)

@@ -10,6 +10,17 @@ from typing import IO
 if sys.platform != "win32":
     import fcntl
 
+_COMPRESSED = (".br", ".bz2", ".gz", ".lz4", ".lzma", ".xz", ".zip", ".zst")
+
+
+def beside(name: str, label: str) -> str:
+    """`items.LABEL.csv` for `items.csv`, and `items.LABEL.csv.gz` for `items.csv.gz`."""
+    stem, suffix = os.path.splitext(name)
+    if suffix.lower() in _COMPRESSED:
+        stem, inner = os.path.splitext(stem)
+        suffix = inner + suffix
+    return f"{stem}.{label}{suffix}"
+
 
 def try_lock(file: IO[bytes], *, shared: bool = False) -> bool:
     """Lock `file` until it is closed. False if it is taken, or no longer has its name."""

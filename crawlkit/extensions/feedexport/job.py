@@ -9,7 +9,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -30,6 +30,7 @@ from crawlkit.utils.defer import in_thread
 from crawlkit.utils.job import open_private
 
 if TYPE_CHECKING:
+    from crawlkit.extensions.feedexport.held import HeldItems
     from crawlkit.frontier.stores import ItemLog
 
 logger = logging.getLogger(__name__)
@@ -419,6 +420,16 @@ class Pacer:
     async def pause(self) -> None:
         await deferLater(self._reactor, 0)
         self._until = time.monotonic() + _TURN_SECONDS
+
+
+async def records_of(log: ItemLog | HeldItems, reactor: Any) -> AsyncIterator[tuple[int, bytes]]:
+    """Each record with its position, at a pace that lets the reactor have its turns."""
+    position, pacer = 0, Pacer(reactor)
+    while records := await log.read(position, _RECORDS_READ):
+        for position, record in records:
+            yield position, record
+            if pacer.is_due():
+                await pacer.pause()
 
 
 def _cursor_file(feed: Feed, log: ItemLog) -> CursorFile:

@@ -167,6 +167,8 @@ class PipedOutput(Output):
 
         shared = self._keep is None and not (self._slot.feed.in_job or self._plugins)
         local = self.local = LocalFile(path, shared=shared)
+        if self._keep != 0 and local.old_size and self._slot.feed.is_table:
+            raise ValueError("a compressed or customised table cannot be added to. Use -O")
         if self._keep is None and local.old_size and self._slot.feed.can_continue:
             self._read_old_items(local)
         if self._plugins:
@@ -248,8 +250,7 @@ class PipedOutput(Output):
         self.exporter.export_item(item)
 
     def is_broken_by(self, error: OSError) -> bool:
-        """A write that the system refused has an error number, and names no file."""
-        return self.exporter is None or (error.errno is not None and error.filename is None)
+        return self.exporter is None or is_refused_write(error)
 
     def flush(self) -> None:
         if self.file is self._destination and isinstance(self.file, io.BufferedWriter):
@@ -262,7 +263,8 @@ class PipedOutput(Output):
             self.exporter.finish_exporting()
 
     def is_slow(self) -> bool:
-        return bool(self._spool or (self._plugins and self._slot.feed.can_continue))
+        feed = self._slot.feed
+        return bool(self._spool or feed.is_table or (self._plugins and feed.can_continue))
 
     def complete(self) -> None:
         from shutil import copyfileobj
@@ -283,6 +285,9 @@ class PipedOutput(Output):
                 self._head.close()
         with suppress(OSError):
             self._open_files.close()
+        if self.exporter and self._slot.feed.is_table:
+            with suppress(OSError):
+                self.exporter.drop_rows()
         if self._destination is not None and self._slot.is_collected_first:
             with suppress(OSError):
                 self._destination.close()
@@ -290,6 +295,11 @@ class PipedOutput(Output):
         if self.local and self.has_part and (self._slot.feed.in_job or self._destination is None):
             self.local.part.unlink(missing_ok=True)
         super().discard()
+
+
+def is_refused_write(error: OSError) -> bool:
+    """A write that the system refused has an error number, and names no file."""
+    return error.errno is not None and error.filename is None
 
 
 def _has_frame(slot: FeedSlot) -> bool:

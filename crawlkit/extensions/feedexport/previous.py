@@ -8,20 +8,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from crawlkit.extensions.feedexport.files import beside
+
 logger = logging.getLogger(__name__)
 
 #: How a worker tells the process that started it which files to settle.
 STAT = "feedexport/overwritten"
-_COMPRESSED = (".br", ".bz2", ".gz", ".lz4", ".lzma", ".xz", ".zip", ".zst")
 
 
 def previous_of(path: str) -> Path:
-    """`items.previous.csv` for `items.csv`, and `items.previous.csv.gz` for `items.csv.gz`."""
-    stem, suffix = os.path.splitext(path)
-    if suffix.lower() in _COMPRESSED:
-        stem, inner = os.path.splitext(stem)
-        suffix = inner + suffix
-    return Path(f"{stem}.previous{suffix}")
+    return Path(beside(path, "previous"))
 
 
 def keep_copy(path: str) -> None:

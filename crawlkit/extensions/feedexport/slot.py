@@ -65,7 +65,11 @@ class FeedSlot:
 
     def open(self, keep: int | None, state: Any = None) -> None:
         """Take hold of the destination. Of a local file, `keep` bytes stay; None, all items."""
-        if self.path and self.feed.can_continue and not self.feed.plugins:
+        if self.path and self.feed.can_continue and self.feed.is_table:
+            from crawlkit.extensions.feedexport.tables import TableOutput
+
+            self.output = TableOutput(self, self.path, append=keep is None)
+        elif self.path and self.feed.can_continue and not self.feed.plugins:
             self.output = InPlaceOutput(self, self.path, keep, state)
         else:
             self.output = PipedOutput(self, self.path, keep)
@@ -78,17 +82,20 @@ class FeedSlot:
                 f"A job uploads {mask_url(self.uri)} whole in each run, so appending would double "
                 "its items. Remove the feed's overwrite option, and put %(time)s in its name."
             )
+        if self.feed.is_table and self.is_collected_first and storage.appends:
+            raise ValueError("only a local table can be added to. Remove the overwrite option")
         is_remote = isinstance(storage, S3FeedStorage | FTPFeedStorage | FsspecFeedStorage)
         if is_remote and self.batch_id == 1 and not is_overridden(storage, "_store_in_thread"):
             await in_thread(reactor, storage.check)
-        if self.path and self.feed.plugins and keep != 0 and os.path.exists(self.path):
+        reads_old = self.feed.is_table or (self.feed.plugins and keep != 0)
+        if self.path and reads_old and os.path.exists(self.path):
             await in_thread(reactor, self.open, keep, state)
         else:
             self.open(keep, state)
 
     def keep_previous(self) -> None:
         """Copy the opened file, if this slot is to replace it. This blocks."""
-        if self.path and self.overwrites:
+        if self.path and self.overwrites and not self.feed.is_rejected:
             self.feed.overwritten.append(self.path)
             try:
                 previous.keep_copy(self.path)

@@ -13,6 +13,7 @@ from itemadapter import ItemAdapter
 
 from crawlkit.core.outcomes import DONE, REQUEST, Outcomes
 from crawlkit.extensions import summary
+from crawlkit.itemfields import is_filled
 
 #: The upper bounds of the latency histogram, in seconds. One more bucket takes the rest.
 BOUNDS = [step * 10.0**power / 10_000 for power in range(5) for step in (10, 15, 25, 35, 50, 75)]
@@ -87,7 +88,7 @@ class Figures:
         self.classes.row(kind)["items"] += 1
         values: Any = item if type(item) is dict else ItemAdapter(item)
         for name in item if values is item else values.field_names():
-            self.fields.row((kind, str(name)[:MAX_NAME]))["filled"] += _is_filled(values.get(name))
+            self.fields.row((kind, str(name)[:MAX_NAME]))["filled"] += is_filled(values.get(name))
 
     def add(self, other: Figures) -> None:
         self.latencies = [a + b for a, b in zip(self.latencies, other.latencies, strict=True)]
@@ -95,12 +96,6 @@ class Figures:
         self.hosts.add(other.hosts)
         self.fields.add(other.fields)
         self.classes.add(other.classes)
-
-
-def _is_filled(value: Any) -> bool:
-    if isinstance(value, str | bytes):
-        return bool(value) and not value.isspace()
-    return bool(value) if isinstance(value, list | tuple | dict | set) else value is not None
 
 
 def is_failure(status: int) -> bool:

@@ -47,6 +47,7 @@ METRICS: dict[str, tuple[str, Callable[[Iterable[float]], float], str]] = {
     "update_time_seconds": ("gauge", max, "Unix time of these figures."),
     "end_time_seconds": ("gauge", max, "Unix time at which the crawl ended."),
     "exit_status": ("gauge", max, "Exit status of the crawl that has ended. 0 is success."),
+    "failed_checks": ("gauge", max, "Checks on the result that failed when the crawl ended."),
     "job_failed_requests": ("gauge", max, "Failed requests in the job when the crawl ended."),
 }
 
@@ -143,6 +144,7 @@ class Metrics:
         if snapshot.exit_status is not None:
             put("end_time_seconds", snapshot.now)
             put("exit_status", snapshot.exit_status)
+            put("failed_checks", len(outcomes.failed_checks))
             put("job_failed_requests", outcomes.job_failed)
         return dict(samples)
 

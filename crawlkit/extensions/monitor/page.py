@@ -106,7 +106,8 @@ def render(
         tone=tone,
         facts=" · ".join(facts),
         failures="".join(
-            f'<p class="failure">{text(each)}</p>' for each in snapshot.failures[:MAX_FAILURES]
+            f'<p class="failure">{text(each)}</p>'
+            for each in [*snapshot.failures, *snapshot.outcomes.failed_checks][:MAX_FAILURES]
         ),
         tiles="".join(
             f'<div><dt>{name}</dt><dd class="{style}">{value}</dd></div>'

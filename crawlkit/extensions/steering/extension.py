@@ -60,7 +60,7 @@ class Steering:
             return
         self._job, session = job, job.session
         self._reporter = reports.Reporter(crawler, session.name, session.is_first)
-        session.notes = self._reporter.with_commit
+        session.notes.append(self._reporter.with_commit)
         crawler.signals.connect(self._closed, signals.spider_closed)
         with suppress(StoreError):
             await session.call(reports.fold, session.store)

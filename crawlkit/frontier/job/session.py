@@ -55,8 +55,8 @@ class Session:
         self._patience = 0.0
         self._calls: dict[Deferred[Any], Any] = {}  # Each with its timer, if it has one.
         self._has_given_up = False
-        #: Gives the notes to write with a commit that ends requests.
-        self.notes: Callable[[], dict[str, bytes]] = dict
+        #: Each gives notes to write with a commit that ends requests.
+        self.notes: list[Callable[[], dict[str, bytes]]] = []
         self._outage = ""
         self._remind_at = 0.0
         self._reactor = crawler.reactor
@@ -119,7 +119,7 @@ class Session:
     async def exchange(self, batch: Batch) -> Reply | None:
         """The store's reply; None if the worker had lost its leases, and has joined anew."""
         if batch.finished or batch.failed:
-            batch.notes = self.notes()
+            batch.notes = {name: note for give in self.notes for name, note in give().items()}
         try:
             return await self.call(self.store.exchange, self.name, batch)
         except SessionLost as error:

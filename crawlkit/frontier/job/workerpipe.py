@@ -42,6 +42,8 @@ class Report(NamedTuple):
     counts: Counter[tuple[str, str, str]]
     examples: dict[tuple[str, str], Loss]
     first_filtered: dict[tuple[str, str], str]
+    failed_checks: list[str]
+    checks_pending: bool
     #: What the receivers of `worker_reporting` returned.
     parts: list[Any]
 
@@ -132,6 +134,8 @@ class WorkerPipe:
             account.counts - self._others,
             {key: replace(loss, exception=None) for key, loss in account.examples.items()},
             account.first_filtered,
+            account.failed_checks,
+            account.checks_pending,
             [part for _, part in results if not isinstance(part, Failure)],
         )
         self._send(message, report)
