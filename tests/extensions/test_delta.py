@@ -177,6 +177,20 @@ class DeliveryTests(DeltaCase):
             self.assertNotEqual(self.run_.crawler.exit_status, 0)
             self.assertIn("B", self.crawl())
 
+    def test_a_failed_check_swallows_nothing(self):
+        feed = self.folder / "items.jsonl"
+        for job in (None, str(self.folder / "job")):
+            self.path.unlink(missing_ok=True)
+            self.site = Site()
+            self.crawl()
+            self.site.pages = {"a": "A2", "b": "B"}
+            feeds = {str(feed): {"overwrite": True}}
+            self.crawl(FEEDS=feeds, EXPECT_ITEMS=3, JOBDIR=job)
+            self.assertEqual((self.run_.crawler.exit_status, self.gone()), (3, None))
+            self.crawl(FEEDS=feeds, EXPECT_ITEMS=2, EXPECT_FIELDS=["text"])
+            self.assertEqual((self.run_.crawler.exit_status, self.gone()), (0, ["c"]))
+            self.assertEqual(json.loads(feed.read_text()), {"id": "a", "text": "A2"})
+
     def test_an_item_that_a_reader_gives_back_comes_again(self):
         def start(self):
             self.crawler.signals.connect(lambda: LEFT, signals.item_scraped)
@@ -298,7 +312,10 @@ class CommandTests(DeltaCase):
         self.assertEqual(len(self.command(*words, "--workers", "2")), 12)
         self.site.pages["p3"] = "New"
         del self.site.pages["p4"]
-        self.assertEqual(self.command(*words, "--workers", "2"), [{"id": "p3", "text": "New"}])
+        words += ["--workers", "2"]
+        self.command(*words, "-s", "EXPECT_ITEMS=12", status=3)
+        changes = self.command(*words, "-s", "EXPECT_ITEMS=11")
+        self.assertEqual(changes, [{"id": "p3", "text": "New"}])
         self.assertEqual(self.gone(), ["p4"])
 
     def test_other_commands_leave_a_projects_file_alone(self):

@@ -137,10 +137,8 @@ class Delta:
         crawler, outcomes = self._crawler, self._crawler.outcomes
         if self._log is None and outcomes.total(LEFT, ITEM):  # A program has stopped reading them.
             self._feed_lacks_items = True
-        has_failed = bool(
-            crawler.failures or getattr(outcomes, "failed_checks", ()) or self._feed_lacks_items
-        )
-        is_delivered = not (has_failed or getattr(outcomes, "checks_pending", False))
+        has_failed = bool(crawler.failures or outcomes.failed_checks or self._feed_lacks_items)
+        is_delivered = not (has_failed or outcomes.checks_pending)
         lacks = outcomes.total(LOST) or outcomes.total(LEFT) or outcomes.job_failed
         is_whole = is_delivered and crawler.engine.finish_reason == "finished" and not lacks
         gone = await self.ask(self.store.settle, is_delivered, is_whole)
