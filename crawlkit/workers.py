@@ -32,7 +32,6 @@ from crawlkit.frontier.stores.base import SessionLost, Store, StoreError
 from crawlkit.middleware.components import is_switched_off
 from crawlkit.pipelines.sharing import refuse_file_writers
 from crawlkit.settings import BaseSettings
-from crawlkit.utils.job import TEMPORARY_PREFIX
 from crawlkit.utils.log import configure_logging
 from crawlkit.utils.misc import load_setting
 
@@ -62,9 +61,9 @@ def run_workers(
     with ExitStack() as stack:
         job_settings = settings.copy()
         if not (settings["JOBDIR"] or settings["FRONTIER_URL"]):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="crawlkit-job-"))
             job_settings.set("JOBDIR", folder, "cmdline")
-            words += ["-s", f"JOBDIR={folder}"]
+            words += ["-s", f"JOBDIR={folder}", "-s", "JOBDIR_TEMPORARY=True"]
         store = open_job(job_settings, spider_name)
         stack.callback(store.close)
         counters = stack.enter_context(tempfile.TemporaryFile())

@@ -15,9 +15,6 @@ if TYPE_CHECKING:
 #: The folder itself, and the files in it that hold pickles.
 _TRUSTED = ("", "job.sqlite", "job.sqlite-wal", "spider.state")
 
-#: How the folder starts that `--workers` makes for a crawl with no job.
-TEMPORARY_PREFIX = "crawlkit-workers-job-"
-
 
 def job_dir(settings: BaseSettings, create: bool = True) -> str | None:
     """The `JOBDIR` folder, made for its owner alone if it is missing; None if there is none."""
@@ -68,7 +65,7 @@ def _has_others(gid: int) -> bool:
 
 def is_temporary(settings: BaseSettings) -> bool:
     """Whether the job is gone when the crawl ends, so that nothing in it can be retried."""
-    return os.path.basename(str(settings["JOBDIR"])).startswith(TEMPORARY_PREFIX)
+    return settings.getbool("JOBDIR_TEMPORARY")
 
 
 def writes_feeds(settings: BaseSettings) -> bool:
