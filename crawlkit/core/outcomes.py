@@ -108,6 +108,12 @@ class Outcomes:
         if example and (kind, reason) not in self.first_filtered:
             self.first_filtered[kind, reason] = example
 
+    def unfilter(self, kind: str, reason: str, count: int = 1) -> None:
+        """What was counted as filtered has another outcome after all."""
+        key = kind, FILTERED, reason if (kind, FILTERED, reason) in self.counts else "other"
+        if taken := min(count, self.counts[key]):
+            self.counts[key] -= taken
+
     def lose(self, loss: Loss, was_done: bool = False) -> None:
         """Record a loss. With `was_done` it takes the place of what was counted as done."""
         if was_done and self.counts[loss.kind, DONE, ""]:

@@ -118,6 +118,19 @@ class MixTests(SynchronousTestCase):
         site[hop] = [redirect_to(f"{url}/end") for url in starts]
         self.assertEqual(len(visit(site, {"CONCURRENT_REQUESTS": 1}, starts).spider.pages), 20)
 
+    def test_all_that_pile_up_at_a_slow_shared_hop_go_on_or_are_counted_as_lost(self):
+        self.patch(_redirecthistory, "REMEMBERED_DUPLICATES", 4)
+        self.patch(_redirecthistory, "REMEMBERED_HOPS", 5)
+        hop, starts = "http://b.test/hop", [f"{A}/{number}" for number in range(20)]
+        site = dict.fromkeys(starts, redirect_to(hop)) | {f"{url}/end": "end" for url in starts}
+        site[hop] = [redirect_to(f"{url}/end") for url in starts]
+        site[hop][0].delay = 5
+        for limit, lost in [(100, 0), (6, 9)]:
+            self.patch(_redirecthistory, "WAITING_DUPLICATES", limit)
+            result = visit(site, {}, starts)
+            self.assertEqual((len(result.spider.pages), len(result.losses)), (20 - lost, lost))
+            self.assertEqual(result.crawler.outcomes.total("filtered"), 0)
+
     def test_a_shared_hop_that_is_permanent_is_fetched_once(self):
         hop = "http://a.test/old"
         site = {A: redirect_to(hop), B: redirect_to(hop), hop: redirect_to(C, 301), C: "end"}

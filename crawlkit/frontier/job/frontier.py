@@ -243,7 +243,7 @@ class JobFrontier(Frontier):
         self._stats.inc_value("job/already_stored", -1)
         if output.request is not None:
             self._count_enqueued(1)
-            self._crawler.outcomes.counts["request", "filtered", _ALREADY_STORED] -= 1
+            self._crawler.outcomes.unfilter("request", _ALREADY_STORED)
 
     def _count_enqueued(self, change: int) -> None:
         self._stats.inc_value("scheduler/enqueued", change)
