@@ -52,7 +52,8 @@ class Channel:
         self.receivers: tuple[tuple[Receiver, Caller], ...] = ()
         self._signal = signal
         self._sender = sender
-        self._on_error = on_error
+        #: Each is called with an exception of a receiver that is logged.
+        self.on_error = [on_error]
 
     def connect(self, receiver: Receiver) -> None:
         if all(known != receiver for known, _ in self.receivers):
@@ -110,7 +111,8 @@ class Channel:
                 exc_info=failure_to_exc_info(failure),
                 extra={"spider": arguments.get("spider")},
             )
-            self._on_error(failure)
+            for listener in self.on_error:
+                listener(failure)
         return failure
 
 

@@ -195,6 +195,7 @@ class ExecutionEngine:
         if not isinstance(result, Request):
             self.scraper.enqueue(result, request, lease)
             return
+        request.given_up = None  # A middleware may send the same object again.
         try:
             self._schedule(result, lease, replaces=request)
         except Exception:

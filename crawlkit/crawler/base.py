@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-from twisted.internet.defer import Deferred, succeed
+from twisted.internet.defer import CancelledError, Deferred, succeed
 from twisted.python.failure import Failure
 
 from crawlkit import signals
@@ -90,6 +91,9 @@ class Crawler:
         self.crawling = False
         #: What went so wrong that the process should exit with an error.
         self.failures: list[str] = []
+        # Their receivers queue requests and store results, so one that raises has left work undone.
+        for signal in (signals.spider_opened, signals.spider_idle, signals.spider_closed):
+            self.signals.channel(signal).on_error.append(partial(self._receiver_failed, signal))
         self.finished = Event()
         #: The program is ending, so the crawl must wait for nothing of the program's.
         self.shutting_down = Event()
@@ -280,6 +284,11 @@ class Crawler:
 
     def _announce_loss(self, loss: Loss) -> None:
         self.signals.send_catch_log(signals.loss_recorded, loss=loss, spider=self.spider)
+
+    def _receiver_failed(self, signal: object, failure: Failure) -> None:
+        is_cut_short = failure.check(CancelledError, asyncio.CancelledError)
+        if not is_cut_short and len(self.failures) < MAX_FAILURES_KEPT:
+            self.failures.append(f"A receiver of {signal} raised {failure.value!r}")
 
     def report_failure(self, message: str, failure: Failure | None = None) -> None:
         """Log an error that makes the process exit with an error when it ends."""

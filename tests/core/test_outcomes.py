@@ -279,6 +279,15 @@ class GivingUpTests(AccountCase):
                     return again
                 raise IgnoreRequest
 
+        class StartsAnew:
+            def process_response(self, request, response, spider):
+                if "proxied" in request.meta:
+                    return response
+                if again := get_retry_request(request, spider=spider):
+                    return again
+                request.meta["proxied"] = True
+                return request
+
         def account(spider, middleware, site=any_page):
             chain = {middleware: 560}
             return self.account(spider, site, RETRY_ENABLED=True, DOWNLOADER_MIDDLEWARES=chain)
@@ -288,9 +297,26 @@ class GivingUpTests(AccountCase):
         self.assertEqual(self.losses[0].message, "banned")
         self.assertEqual(account(unaware, Ignores), self.LOST)
         self.assertEqual(account(unaware, Passes, {URL: 403}), {"request/filtered/HTTP 403": 1})
+        self.assertEqual(account(unaware, StartsAnew), {"request/done": 1, "item/done": 1})
         copes = with_errback(lambda *_: {"banned": True})
         self.assertEqual(account(copes, Ignores), {"request/done": 1, "item/done": 1})
 
     def test_a_status_that_is_let_through_after_its_retries_is_the_callbacks_to_judge(self):
         spider = spider_with(start_urls=[URL], parse=lambda *_: None, handle_httpstatus_list=[500])
         self.assertEqual(self.account(spider, {URL: 500}, RETRY_ENABLED=True), {"request/done": 1})
+
+
+class ReceiverTests(CrawlTestCase):
+    def test_one_that_queues_or_stores_and_raises_fails_the_crawl(self):
+        statuses = {
+            "spider_opened": 1,
+            "spider_idle": 1,
+            "spider_closed": 1,
+            "response_received": 0,
+        }
+        for signal, status in statuses.items():
+            settings = listening(**{signal: raising(OSError("the database is down"))})
+            result = self.crawl(
+                spider_with(start_urls=[URL]), any_page, settings, allow_errors=True
+            )
+            self.assertEqual((len(result.responses), result.crawler.exit_status), (1, status))
