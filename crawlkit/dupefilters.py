@@ -135,7 +135,7 @@ class RFPDupeFilter(BaseDupeFilter):
             or (type(seen) is not set and is_overridden(seen, "__contains__"))
         ):
             return None
-        return lambda url: (key := _link_fingerprint(url)) is not None and key in seen
+        return lambda url: (key := _link_fingerprint(url)) is not None and key in self.fingerprints
 
     def close(self, reason: str) -> None:
         opened = vars(self).get("file")

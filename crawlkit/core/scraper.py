@@ -357,13 +357,8 @@ class Scrape(OutputReader):
         return super().advance(deadline)
 
     def refused(self, request: Request) -> None:
-        chain = self._chain
-        assert chain is not None
-        if chain.seen_links is not None:
-            chain.seen_links.refused = True
-        # An errback that only asks again for what was seen before has made up for nothing.
-        if chain.recoveries and request.url == self.request.url:
-            chain.recoveries -= 1
+        assert self._chain is not None
+        self._chain.refused(request, self.led_from)
 
     def report(self, failure: Failure) -> None:
         error, chain = failure.value, self._chain

@@ -1,82 +1,133 @@
-"""Drop a link that is a duplicate before a request is built for it, where nothing could tell."""
+"""Count a page's duplicate links without taking each to the scheduler, where nothing could tell.
+
+The first duplicate for each origin goes the whole way. That shows that the spider chain lets such
+links through, and leaves the traces that the chain and the filter leave only once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
 from crawlkit.core.outcomes import REQUEST
+from crawlkit.http.reach import hand_down
+from crawlkit.http.urls import split_url
 from crawlkit.utils.overrides import is_overridden
 
 if TYPE_CHECKING:
     from crawlkit.core.spidermw import SpiderMiddlewareManager
+    from crawlkit.http import Request
     from crawlkit.link import Link
 
 #: The most links dropped in a row. The reader can stop for others only when it gets something.
 MAX_RUN = 500
-#: How many of a page's origins are remembered.
+#: How many of a page's origins `sift` remembers.
 MAX_ORIGINS = 8
 
 
 class SeenLinks:
-    """Sifts the links of one page, whose requests are plain GETs that the engine reads directly.
+    """Stands between one callback's output and the spider chain."""
 
-    The first duplicate for each origin goes the whole way. That shows that the spider chain lets
-    such links through, and leaves what traces the chain and the filter leave only once.
-    """
+    _was_refused = False
+    _led_from: str | None = None
+    _has_seen: Callable[[str], bool] | None = None
+    #: The request that `drops` last let through, with its priority as it was yielded.
+    _on_trial: tuple[Request, int] | None = None
+    #: The page's depth when `_effects` were noted. A callback may rewrite it between yields.
+    _depth: Any = None
 
-    #: Set by the reader when the scheduler does not take a request.
-    refused = False
-
-    def __init__(self, chain: SpiderMiddlewareManager) -> None:
-        self._chain = chain
-        self._crawler: Any = chain.crawler
+    def __init__(self, manager: SpiderMiddlewareManager, page_meta: dict[str, Any]) -> None:
+        self._manager = manager
+        self._page_meta = page_meta
+        self._crawler: Any = manager.crawler
         self._scheduled = self._crawler.signals.channel(signals.request_scheduled)
         self._dropped = self._crawler.signals.channel(signals.request_dropped)
+        #: What the chain does to a bare request for each origin: its meta, headers and priority.
+        self._effects: dict[str, tuple[Any, Any, int]] = {}
+
+    def refused(self, request: Request, led_from: str | None) -> None:
+        """The scheduler did not take the request that was last yielded."""
+        self._was_refused = True
+        trial, self._on_trial = self._on_trial, None
+        if trial is None or trial[0] is not request or not self._longest:
+            return
+        self._has_seen, self._led_from = self._test(), led_from
+        if self._has_seen is not None:
+            if (depth := self._page_meta.get("depth")) != self._depth:
+                self._depth, self._effects = depth, {}
+            effect = dict(request.meta), request._headers, request.priority - trial[1]
+            self._effects[request.url_parts.origin] = effect
+
+    def drops(self, request: Request) -> bool:
+        """Whether this is a bare GET that was seen before. It is left as the chain would have."""
+        self._on_trial = None
+        if (
+            request._meta is not None
+            or request._headers is not None
+            or request._body
+            or request.dont_filter
+            or request.method != "GET"
+        ):
+            return False
+        url, has_seen = request._url, self._has_seen
+        if (
+            has_seen is None
+            or (effect := self._effects.get(split_url(url).origin)) is None
+            or self._page_meta.get("depth") != self._depth
+        ):
+            self._on_trial = request, request.priority
+            return False
+        if self._scheduled.receivers or self._dropped.receivers:
+            return False
+        if len(url) > self._longest or not has_seen(url):
+            return False
+        meta, request._headers, shift = effect
+        request._meta = meta.copy()
+        request.priority += shift
+        hand_down(self._led_from, request)
+        self._count(1)
+        return True
 
     def sift(self, links: Iterable[Link]) -> Iterator[Link]:
-        """The links that need a request. Yield each one's before asking for the next."""
+        """The links that need a request, for a caller that yields a plain GET for each at once."""
         origins: tuple[str, ...] = ()
-        has_seen: Callable[[str], bool] | None = None
-        longest = self._chain.links_alike_up_to()
-        count = 0
+        has_seen, longest, count = None, self._longest, 0
         for link in links:
             url = link.url
-            if has_seen and url.startswith(origins) and len(url) <= longest and has_seen(url):
+            may_drop = has_seen and count < MAX_RUN and len(url) <= longest
+            if may_drop and url.startswith(origins) and has_seen(url):  # type: ignore[misc]
                 count += 1
-                if count < MAX_RUN:
-                    continue
-                count -= 1
-            self._count(count)
-            count, self.refused = 0, False
+                continue
+            if count:
+                self._count(count)
+            count, self._was_refused = 0, False
             yield link
-            if self.refused and longest and not url.startswith(origins):
-                origins = (_origin(url), *origins[: MAX_ORIGINS - 1])
+            if self._was_refused and longest and not url.startswith(origins):
+                origins = ("/".join(url.split("/", 3)[:3]) + "/", *origins[: MAX_ORIGINS - 1])
             # The reactor may have run, and with it code that wants to hear of every request.
             has_seen = self._test() if origins else None
-        self._count(count)
+        if count:
+            self._count(count)
+
+    @cached_property
+    def _longest(self) -> float:
+        return self._manager.links_alike_up_to()
 
     def _test(self) -> Callable[[str], bool] | None:
         """What says that the scheduler would refuse a URL, unless users' code would be skipped."""
-        crawler = self._crawler
-        scheduler = crawler.engine.scheduler
+        scheduler = self._crawler.engine.scheduler
         if (
             self._scheduled.receivers
             or self._dropped.receivers
             or is_overridden(scheduler, "enqueue_request")
-            or is_overridden(crawler.stats, "inc_value")
+            or is_overridden(self._crawler.stats, "inc_value")
         ):
             return None
         offer = getattr(scheduler.df, "url_test", None)
         return offer() if offer else None
 
     def _count(self, count: int) -> None:
-        if count:
-            self._crawler.stats.inc_value("dupefilter/filtered", count)
-            self._crawler.outcomes.filter(REQUEST, "duplicate", count=count)
-
-
-def _origin(url: str) -> str:
-    """How the URLs of the same origin begin, if they are spelled alike."""
-    return "/".join(url.split("/", 3)[:3]) + "/"
+        self._crawler.stats.inc_value("dupefilter/filtered", count)
+        self._crawler.outcomes.filter(REQUEST, "duplicate", "", count)

@@ -11,7 +11,6 @@ A failed download has no response for the hooks to see. It goes to the errback a
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
 from collections import deque
@@ -74,7 +73,8 @@ class SpiderChain:
     failure: Failure | None = None
     #: How many requests and items they have yielded for it.
     recoveries = 0
-    seen_links: SeenLinks | None = None
+    #: Made once the output has had a duplicate, or has links to offer.
+    _seen: SeenLinks | None = None
     _declined: tuple[BaseException | None, ...] = ()
 
     def __init__(
@@ -151,10 +151,8 @@ class SpiderChain:
             stream = self._with_breaks(stream)
         elif self._manager.takes_parts:
             if hasattr(stream, "sift_links_with") and self._manager.crawler is not None:
-                self.seen_links = SeenLinks(self._manager)
-                stream.sift_links_with(self.seen_links.sift)
-            values = iter(stream)
-            stream = itertools.chain(itertools.islice(values, PART), self._end_part(values))
+                stream.sift_links_with(self._seen_links().sift)
+            stream = self._part(iter(stream))
         return self.process_spider_output(stream, 0)
 
     def process_spider_output(self, stream: Any, start: int) -> Any:
@@ -272,16 +270,34 @@ class SpiderChain:
     async def _with_breaks(self, stream: Any) -> AsyncIterator[Any]:
         crawler, count = self._manager.crawler, 0
         async for value in stream:
-            yield value
+            if self._seen is None or type(value) is not Request or not self._seen.drops(value):
+                yield value
             count += 1
             if count % PART == 0 and crawler is not None:
                 await maybe_deferred_to_future(deferLater(crawler.reactor, 0))
 
-    def _end_part(self, values: Iterator[Any]) -> Iterator[Any]:
-        for value in values:
-            yield value
-            self.streams.appendleft(self._spider_returned(values))
-            return
+    def _part(self, values: Iterator[Any]) -> Iterator[Any]:
+        for count, value in enumerate(values):
+            if self._seen is None or type(value) is not Request or not self._seen.drops(value):
+                yield value
+            if count == PART:
+                self.streams.appendleft(self._spider_returned(values))
+                return
+
+    # Duplicates
+
+    def refused(self, request: Request, led_from: str | None) -> None:
+        """The scheduler did not take a request of the output."""
+        if self.failure is None:
+            self._seen_links().refused(request, led_from)
+        elif self.recoveries and request.url == self._request.url:
+            self.recoveries -= 1  # Asking again for what was seen before makes up for nothing.
+
+    def _seen_links(self) -> SeenLinks:
+        if self._seen is None:
+            request = getattr(self._response, "request", None) or self._request
+            self._seen = SeenLinks(self._manager, request.meta)
+        return self._seen
 
 
 class SpiderMiddlewareManager(MiddlewareManager):

@@ -7,6 +7,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, signals
 from crawlkit.core import seenlinks
+from crawlkit.core.engine import ExecutionEngine
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.crawler import Crawler
 from crawlkit.dupefilters import RFPDupeFilter
@@ -23,6 +24,10 @@ from tests.support.crawls import capture_log
 
 HOSTS = ["http://a.test", "http://a.test:81", "http://b.a.test", "http://other.test"]
 TAILS = ["", "", "", "?x=1&y=2", "?y=2&x=1", "#part", "#" + "long" * 10, "?q=é"]
+OPTIONS = [
+    *({"priority": 5}, {"method": "POST"}, {"body": "b"}, {"dont_filter": True}),
+    *({"meta": {"cookiejar": 1}}, {"meta": {"depth_reset": False}}, {"headers": {"Referer": "r"}}),
+]
 #: Nine pages and the start each link to the nine, so 81 links of the 90 are duplicates.
 MENU = "".join(f'<a href="/{number}">{number}</a>' for number in range(9))
 
@@ -60,7 +65,16 @@ class Crawl:
         if prepare:
             prepare(self.crawler)
         ended = []
-        with mock.patch("crawlkit.spiders.crawl.Request", wraps=Request) as built:
+        schedule, self.offered = ExecutionEngine._schedule, 0
+
+        def counted(*args, **kwargs):
+            self.offered += 1
+            return schedule(*args, **kwargs)
+
+        with (
+            mock.patch("crawlkit.spiders.crawl.Request", wraps=Request) as built,
+            mock.patch.object(ExecutionEngine, "_schedule", counted),
+        ):
             self.crawler.crawl().addBoth(ended.append)
             while not ended:
                 self.clock.advance(0.01)
@@ -115,6 +129,68 @@ class SameCrawlTests(SynchronousTestCase):
             self.assertEqual(*results, seed)
         self.assertGreater(saved, 500)
 
+    def test_callbacks_see_their_requests_as_the_chain_leaves_them(self):
+        def parse(spider, response):
+            rng = random.Random(response.url)
+            for href in response.css("a::attr(href)").getall():
+                request = response.follow(href, **rng.choice([{}] * 20 + OPTIONS))
+                yield request
+                meta = dict(request.meta)
+                filtered = spider.crawler.stats.get_value("dupefilter/filtered")
+                state = meta, dict(request.headers), request.priority, request.led_from, filtered
+                after.append((request.url, state))
+                request.meta["depth"] = request.headers["Referer"] = "changed"
+                request.meta["depth"] = meta["depth"]
+                if rng.random() < 0.03:
+                    response.meta["depth"] += 1
+
+        async def parse_async(spider, response):
+            for request in parse(spider, response):
+                yield request
+
+        saved = 0
+        for seed in range(8):
+            rng = random.Random(seed)
+            settings = {
+                "DEPTH_LIMIT": rng.choice([2, 3]),
+                "DEPTH_PRIORITY": rng.choice([0, 1]),
+                "URLLENGTH_LIMIT": rng.choice([0, 30]),
+            }
+            members = {
+                "_parse": parse_async if seed % 2 else parse,
+                "allowed_domains": rng.choice([None, ["a.test"]]),
+            }
+            results = []
+            for prepare in (None, listening):
+                after = []
+                crawl = Crawl(random_site(seed), settings, prepare, **members)
+                results.append((crawl.sent, crawl.stats, after))
+                saved += crawl.offered if prepare else -crawl.offered
+            self.assertEqual(*results, seed)
+        self.assertGreater(saved, 500)
+
+    def test_a_request_that_is_yielded_again_is_no_model_for_others(self):
+        def parse(spider, response):
+            yield from response.follow_all(["/0"] * 2, lambda response: None)
+            yield (request := response.follow("/1", lambda response: None))
+            request.meta["own"] = True
+            yield request
+            yield (last := response.follow("/0"))
+            metas.append(last.meta)
+
+        metas = []
+        Crawl(_parse=parse)
+        self.assertEqual(metas, [{"depth": 1}])
+
+    def test_a_receiver_that_a_callback_connects_hears_the_rest(self):
+        def parse(spider, response):
+            yield from response.follow_all(["/0"] * 5, lambda response: None)
+            spider.crawler.signals.connect(lambda: heard.append(1), signals.request_dropped)
+            yield from response.follow_all(["/0"] * 5)
+
+        heard = []
+        self.assertEqual((Crawl(_parse=parse).offered, len(heard)), (1 + 3 + 5, 5))
+
     def test_one_duplicate_a_page_gets_a_request(self):
         crawl = Crawl()
         self.assertEqual(crawl.built, 9 + 9)
@@ -142,7 +218,7 @@ class SameCrawlTests(SynchronousTestCase):
 
     def test_a_long_run_of_duplicates_lets_the_reader_pause(self):
         self.patch(seenlinks, "MAX_RUN", 4)
-        self.assertEqual(Crawl().built, 9 + 9 * 3)
+        self.assertEqual(Crawl().built, 9 + 9 * 2)
 
 
 def passing(base, name):
@@ -158,6 +234,11 @@ class WhoCanTellTests(SynchronousTestCase):
     def assertAllBuilt(self, **arguments):
         crawl = Crawl(**arguments)
         self.assertEqual((crawl.built, crawl.stats["dupefilter/filtered"]), (90, 81), arguments)
+
+    def assertAllOffered(self, **arguments):
+        self.assertAllBuilt(**arguments)
+        crawl = Crawl(_parse=lambda spider, response: response.follow_all(css="a"), **arguments)
+        self.assertEqual(crawl.offered, 91, arguments)
 
     def test_components(self):
         class Hook:
@@ -182,11 +263,11 @@ class WhoCanTellTests(SynchronousTestCase):
             {"DUPEFILTER_DEBUG": True},
             {"DEPTH_STATS_VERBOSE": True},
         ]:
-            self.assertAllBuilt(settings=settings)
+            self.assertAllOffered(settings=settings)
 
     def test_receivers(self):
         for signal in (signals.request_scheduled, signals.request_dropped):
-            self.assertAllBuilt(prepare=lambda c, s=signal: c.signals.connect(lambda: None, s))
+            self.assertAllOffered(prepare=lambda c, s=signal: c.signals.connect(lambda: None, s))
 
     def test_an_observer_of_hooks(self):
         def parse_start_url(spider, response):
