@@ -26,6 +26,8 @@ LEAST_SHARE = 0.25
 FORGET_AFTER = 1000
 #: A host that fails for longer than this many seconds, and than its pace explains, is down.
 DOWN_AFTER = 2.0
+#: The seconds between tries of pages that have failed before, on a host that is down.
+RETRY_PAUSE = 1.0
 #: An outage is waited for so many seconds, and so many more for each page that was served.
 PATIENCE, PATIENCE_PER_PAGE = 15.0, 2.0
 
@@ -99,7 +101,8 @@ class HostRate:
     def fail(self, now: float, miss: Miss) -> None:
         self.news += miss.is_first
         self.is_limited |= miss.is_refusal and miss.is_certain
-        self._pause = 0.0
+        is_waited_for = self.is_down(now) and self.outage(now) is not None
+        self._pause = min(self._pause, RETRY_PAUSE) if is_waited_for else 0.0
         # A page that fails again says more about itself than about its host.
         may_be_load = miss.is_refusal and self.is_limited and miss.url not in self._failing
         if not (miss.is_first or miss.is_certain or may_be_load):
@@ -120,7 +123,9 @@ class HostRate:
     def _refuse(self, now: float, miss: Miss) -> None:
         self._weight += 1
         if self._is_general or (self.is_limited and self._weight > self._tolerance):
-            self.gap = self.gap or FIRST_GAP
+            # Until an answer tells more, a whole round trip of requests leaves at this rate.
+            round_trip = now - miss.sent_at
+            self.gap = self.gap or min(max(round_trip / 2, FIRST_GAP), LONGEST_FIRST_GAP)
         if miss.asked:
             self._excused_until = now + miss.asked
         if self.gap and miss.sent_at >= self._paced_at:  # Or it left at a rate since given up.

@@ -57,6 +57,8 @@ class _History(NamedTuple):
     news: int | None = None
     free: int = 0
     waits: int = 0
+    #: When it first failed.
+    since: float | None = None
 
 
 def _history(request: Request) -> _History:
@@ -115,13 +117,16 @@ class RateLearner:
         else:
             is_free = outage is not None and (has_news or is_certain)
         is_free &= past.free < self._most_free
-        wait = 0.0
+        wait, since = 0.0, now if past.since is None else past.since
         if asked is None and (is_refusal or outage is not None) and not (is_free and has_news):
             # A free try may come soon, as a limit of many pages a second has passed by then.
             doublings = past.waits - 3 if is_free else meta.get("retry_times", 0)
             wait = max(self._backoff * 2.0 ** min(doublings, 32), outage or 0)
+            if outage is None and not (is_free or host.is_limited) and host.served_at > since:
+                # A broken page's waits so far, and its time in the queue, count towards this one.
+                wait = min(wait, max(2 * wait - self._backoff - (now - since), 0.0))
         counts = past.free + is_free, past.waits + bool(wait)
-        meta[FAILURES] = list(_History(request.url, is_refusal, host.news, *counts))
+        meta[FAILURES] = list(_History(request.url, is_refusal, host.news, *counts, since))
         return Verdict(
             is_free,
             min(wait, self._longest_pause),
@@ -211,9 +216,7 @@ class RateLearner:
     def restore(self, values: dict[str, bytes]) -> None:
         for name, data in values.items():
             key = name.removeprefix(self.prefix)
-            if data:
+            if data or key in self._hosts:
                 host = self._hosts.get(key) or self._track(key)
-                host.adopt(json.loads(data))
+                host.adopt(json.loads(data) if data else None)
                 self._apply(key, host, self._crawler.reactor.seconds())
-            elif key in self._hosts:
-                self._hosts[key].adopt(None)

@@ -37,9 +37,9 @@ class Numbers(Spider):
 class Bucket:
     """Serves `rate` requests a second, and `burst` more after a rest."""
 
-    def __init__(self, rate, burst=0, status=429, **headers):
-        self.rate, self.burst = rate, burst
-        self.refusal = Page(status=status, headers=headers, delay=0.002)
+    def __init__(self, rate, burst=0, status=429, latency=0.002, **headers):
+        self.rate, self.burst, self.latency = rate, burst, latency
+        self.refusal = Page(status=status, headers=headers, delay=latency)
         self.tokens, self.filled_at = burst + 1, 0
 
     def __call__(self, now, number):
@@ -48,7 +48,7 @@ class Bucket:
         if self.tokens < 1 - 1e-9:
             return self.refusal
         self.tokens -= 1
-        return Page("ok", delay=0.002)
+        return Page("ok", delay=self.latency)
 
 
 def healthy(now, number):
@@ -93,6 +93,19 @@ class LearningTests(SynchronousTestCase):
             self.assertLess(web.refused_share(), 0.15, case)
             self.assertLess(run.elapsed, 1.25 * (182 - burst) / rate, case)
             self.assertApproximates(learnt_rates(run.stats)["a.test"] / rate, 0.95, 0.15, case)
+
+    def test_a_distant_host(self):
+        for burst, status in product((0, 5), (429, 503)):
+            web = Web(a=Bucket(10, burst, status, latency=0.1))
+            run = web.crawl()
+            self.assertEqual(len(run.items), 183)
+            self.assertLess(web.refused_share(), 0.13)
+            self.assertLess(run.elapsed, 1.3 * 18.2)
+
+    def test_retries_do_not_flood_a_very_slow_host(self):
+        web = Web(a=Bucket(0.2, status=503, latency=0.05))
+        self.assertEqual(len(web.crawl(size=40).items), 40)
+        self.assertLess(len(web.times(served=[False])), 50)
 
     def test_pages_that_come_one_at_a_time(self):
         for rate, status in (0.2, 429), (10, 429), (10, 503):
@@ -185,6 +198,14 @@ class BrokenPageTests(SynchronousTestCase):
             self.assertLess(run.elapsed, 5.5)
             self.assertEqual(learnt_rates(run.stats), {})
 
+    def test_nor_do_they_hold_up_the_end_of_the_crawl(self):
+        web = Web(a=lambda now, n: Page(status=503 if n == 170 else 200, delay=0.1))
+        self.assertLess(web.crawl().elapsed, max(web.times(served=[True])) + 0.5)
+
+    def test_a_page_that_is_broken_for_a_second_is_waited_for(self):
+        web = Web(a=lambda now, n: Page(status=503 if n == 18 and now < 1.4 else 200, delay=0.01))
+        self.assertEqual(len(web.crawl(size=20).items), 20)
+
     def test_such_a_pages_retry_after_holds_its_host_only_once(self):
         broken = Page(status=503, headers={"Retry-After": "1"})
         web = Web(a=lambda now, number: broken if number == 170 else healthy(now, number))
@@ -267,6 +288,14 @@ class JobTests(InRedis, SynchronousTestCase):
         self.assertLess(web.refused_share(), 0.15)
         for run in runs:
             self.assertApproximates(learnt_rates(run.stats)["a.test"], 10, 2)
+
+    def test_a_rate_that_another_worker_has_dropped_is_dropped(self):
+        run = self.start(Numbers, Web(a=healthy))
+        learner = run.crawler.get_extension(rates.RateLearner)
+        for stored, expected in (b"2.0", {"a.test": 2}), (b"", {}):
+            learner.restore({"rate a.test": stored})
+            self.assertEqual(learnt_rates(run.stats), expected)
+        run.finish()
 
     def test_the_next_run_begins_at_the_rate(self):
         web = Web(a=Bucket(10, 2))
