@@ -71,7 +71,6 @@ _GROUPS = {
     "Scrapy's module only imports it. Import it from the module that defines it.": (
         "commands.check: SETTINGS_PRIORITIES",
         "core.downloader: SETTINGS_PRIORITIES dnscache",
-        "core.downloader.handlers.ftp: responsetypes",
         "core.downloader.handlers.http11: UNKNOWN_LENGTH connectionDone responsetypes",
         "crawler: SETTINGS_PRIORITIES signal_names",
         "extensions.httpcache: responsetypes",
