@@ -22,6 +22,7 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.core.downloader.handlers.draft import Staged
 from crawlkit.exceptions import IgnoreRequest, NotConfigured, SetupError
+from crawlkit.extensions.wording import error_text
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.http.meta import STAGED
 from crawlkit.http.request import NO_CALLBACK
@@ -45,7 +46,7 @@ from crawlkit.utils.files import FileBuffer
 from crawlkit.utils.filesystems import has_file_system
 from crawlkit.utils.log import failure_to_exc_info
 from crawlkit.utils.misc import md5sum
-from crawlkit.utils.overrides import warn_of_dead_overrides
+from crawlkit.utils.overrides import is_overridden, warn_of_dead_overrides
 from crawlkit.utils.python import binary_is_text
 
 if TYPE_CHECKING:
@@ -256,9 +257,18 @@ class FilesPipeline(MediaPipeline):
         if self.crawler and isinstance(self.store, RemoteFilesStore):
             # A subclass may start uploads of its own and not wait for them.
             self.crawler.signals.connect(self.store.drain, signals.spider_closed)
+            if not is_overridden(self.store, "persist_file"):  # Or it may log in its own way.
+                self.crawler.signals.connect(self._check_store, signals.spider_opened)
         if self.crawler and self.crawler.engine and not (self.download_func or self._staging):
             self._staging = Staging(self.store, self.crawler.settings)
             self.crawler.signals.connect(self._leave_staging, signals.spider_closed)
+
+    def _check_store(self) -> Deferred[Any]:
+        def refuse(failure: Failure) -> NoReturn:
+            error: Any = failure.value
+            raise SetupError(f"Cannot use {self._PREFIX}_STORE: {error_text(error)}") from None
+
+        return self._access.in_thread(self.store._check).addErrback(refuse)
 
     def _leave_staging(self) -> Deferred[Any] | None:
         staging, self._staging = self._staging, None

@@ -133,6 +133,9 @@ class RemoteFilesStore:
 
         return gather(self._calls.acquire() for _ in range(self._calls.limit)).addCallback(close)
 
+    def _check(self) -> None:
+        """Raise if the server cannot be reached, or refuses the login. This blocks."""
+
     def _close(self) -> None:
         pass
 
@@ -277,6 +280,10 @@ class FTPFilesStore(RemoteFilesStore):
     def stat_file(self, path: StorePath, info: Any) -> Deferred[StatInfo]:
         return self._in_thread(info, self._account.stat, self._path(path))
 
+    def _check(self) -> None:
+        with self._account.connect():
+            pass
+
     def _path(self, path: StorePath) -> str:
         name = name_in_store(path)
         if "\r" in name or "\n" in name:
@@ -307,6 +314,9 @@ class FsspecFilesStore(RemoteFilesStore):
 
     def stat_file(self, path: StorePath, info: Any) -> Deferred[StatInfo]:
         return self._in_thread(info, self._location.stat, name_in_store(path))
+
+    def _check(self) -> None:
+        self._location.check()
 
     def _details(self, meta: Any, headers: Any) -> dict[str, Any]:
         """What the file system's `open` is told about a file."""

@@ -5,6 +5,7 @@ from io import BytesIO
 from twisted.trial.unittest import TestCase
 
 from crawlkit.crawler import CrawlerRunner
+from crawlkit.exceptions import SetupError
 from crawlkit.pipelines.files import (
     FileException,
     FilesPipeline,
@@ -67,12 +68,19 @@ class RemoteStoreTests(TestCase):
         self.assertEqual(bucket.writes[0]["acl"], "publicRead")
         self.assertIsNone(GCSFilesStore.POLICY)
 
-    async def test_a_wrong_password_is_a_loss(self):
-        with self.assertLogs("crawlkit") as logs:
-            self.assertEqual(await self.crawl(FTPSite(self).url("", login="me:hush")), [])
-        self.assertEqual(self.crawler.exit_status, 3)
-        self.assertIn("refused the login", "".join(logs.output))
-        self.assertNotIn("hush", "".join(logs.output))
+    async def check_wrong_password(self, pipeline):
+        with self.assertRaises(SetupError) as caught:
+            await self.crawl(FTPSite(self).url("", login="me:hush"), pipeline)
+        self.assertRegex(str(caught.exception), "FILES_STORE.*530")
+        self.assertNotIn("hush", str(caught.exception))
+        self.assertIsNone(self.crawler.stats.get_value("downloader/request_count"))
+
+    async def test_a_wrong_password_fails_the_start(self):
+        await self.check_wrong_password(FilesPipeline)
+
+    async def test_it_does_so_through_fsspec_too(self):
+        require_module("fsspec")
+        await self.check_wrong_password(ThroughFsspec)
 
     def test_a_name_stays_inside_the_store_and_the_command(self):
         store = FTPFilesStore(FTPSite(self).url("teas"))
