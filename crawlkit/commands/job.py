@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from crawlkit.extensions.steering.orders import Orders
     from crawlkit.frontier.stores.base import Choice, Store
     from crawlkit.http import Request
+    from crawlkit.spiders import Spider
 
 ACTIONS = ("status", "retry", "pause", "resume", "stop", "set", "add")
 #: Seconds between the tables of --watch, and between looks at a crawl that is to stop.
@@ -76,7 +77,7 @@ class Command(ScrapyCommand):
     def run(self, args: list[str], opts: Namespace) -> None:
         action, self._spider, values = _split(args, opts)
         if self._spider and not (self.settings["JOBDIR"] or self.settings["FRONTIER_URL"]):
-            self._adopt_settings_of(self._spider)
+            self._spider_class(self._spider).update_settings(self.settings)  # It may name the job.
         if opts.watch:
             self._watch(opts.json)
             return
@@ -131,21 +132,40 @@ class Command(ScrapyCommand):
         from crawlkit.extensions.steering.orders import change_orders
         from crawlkit.extensions.wording import counted
         from crawlkit.frontier.job.adding import add_requests
-        from crawlkit.utils.request import RequestFingerprinter
 
-        added = add_requests(store, requests, RequestFingerprinter(self))  # type: ignore[arg-type]
+        is_filtered = not all(request.dont_filter for request in requests)
+        added = add_requests(store, requests, self._fingerprinter(store) if is_filtered else None)
         change_orders(store)
         print(f"Queued {counted(added, 'URL')}.{_if_not_running(store) if added else ''}")
         if seen := len(requests) - added:
             print(f"Left out {seen:,} that the job has seen. --again queues those too.")
 
-    def _adopt_settings_of(self, name: str) -> None:
-        """The spider's `custom_settings` may name the job."""
+    def _fingerprinter(self, store: Store) -> Any:
+        """The one that the job's crawl uses, which the spider or an add-on may name."""
+        from twisted.internet.task import Clock
+
+        from crawlkit.crawler import Crawler
+        from crawlkit.extensions.wording import error_text
+
+        try:
+            spider_class = self._spider_class(self._spider or getattr(store, "spider", None))
+            # With a reactor of its own, it leaves the running crawl's log file alone.
+            crawler = Crawler(spider_class, self.settings, reactor=Clock())
+            crawler.addons.load_settings(crawler.settings)
+            return crawler.request_fingerprinter
+        except Exception as error:
+            raise SetupError(
+                f"Cannot build the job's request fingerprinter: {error_text(error)}. "
+                "--again queues URLs without it."
+            ) from error
+
+    def _spider_class(self, name: str | None) -> type[Spider]:
+        """The project's spider of that name, or else the base class."""
         from crawlkit.spiderloader import get_spider_loader
+        from crawlkit.spiders import Spider
 
         loader = get_spider_loader(self.settings)
-        if name in loader.list():
-            loader.load(name).update_settings(self.settings)
+        return loader.load(name) if name and name in loader.list() else Spider
 
 
 def _split(args: list[str], opts: Namespace) -> tuple[str, str | None, list[str]]:

@@ -36,6 +36,11 @@ class Pages(Spider):
             yield from (Request(f"{URL}{number}") for number in range(1, PAGES))
 
 
+class WithoutQuery:
+    def fingerprint(self, request):
+        return request.url.partition("?")[0].encode()
+
+
 class Site:
     """Takes a while over each reply, and notes when each request came and how many were open."""
 
@@ -227,6 +232,17 @@ class SteeringChecks:
         self.assertIn("No crawl is running", self.job_command("add", "--again", URL + "8"))
         self.assertEqual(self.status("state", "queued"), ["stopped", 1])
         self.assert_complete(self.begin(), URL + "new", URL + "8")
+
+    def test_added_urls_go_through_the_projects_fingerprinter(self):
+        self.job["REQUEST_FINGERPRINTER_CLASS"] = WithoutQuery
+        run = self.begin()
+        self.assertIn("Queued 1 ", self.job_command("add", URL + "7"))
+        self.assert_complete(run)
+        self.assertIn("Left out 1 ", self.job_command("add", URL + "8?again"))
+        self.job["REQUEST_FINGERPRINTER_CLASS"] = "no.such.Class"
+        error = self.assertRaises(SetupError, self.job_command, "add", URL)
+        self.assertIn("--again", str(error))
+        self.assertIn("Queued 1 ", self.job_command("add", "--again", URL))
 
     def test_done_counts_pages(self):
         class Start(Pages):
