@@ -6,9 +6,12 @@ what comes out of the chain is put at the path.
 
 from __future__ import annotations
 
+import filecmp
 import os
+import sys
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,11 +32,14 @@ from crawlkit.http import Request, Response
 from crawlkit.http.meta import STAGED
 from crawlkit.http.response.stored import START_SIZE, StoredBody
 from crawlkit.utils.defer import Event, in_thread
-from crawlkit.utils.files import remove, replacing
+from crawlkit.utils.files import name_beside, remove
 
 T = TypeVar("T")
 
 REMEMBERED_PATHS = 10_000
+#: The extended attribute that tells a job's other workers, and its next run, whose a file is.
+_MARK = "user.crawlkit.source"
+_TAKEN = "this crawl has put another request's file there"
 
 
 class Disk:
@@ -95,11 +101,13 @@ class Disk:
         source = source_of(request)
         claim = _Claim(source, DeferredLock()) if staged else self._claim(path, source)
 
+        job = None if staged else self._job()
+
         def place() -> StoredBody:
             try:
                 if claim.source != source and os.path.exists(path):
-                    raise FileExistsError("this crawl has put another request's file there")
-                stored = _place(result, path, drafts)
+                    raise FileExistsError(_TAKEN)
+                stored = _place(result, path, drafts, job, source)
                 claim.source = source
                 return stored
             finally:
@@ -141,6 +149,11 @@ class Disk:
         self.run(remove, *(path for paths in drafts.values() for path in paths))
         return idle
 
+    def _job(self) -> str | None:
+        """Tells this job from others, and from itself when it is crawled anew."""
+        job = getattr(getattr(self.crawler.engine, "scheduler", None), "job_frontier", None)
+        return None if job is None else f"{job.item_log.job_id}.{job.seen.round}"
+
     def _claim(self, path: Any, source: str) -> _Claim:
         key = os.path.abspath(path)
         claim = self._claims.setdefault(key, _Claim(source, DeferredLock()))
@@ -158,16 +171,39 @@ class _Claim:
     queue: DeferredLock
 
 
-def _place(response: Response, path: Any, drafts: list[Path]) -> StoredBody:
+def _place(
+    response: Response, path: Any, drafts: list[Path], job: str | None, source: str
+) -> StoredBody:
     target, stored = resolve_target(path), response.stored
     if stored is not None and stored.path in drafts:
-        identity = os.stat(stored.path)
-        os.replace(stored.path, target)
+        draft = stored.path
     elif stored is not None and stored.path == path:  # A middleware's own download of it.
         return stored
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as draft:
-            draft.write_bytes(response.body)
-            identity = draft.stat()
+        drafts.append(draft := name_beside(target))
+        draft.write_bytes(response.body)
+    with _claim_in_job(draft, target, job, source):
+        identity = os.stat(draft)
+        os.replace(draft, target)
     return StoredBody(path, response.body_size, response.body_start[:START_SIZE], identity)
+
+
+@contextmanager
+def _claim_in_job(draft: Path, target: Path, job: str | None, source: str) -> Iterator[None]:
+    """Mark `draft` as the job's, and raise if it would replace another of the job's files."""
+    with ExitStack() as locked:
+        if job and sys.platform == "linux":
+            import fcntl
+
+            owner = b""
+            with suppress(OSError):  # There is no such file yet, or the disk keeps no marks.
+                os.setxattr(draft, _MARK, f"{job} {source}".encode())
+                locked.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                owner = os.getxattr(target, _MARK)
+            its_job, _, its_source = owner.decode("latin-1").partition(" ")
+            # After a crash, a page may link to the same file by a newly signed URL.
+            if its_job == job and its_source != source and not filecmp.cmp(draft, target, False):
+                raise FileExistsError(_TAKEN)
+        yield

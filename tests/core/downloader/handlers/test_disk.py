@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import os
 import random
 import re
 import threading
@@ -14,7 +15,7 @@ import brotli
 from twisted.internet import reactor
 from twisted.internet.defer import inlineCallbacks
 from twisted.internet.task import deferLater
-from twisted.trial.unittest import SynchronousTestCase, TestCase
+from twisted.trial.unittest import SkipTest, SynchronousTestCase, TestCase
 from twisted.web.client import Agent
 
 from crawlkit import Request, Spider, signals
@@ -93,6 +94,9 @@ class Fetcher(Spider):
 
     def parse(self, response):
         self.responses.append(response)
+
+    def ignore(self, response):
+        pass
 
     def failed(self, failure):
         self.errors.append(failure.value)
@@ -248,6 +252,32 @@ class WholeFileTests(DiskCase):
         (response,), (error,) = spider.responses, spider.errors
         self.assertTrue(self.path.read_bytes() == (DATA if response.url[-1] == "a" else OTHER))
         self.assertIn("another request's file", str(error))
+
+    @inlineCallbacks
+    def test_a_jobs_file_is_kept_from_its_other_processes_but_not_from_another_job(self):
+        try:
+            os.setxattr(self.folder, "user.test", b"")
+        except (AttributeError, OSError):
+            raise SkipTest("The disk keeps no extended attributes") from None
+
+        def stay_unfinished(spider, response):
+            spider.responses.append(response)
+            spider.crawler.engine.pause()
+            yield Request("data:,", dont_filter=True, callback=spider.ignore)
+            spider.crawler.stop()
+
+        self.patch(Fetcher, "parse", stay_unfinished)
+        self.serve(lambda visit: reply(OTHER if visit.target == "/b" else DATA, BINARY))
+        job, other_job = temporary_folder(self), temporary_folder(self)
+        yield self.crawl(self.request("/a"), JOBDIR=job)
+        spider = yield self.crawl(self.request("/a?signed=anew"), JOBDIR=job)
+        self.assertEqual((len(spider.responses), spider.errors), (1, []))
+        spider = yield self.crawl(self.request("/b"), JOBDIR=job)
+        self.assertIn("another request's file", str(spider.errors))
+        self.assertTrue(self.path.read_bytes() == DATA)
+        yield self.crawl(self.request("/b"), JOBDIR=other_job)
+        self.assertTrue(self.path.read_bytes() == OTHER)
+        self.assertEqual(self.files(), ["file.bin"])
 
     @inlineCallbacks
     def test_a_path_may_be_used_again_for_the_same_url_or_once_it_is_free(self):
