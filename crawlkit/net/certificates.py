@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import certifi
-from OpenSSL import SSL, crypto
+from OpenSSL import SSL, __version__, crypto
 
 from crawlkit.exceptions import SetupError
 from crawlkit.http.hosts import fixed_addresses
@@ -20,8 +20,16 @@ _SEQUENCE, _EXTENSIONS, _DNS_NAME, _IP_ADDRESS = 0x30, 0xA3, 0x82, 0x87
 _ALT_NAMES = (0x06, b"\x55\x1d\x11")
 
 
+def changeable(context: SSL.Context) -> SSL.Context:
+    """pyOpenSSL 25.1 takes setting the ciphers for a use, and then warns of every change."""
+    if __version__.startswith("25.1."):
+        vars(context)["_used"] = False
+    return context
+
+
 def trust_platform(context: SSL.Context) -> None:
     """Make `context` verify against SSL_CERT_FILE, the system's authorities, or else certifi's."""
+    changeable(context)
     folder = os.environ.get("SSL_CERT_DIR") or None
     if path := os.environ.get("SSL_CERT_FILE"):
         try:

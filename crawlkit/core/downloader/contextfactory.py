@@ -16,6 +16,7 @@ from crawlkit.core.downloader.tls import (
     read_ciphers,
 )
 from crawlkit.exceptions import SetupError
+from crawlkit.net.certificates import changeable
 from crawlkit.net.route import Server
 from crawlkit.utils.datatypes import LocalCache
 from crawlkit.utils.eras import parameters, takes_keyword
@@ -96,7 +97,7 @@ class ScrapyClientContextFactory:
         )
 
     def getContext(self, hostname: Any = None, port: int | None = None) -> SSL.Context:
-        context = self.getCertificateOptions().getContext()
+        context = changeable(self.getCertificateOptions().getContext())
         # Not through the options: older Twisted rules out the highest version itself.
         if highest := self._highest_version or _VERSION_OF_METHOD.get(self._ssl_method):
             context.set_max_proto_version(_VERSION_NUMBERS[highest])
@@ -104,7 +105,7 @@ class ScrapyClientContextFactory:
         context.set_options(_OP_LEGACY_SERVER_CONNECT)
         if "@SECLEVEL" in self._cipher_names:  # Twisted's list of ciphers has no place for it.
             context.set_cipher_list(self._cipher_names.encode())
-        return context
+        return changeable(context)
 
     def creatorForNetloc(self, hostname: bytes, port: int) -> Any:
         is_built_in = type(self) in (ScrapyClientContextFactory, BrowserLikeContextFactory)

@@ -5,6 +5,7 @@ import select
 import socket
 import ssl
 import tempfile
+import warnings
 from pathlib import Path
 
 import certifi
@@ -226,6 +227,15 @@ class SettingsTests(TLSTestCase):
             "DOWNLOAD_TLS_MIN_VERSION",
         ):
             self.assertIn(name, str(self.assertRaises(SetupError, self.handlers, {name: "oops"})))
+
+    def test_making_a_context_warns_of_nothing(self):
+        for ciphers in (None, "DEFAULT:@SECLEVEL=1"):
+            factory = ScrapyClientContextFactory(SSL.TLSv1_2_METHOD, False, ciphers)
+            with warnings.catch_warnings():
+                warnings.simplefilter("error")
+                factory.getContext().set_timeout(5)
+                connection = factory.creatorForNetloc(b"a", 443).clientConnectionForTLS(None)
+            self.assertEqual(connection.get_verify_mode(), SSL.VERIFY_PEER)
 
     def test_all_hosts_share_one_context(self):
         factory = load_context_factory_from_settings(Settings(), None)
