@@ -60,6 +60,13 @@ class WholePageTests(SynchronousTestCase):
         error = self.assertRaises(ValueError, page("<div>" * (MAX_UNCLOSED + 1)).css, "a")
         self.assertIn("20,000 tags unclosed", str(error))
 
+    def test_stray_end_tags_are_limited_only_inside_many_open_ones(self):
+        for stray in ("</x>", "</span>"):
+            markup = "<span>" + "<div>" * 19_000 + stray * 100_000
+            self.assertIn("unclosed", str(self.assertRaises(ValueError, page(markup).css, "a")))
+        for markup in ("<div>" * 50 + "</x>" * 100_000, "<div>" * 15_000 + "<p></P>" * 30_000):
+            self.assertEqual(self.select(markup + "<a>x", "a::text"), ["x"])
+
 
 class Html5Tests(SynchronousTestCase):
     def setUp(self):
@@ -87,4 +94,16 @@ class Html5Tests(SynchronousTestCase):
         self.assertTrue(page("", "html5").replace(body="<table><td>").css("tbody"))
 
     def test_the_limit_of_unclosed_tags(self):
-        self.assertRaises(ValueError, page("<div>" * 300_000, "html5").css, "a")
+        deep = "<div>" * 19_000
+        for markup in (
+            deep * 16,
+            "<div/>" * 300_000,
+            deep + "</x>" * 99_999,
+            deep + "<p>" * 99_999,
+        ):
+            error = self.assertRaises(ValueError, page(markup, "html5").css, "a")
+            self.assertIn("unclosed", str(error))
+
+    def test_elements_that_close_themselves_are_not_unclosed(self):
+        markup = "<svg>" + "<path/>" * 21_000 + "</svg>" + "<wbr/><br/>" * 21_000 + "<a>x"
+        self.assertEqual(page(markup, "html5").css("body > a::text").getall(), ["x"])
