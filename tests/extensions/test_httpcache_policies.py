@@ -44,6 +44,18 @@ class RFCPolicyTests(SynchronousTestCase):
         ]:
             self.assertEqual(keeps(headers, status), kept, (headers, status))
 
+    def test_a_body_that_was_cut_short_is_not_kept(self):
+        policy = RFC2616Policy(Settings({"HTTPCACHE_ALWAYS_STORE": True}))
+        for flag, kept in (("dataloss", False), ("download_stopped", False), ("partial", True)):
+            response = Response(URL, headers={CC: "max-age=9"}, flags=[flag])
+            self.assertEqual(policy.should_cache_response(response, Request(URL)), kept, flag)
+
+    def test_a_page_that_varies_by_everything_stands_in_for_no_failure(self):
+        policy = RFC2616Policy(Settings())
+        for vary, serves in (("Accept", True), ("Accept, *", False)):
+            cached = Response(URL, headers={"Vary": vary})
+            self.assertEqual(policy.may_serve_stale(cached, Request(URL)), serves)
+
     def test_settings_overrule_the_server(self):
         self.assertTrue(keeps({}, HTTPCACHE_ALWAYS_STORE=True))
         self.assertFalse(keeps({CC: "max-age=9"}, 500, HTTPCACHE_IGNORE_HTTP_CODES=[500]))

@@ -40,6 +40,13 @@ class CookieJarTests(SynchronousTestCase):
         }.items():
             self.assertEqual(comes_back(line), expected)
 
+    def test_a_domain_that_can_reach_no_other_host_is_as_none(self):
+        for host in ("127.0.0.1", "localhost", "github.io"):
+            url = f"http://{host}/"
+            jar = receive(CookieJar(), url, f"a=old; Domain={host}", "a=new")
+            self.assertEqual(header(jar, url), b"a=new")
+            self.assertIsNone(header(receive(jar, url, f"a=; Max-Age=0; Domain=.{host}"), url))
+
     def test_expiry(self):
         for past in (
             "Max-Age=0",

@@ -25,6 +25,7 @@ _PERMANENT_STATUSES = (300, 301, 308)
 _REVALIDATED_STATUSES = (200, 203, 401)
 # Neither is a whole page, so neither can answer a plain request later.
 _INCOMPLETE_STATUSES = (206, 304)
+_INCOMPLETE_FLAGS = {"dataloss", "download_stopped"}  # RFC 9111, section 3.3.
 #: Only for these may a lifetime be guessed (RFC 9110, section 15.1).
 _HEURISTIC_STATUSES = (200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501)
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
@@ -109,6 +110,7 @@ class RFC2616Policy(DummyPolicy):
         if (
             b"no-store" in rules
             or status in _INCOMPLETE_STATUSES
+            or _INCOMPLETE_FLAGS.intersection(response.flags)
             or status in self.ignore_http_codes
             or not self._may_answer(request)
         ):
@@ -133,8 +135,7 @@ class RFC2616Policy(DummyPolicy):
             left += math.inf if grace is None else _seconds(grace) or 0
         if (oldest := self._get_max_age(wishes)) is not None:
             left = min(left, oldest - age)
-        never_matches = self._obeys_vary and b"*" in _varies_by(cachedresponse)
-        if left > 0 and b"no-cache" not in rules and not never_matches:
+        if left > 0 and b"no-cache" not in rules and not self._never_matches(cachedresponse):
             return True
         self._set_conditional_validators(request, cachedresponse)
         return False
@@ -153,6 +154,7 @@ class RFC2616Policy(DummyPolicy):
         return self._may_answer(request) and not (
             rules.keys() & {b"must-revalidate", b"no-cache"}
             or b"no-cache" in self._parse_cachecontrol(request)
+            or self._never_matches(cachedresponse)
         )
 
     def invalidates(self, response: Response, request: Request) -> bool:
@@ -164,6 +166,9 @@ class RFC2616Policy(DummyPolicy):
     def _may_answer(self, request: Request) -> bool:
         """Any other method is meant to reach the server (RFC 9111, section 4)."""
         return request.method in ("GET", "HEAD") or self.always_store
+
+    def _never_matches(self, response: Response) -> bool:
+        return self._obeys_vary and b"*" in _varies_by(response)
 
     def variant(self, response: Response, request: Request) -> bytes | None:
         """A digest of the request's headers that `response` says it depends on (RFC 9111, 4.1)."""

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable
 from http.cookiejar import Cookie
 
-from crawlkit.http.cookies.scope import default_path
+from crawlkit.http.cookies.scope import default_path, is_public_suffix, parent_domains
 from crawlkit.http.dates import cookie_date_to_epoch
 
 #: A name and a value; the value is None for a bare word.
@@ -105,6 +105,8 @@ def parse_set_cookie(header: bytes, host: str, path: str) -> Cookie | None:
         elif text or key != "domain":
             attributes[key] = text
     domain = attributes.get("domain", "").removeprefix(".").lower()
+    if domain == host and (not parent_domains(host) or is_public_suffix(host)):
+        domain = ""  # It can reach no other host, so it is the same cookie as one without.
     wanted_path = attributes.get("path", "")
     return make_cookie(
         name,
