@@ -78,6 +78,31 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     asyncio.get_event_loop_policy()._loop_factory = Loop
 """
+# The names that Windows lacks, and its refusal to rename or remove a file that is open.
+WINDOWS = """
+import select, signal, sysconfig
+import filelock  # These have their own way.
+from twisted.internet import asyncioreactor, endpoints
+sysconfig.get_config_vars()
+sys.platform, asyncio.ProactorEventLoop = "win32", Loop
+for name in ("fcntl", "resource", "pwd", "grp", "termios"):
+    sys.modules[name] = None
+for owner, names in (
+    (os, "fork register_at_fork getuid geteuid killpg uname fchmod O_NOFOLLOW"),
+    (signal, "SIGHUP SIGUSR1 SIGUSR2 SIGQUIT SIGKILL SIGALRM SIGPIPE SIGWINCH"),
+    (select, "poll"),
+):
+    for name in names.split():
+        delattr(owner, name)
+
+def refuse_open_files(event, arguments):
+    if event in ("os.rename", "os.remove"):
+        held = {os.path.realpath(f"/dev/fd/{each}") for each in os.listdir("/dev/fd")}
+        for path in arguments[: 2 if event == "os.rename" else 1]:
+            if os.path.realpath(path) in held:
+                raise PermissionError(13, "The file is in use", path)
+sys.addaudithook(refuse_open_files)
+"""
 DJANGO = """
 import django
 from django.conf import settings
@@ -172,26 +197,49 @@ class InTurnTests(ProgramTestCase):
         self.assertEqual(self.output(NO_SELECTOR, WAYS, code), ([3] * 5, 1))
 
     def test_a_crawl_needs_none_of_the_names_that_windows_lacks(self):
-        code = """
-            import select, signal, sysconfig
-            from twisted.internet import asyncioreactor, endpoints  # These have their own way.
-            sysconfig.get_config_vars()
-            sys.platform, asyncio.ProactorEventLoop = "win32", Loop
-            for name in ("fcntl", "resource", "pwd", "grp", "termios"):
-                sys.modules[name] = None
-            for owner, names in (
-                (os, "fork register_at_fork getuid geteuid killpg uname fchmod O_NOFOLLOW"),
-                (signal, "SIGHUP SIGUSR1 SIGUSR2 SIGQUIT SIGKILL SIGALRM SIGPIPE SIGWINCH"),
-                (select, "poll"),
-            ):
-                for name in names.split():
-                    delattr(owner, name)
-        """
         crawls = """
             crawlkit.crawl_blocking(Pages, {"FEEDS": {"out.jsonl": {"format": "jsonlines"}}})
             print([way(Pages) for way in WAYS] + [len(list(open("out.jsonl")))])
         """
-        self.assertEqual(self.output(NO_SELECTOR, code, WAYS, crawls), [3] * 6)
+        self.assertEqual(self.output(NO_SELECTOR, WINDOWS, WAYS, crawls), [3] * 6)
+
+    def test_jobs_feeds_and_the_cache_work_as_on_windows(self):
+        code = """
+            import csv, json
+            formats = {"a.json": "json", "a.csv": "csv", "b.json": "json", "b.csv": "csv"}
+            feeds = {n: {"format": f, "overwrite": n < "b"} for n, f in formats.items()}
+            plain = {"FEEDS": feeds, "HTTPCACHE_ENABLED": True, "CONCURRENT_REQUESTS": 1}
+            job = {**plain, "JOBDIR": "job"}
+            for settings in (plain, plain, {**job, "CLOSESPIDER_PAGECOUNT": 1}, job):
+                result = crawlkit.crawl_blocking(Pages, settings, pages=5)
+                assert not (result.failures or result.errors), result
+            read = {"json": json.load, "csv": lambda file: list(csv.DictReader(file))}
+            print([len(read[format](open(name))) for name, format in formats.items()])
+        """
+        self.assertEqual(self.output(NO_SELECTOR, WINDOWS, code), [15, 15, 45, 45])
+
+    def test_workers_are_refused_on_windows(self):
+        with open(f"{self.folder}/pages.py", "w") as file:
+            file.write(HEAD.partition("class Threaded")[0])
+        code = """
+            from crawlkit.cmdline import execute
+            execute(["crawlkit", "runspider", "pages.py", "--workers", "2"])
+        """
+        program = HEAD + NO_SELECTOR + WINDOWS + textwrap.dedent(code)
+        done = run_python(program, cwd=self.folder, check=False)
+        self.assertEqual(done.returncode, 2)
+        self.assertIn("--workers does not run on Windows", done.stderr)
+
+    def test_crawling_again_opens_no_more_descriptors(self):
+        code = """
+            counts = []
+            for _ in range(3):
+                assert {way(Pages) for way in (process, *WAYS)} == {3}
+                counts.append(len(os.listdir("/dev/fd")))
+            print(counts[2] - counts[1])
+        """
+        for before in ("", "from twisted.internet import reactor\n"):
+            self.assertEqual(self.output(before, WAYS, code), 0)
 
 
 class AsyncioTests(ProgramTestCase):
@@ -300,6 +348,21 @@ class BlockingTests(ProgramTestCase):
         for before in ("", "import asyncio\n"):
             self.assertEqual(self.output(before, DJANGO, code), (6, False))
             os.remove(f"{self.folder}/db")
+
+    def test_django_still_guards_the_hosts_loops_meanwhile(self):
+        require_module("django")
+        code = """
+            from concurrent.futures import ThreadPoolExecutor
+            async def view():
+                Row.objects.count()
+            class Asks(Sleepy):
+                def closed(self, reason):
+                    with ThreadPoolExecutor() as pool:
+                        error = pool.submit(asyncio.run, view()).exception()
+                    print((Row.objects.count(), type(error).__name__))
+            crawlkit.crawl_blocking(Asks, SAVE)
+        """
+        self.assertEqual(self.output(WAYS, DJANGO, code), (3, "SynchronousOnlyOperation"))
 
 
 class ExitTests(ProgramTestCase):

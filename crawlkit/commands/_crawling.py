@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from argparse import ArgumentParser, Namespace
 
 from crawlkit import Spider, signals
@@ -35,6 +36,11 @@ class CrawlingCommand(BaseRunSpiderCommand):
         workers = getattr(opts, "workers", 1)
         if workers < 1:
             raise UsageError("--workers must be 1 or more.")
+        if workers > 1 and sys.platform == "win32":
+            raise UsageError(
+                "--workers does not run on Windows. Leave it out, or start the command several "
+                "times with one FRONTIER_URL."
+            )
         if workers == 1:
             crawler = self.crawler_process.create_crawler(spider_class)
             if (opts.output or opts.overwrite_output) and writes_feeds(self.settings):

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, cast
 
@@ -43,7 +44,7 @@ from crawlkit.utils.selectloop import SelectLoop
 TURN_INTERVAL = 0.01
 #: The most seconds for which the exit waits for crawls to close.
 EXIT_TIMEOUT = 60
-_DJANGO_SWITCH = "DJANGO_ALLOW_ASYNC_UNSAFE"
+_THREAD_NAME = "crawlkit-reactor"
 
 Begin = Callable[[], Deferred[None]]
 Wait = Callable[[float], bool]
@@ -142,8 +143,6 @@ class _Background:
         self._thread: threading.Thread | None = None
         self._crawls = 0
         self._has_borrowed = False
-        self._django_lock = threading.Lock()
-        self._django_users = 0
 
     def submit(self, crawler: Crawler, begin: Begin) -> Wait:
         over = threading.Event()
@@ -179,7 +178,7 @@ class _Background:
     def _run(self, reactor: Any) -> None:
         reaper = LoopingCall(_reap_children)
         reaper.start(0.1, now=False)
-        with self._allowing_django(event_loop_of(reactor)):
+        with _allowing_django(event_loop_of(reactor)):
             run_reactor(reactor, install_signal_handlers=False)
         reaper.stop()
         _start_only_daemons(reactor)
@@ -189,7 +188,7 @@ class _Background:
             await begin().asFuture(loop)
 
         loop = asyncio.SelectorEventLoop()
-        with self._allowing_django(loop):
+        with _allowing_django(loop):
             loop.run_until_complete(crawl())
             loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
@@ -245,28 +244,31 @@ class _Background:
             installed_reactor().callFromThread(installed_reactor().stop)
             thread.join(EXIT_TIMEOUT)
 
-    @contextmanager
-    def _allowing_django(self, loop: object) -> Iterator[None]:
-        """Django's ORM refuses to block an event loop, but this one is the crawl's alone."""
-        with self._django_lock:
-            is_ours = self._django_users or _DJANGO_SWITCH not in os.environ
-            if switches := bool(loop and is_ours and find_spec("django")):
-                self._django_users += 1
-                os.environ[_DJANGO_SWITCH] = "true"
-        try:
-            yield
-        finally:
-            with self._django_lock:
-                self._django_users -= switches
-                if switches and not self._django_users:
-                    os.environ.pop(_DJANGO_SWITCH, None)
-            if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
-                sys.modules["django.db"].connections.close_all()  # Those of this thread.
+
+@contextmanager
+def _allowing_django(loop: object) -> Iterator[None]:
+    """Django's ORM refuses to block an event loop, but this thread's is the crawl's alone.
+
+    DJANGO_ALLOW_ASYNC_UNSAFE would lift that guard for the host's loops and children too.
+    """
+    if loop and find_spec("django"):
+        vars(import_module("django.utils.asyncio"))["get_running_loop"] = _loop_of_the_host
+    try:
+        yield
+    finally:
+        if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+            sys.modules["django.db"].connections.close_all()  # Those of this thread.
+
+
+def _loop_of_the_host() -> asyncio.AbstractEventLoop:
+    if threading.current_thread().name == _THREAD_NAME:
+        raise RuntimeError("The running loop is a crawl's own")
+    return asyncio.get_running_loop()
 
 
 def _start_thread(work: Callable[[], None]) -> threading.Thread:
     # A daemon, as are then the threads that it starts, so none of them holds up the exit.
-    thread = threading.Thread(target=work, name="crawlkit-reactor", daemon=True)
+    thread = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
     thread.start()
     return thread
 

@@ -142,8 +142,7 @@ def renew_reactor(borrowing: bool = False) -> None:
         if is_shared and (is_spent or _Fork.had_run or (borrowing and not reactor.running)):
             _Fork.remains.append(dict(vars(reactor)))
         elif is_spent:
-            reactor.removeReader(reactor.waker)
-            reactor.waker.connectionLost(None)
+            _close_wakers(reactor)
         else:
             return
         _Fork.shared = None
@@ -151,6 +150,13 @@ def renew_reactor(borrowing: bool = False) -> None:
             loop = type(loop)()
         vars(reactor).clear()
         reactor.__init__(*([loop] if loop else []))
+
+
+def _close_wakers(reactor: Any) -> None:
+    """Twisted never closes the pipes that threads and signals wake a reactor by."""
+    for waker in {reactor.waker, *reactor._internalReaders}:
+        reactor.removeReader(waker)
+        waker.connectionLost(None)
 
 
 def has_stopped(reactor: Any) -> bool:
