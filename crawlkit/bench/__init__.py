@@ -17,7 +17,7 @@ from typing import Any
 
 from crawlkit.exceptions import SetupError
 
-#: Each workload's default number of pages, or for `file` of megabytes.
+#: Each workload's default number of pages, or for `file` of megabytes and `tables` of items.
 WORKLOADS = {
     "fetch": 10_000,
     "quotes": 4_000,
@@ -27,6 +27,7 @@ WORKLOADS = {
     "http2": 10_000,
     "file": 2_000,
     "limits": 183,
+    "tables": 1_000_000,
 }
 
 

@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, distribution
 from itertools import product
 from pathlib import Path
 
-from crawlkit.bench import WORKLOADS, Run, bigfile, limits, manual, measure, serving
+from crawlkit.bench import WORKLOADS, Run, bigfile, limits, manual, measure, serving, tables
 from crawlkit.commands import ScrapyCommand, parse_pairs, refuse_unknown_options
 from crawlkit.exceptions import SetupError, UsageError
 
@@ -60,6 +60,9 @@ class Command(ScrapyCommand):
             if workload == "file":
                 self._file(pages, parse_pairs("-s", opts.set))
                 continue
+            if workload == "tables":
+                self._tables(pages, parse_pairs("-s", opts.set))
+                continue
             if workload == "limits":
                 self._limits(pages, parse_pairs("-s", opts.set))
                 continue
@@ -90,6 +93,11 @@ class Command(ScrapyCommand):
             flush=True,
         )
         self.exitcode |= not run.meets_targets
+
+    def _tables(self, items: int, settings: dict[str, str]) -> None:
+        print(f"{f'tables, {items} items':<22}   CPU s  wall s  peak MB    items", flush=True)
+        for format in tables.FORMATS:
+            _show(format, tables.write_table(format, items, settings))
 
     def _limits(self, pages: int, settings: dict[str, str]) -> None:
         print(f"{f'limits, {pages} pages':<28}   items  refused  seconds  shortest", flush=True)

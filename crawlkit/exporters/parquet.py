@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -33,6 +33,7 @@ _DIGITS = 38
 _BATCH_BYTES = 2**21
 _GROUP_BYTES = 2**24
 _GROUP_ROWS = 100_000
+_STRETCH = 64
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
@@ -75,17 +76,24 @@ class ParquetItemExporter(TableItemExporter):
         fields, convert = _struct_of(shapes)
         # arro3 takes a stream of batches only from its own readers, so the rows go through JSON.
         with TemporaryFile(dir=self.folder) as lines, path.open("wb") as target:
-            count = longest = 0
-            for row in fitted(chain(old_rows(), self._rows()), shapes):
-                longest = max(longest, lines.write(json.dumps(convert(row)).encode() + b"\n"))
-                count += 1
-            group = min(_GROUP_ROWS, 1 + _GROUP_BYTES * count // (lines.tell() + 1))
-            batch = min(1024, 1 + _BATCH_BYTES // (longest + 1))
+            all_rows = fitted(chain(old_rows(), self._rows()), shapes)
+            size = _write_lines(map(convert, all_rows), lines)
+            group = min(_GROUP_ROWS, 1 + _GROUP_BYTES // size)
+            batch = min(1024, 1 + _BATCH_BYTES // size)
             lines.seek(0)
             # Given files and not paths, it lets other threads run at each read and write.
             with _failing_as("arro3 failed"):
                 rows = read_json(lines, Schema(fields), batch_size=batch)
                 write_parquet(rows, target, compression=self.compression, max_row_group_size=group)
+
+
+def _write_lines(rows: Iterator[Row], file: IO[bytes]) -> int:
+    """Returns the mean size of a row where rows are largest, which is what memory must hold."""
+    sizes = (file.write(json.dumps(row).encode() + b"\n") for row in rows)
+    largest = 1
+    while stretch := list(islice(sizes, _STRETCH)):
+        largest = max(largest, sum(stretch) // _STRETCH)
+    return largest
 
 
 class _Shape:

@@ -4,7 +4,7 @@ from unittest import SkipTest
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit.bench import bigfile, limits, measure, serving
+from crawlkit.bench import bigfile, limits, measure, serving, tables
 from tests.support import require_program, run_python
 
 COMMAND_LINE = "from crawlkit.cmdline import execute; execute()"
@@ -37,6 +37,9 @@ class BenchTests(SynchronousTestCase):
         got = bigfile.fetch_file(60, {})
         self.assertEqual((got.is_whole, got.cuts), (True, 2))
         self.assertLess(got.fetched_twice, 0.9)  # Starting afresh each time makes it 1.
+
+    def test_a_table_gets_every_item(self):
+        self.assertEqual(tables.write_table("parquet", 50, {}).items, 50)
 
     def test_items_are_compared_with_the_peers(self):
         # crawlkit under the alias stands in for Scrapy, which is no dependency of the tests.

@@ -186,6 +186,13 @@ def test_what_is_nested_very_deep_is_json(tmp_path):
     assert json.loads(read) == value
 
 
+def test_a_row_group_stays_small_where_large_rows_follow_many_small_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr("crawlkit.exporters.parquet._GROUP_BYTES", 50_000)
+    path = export(tmp_path / "a.parquet", [{"v": ""}] * 5000 + [{"v": "x" * 1000}] * 200)
+    groups = DUCK.execute("SELECT max(row_group_num_rows) FROM parquet_metadata(?)", [str(path)])
+    assert groups.fetchone() == (50,)
+
+
 def test_a_table_with_no_rows_can_be_read_and_added_to(path):
     assert query(export(path, [])) == []
     assert query(add(path, [{"n": 1}])) == [{"n": 1}]
