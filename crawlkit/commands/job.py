@@ -303,6 +303,7 @@ def _set(store: Store, changes: dict[str, Any]) -> None:
 
 def _retry(store: Store, choose: Choice) -> None:
     from crawlkit.extensions.steering.orders import change_orders
+    from crawlkit.frontier.job.failures import Unwritten
 
     print(f"Queued {store.retry(choose)} failed requests again.")
     change_orders(store)
@@ -310,6 +311,8 @@ def _retry(store: Store, choose: Choice) -> None:
         print(f"{left} more stay failed. `crawlkit job status` lists them.")
     if of_start := len(_start_losses(store)):
         print(f"The next run also tries again what the spider's start lost ({of_start}).")
+    for each in Unwritten.among(store.notes()):
+        print(f"The next run also tries again what {each.feed} could not write ({each.total}).")
 
 
 def _print_json(store: Store) -> None:
@@ -322,11 +325,13 @@ def _print_status(store: Store, limit: int, choose: Choice) -> None:
     from crawlkit.extensions.steering.reports import job_status
     from crawlkit.extensions.steering.table import status_lines
     from crawlkit.frontier.codec import stored_url
-    from crawlkit.frontier.job.failures import losses_in
+    from crawlkit.frontier.job.failures import Unwritten, losses_in
 
     status, of_start = job_status(store), _start_losses(store)
     print(*status_lines(status), sep="\n")
-    listed = [("the start", reason) for reason in of_start if choose(reason)][:limit]
+    listed = [("the start", reason) for reason in of_start]
+    listed += [(f"the feed {each.feed}", each.reason) for each in Unwritten.among(store.notes())]
+    listed = [(place, reason) for place, reason in listed if choose(reason)][:limit]
     stored = store.failures(limit - len(listed), choose)
     listed += [(stored_url(data), reason) for data, reason in stored]
     if listed:

@@ -26,6 +26,7 @@ from crawlkit.extensions.feedexport.outputs import InPlaceOutput
 from crawlkit.extensions.feedexport.slot import FeedSlot
 from crawlkit.extensions.feedexport.storages import local_path
 from crawlkit.frontier.items import unpack_item
+from crawlkit.frontier.job.failures import Unwritten, add_loss
 from crawlkit.utils.defer import in_thread
 from crawlkit.utils.job import open_private
 
@@ -94,8 +95,8 @@ class CursorFile:
     def __init__(self, folder: Path, *identity: str, login: str = "") -> None:
         """`login` is the `://user:password@` of the feed's URI, which is not written down."""
         self._login = login or _NO_LOGIN
-        name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
-        self._path = folder / f"{name}.json"
+        self.name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
+        self._path = folder / f"{self.name}.json"
         self._lock: IO[bytes] | None = None
 
     def claim(self) -> Cursor | None:
@@ -156,6 +157,7 @@ _POLL_SECONDS = 0.5
 _SAVE_SECONDS = 5.0
 _TURN_SECONDS = 0.01
 _RECORDS_READ = 200
+_ITEMS_LISTED = 100
 
 
 class JobWriter:
@@ -189,6 +191,9 @@ class JobWriter:
         self._missing: set[int] = set()
         #: Those of them that this run has yet to try, the last first.
         self._due: list[int] = []
+        #: Why this run could not write them, and what it last told the job of that.
+        self._reason = ""
+        self._listed: Unwritten | None = None
         self._timer: Any = None
         self._polling: Deferred[None] = succeed(None)
         self._closing = False
@@ -237,12 +242,20 @@ class JobWriter:
                 await self._copy_items()
             if self.slot:
                 await (self._finish(self.slot) if finish else self._mark(self.slot))
+            if self._claimed and not self.feed.broken:
+                await self._list_unwritten()
         except Exception as error:
             slot, self.slot = self.slot, None
             if slot:
                 await slot.fail(error)
             elif not self.feed.broken:
                 self.feed.give_up(self.feed.template, error)
+
+    async def _list_unwritten(self) -> None:
+        unwritten = Unwritten(self.feed.name, len(self._missing), self._reason)
+        if unwritten != self._listed:
+            self._listed = unwritten
+            await self._log.write_note(*unwritten.as_note(self._cursor_file.name))
 
     async def _claim(self) -> None:
         cursor = None if self.feed.broken else self._cursor_file.claim()
@@ -341,10 +354,14 @@ class JobWriter:
         if left_out is None:
             return
         self._missing.add(position)
+        loss = Loss.of(ITEM, "", left_out)
+        if len(self._missing) <= _ITEMS_LISTED:
+            numbered = replace(loss, message=f"{loss.message} (item {position} of the job)")
+            self._reason = add_loss(self._reason, numbered)
         if position not in self._lost:
             self._lost.add(position)
             is_new = position > self._end_at_start
-            self.feed.crawler.outcomes.lose(Loss.of(ITEM, "", left_out), was_done=is_new)
+            self.feed.crawler.outcomes.lose(loss, was_done=is_new)
 
     async def _mark(self, slot: FeedSlot) -> None:
         if not slot.itemcount:

@@ -21,7 +21,7 @@ from crawlkit.extensions.steering.orders import NOTE, Orders
 from crawlkit.extensions.summary import are_at_hand
 from crawlkit.extensions.wording import LEARNT_RATE, learnt_rates
 from crawlkit.frontier.job.commits import FINISHED
-from crawlkit.frontier.job.failures import StartLosses
+from crawlkit.frontier.job.failures import StartLosses, Unwritten
 from crawlkit.frontier.stores.base import Store, StoreError
 
 if TYPE_CHECKING:
@@ -204,13 +204,14 @@ def job_status(store: Store) -> dict[str, Any]:
         for name, value in total["stats"].items()
         if math.isfinite(value) and not name.startswith((*_OF_ONE_RUN, LEARNT_RATE))
     }
+    unwritten = sum(each.total for each in Unwritten.among(notes))
     stats |= {"item_scraped_count": counts.items, "elapsed_time_seconds": total["seconds"]}
     return {
         "state": state,
         "queued": queued,
         "leased": leased,
         "done": counts.done,
-        "failed": counts.failed + len(store.values(StartLosses.prefix)),
+        "failed": counts.failed + len(store.values(StartLosses.prefix)) + unwritten,
         "items": counts.items,
         "rates": _rates(at_work.values()),
         "hosts": _hosts(total, list(at_work.values()), list(reports.values())[-1:]),

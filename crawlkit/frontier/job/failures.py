@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ MAX_LISTED = 1_000
 
 # A stored reason is one or more of `str(loss)`, each with its URL if that is not the request's.
 _NEXT_LOSS, _URL = "\x1e", "\x1f"
+_UNWRITTEN = "unwritten "
 
 
 class ListedLoss(NamedTuple):
@@ -53,6 +54,22 @@ def losses_in(reason: str, url: str = "") -> list[ListedLoss]:
     """The reverse of `add_loss`."""
     records = (record.partition(_URL) for record in reason.split(_NEXT_LOSS))
     return [ListedLoss(own or url, text) for text, _, own in records]
+
+
+class Unwritten(NamedTuple):
+    """The items that are in the job, and that a feed could not write. It is kept in a note."""
+
+    feed: str
+    total: int
+    reason: str
+
+    def as_note(self, name: str) -> tuple[str, bytes]:
+        return _UNWRITTEN + name, json.dumps(self).encode() if self.total else b""
+
+    @classmethod
+    def among(cls, notes: Mapping[str, bytes]) -> list[Unwritten]:
+        own = (note for name, note in notes.items() if note and name.startswith(_UNWRITTEN))
+        return [cls(*json.loads(note)) for note in own]
 
 
 class _Values:

@@ -90,6 +90,15 @@ class ItemLog:
         """The position of the last item."""
         return self._call(lambda: self._store.status().items)
 
+    def write_note(self, name: str, data: bytes) -> Deferred[None]:
+        """Leave a note in the job for `crawlkit job` to read. Empty means absent."""
+
+        def write() -> None:
+            if self._store.note(name) != data:
+                self._store.write_notes({name: data}, {})
+
+        return self._call(write)
+
     def _call_for_a_while(self, read: Callable[[], T]) -> Deferred[T]:
         def retrying() -> T:
             give_up = time.monotonic() + READ_TIMEOUT

@@ -29,6 +29,9 @@ class Log:
         records = [pack_item(item, True) for item in self.items[after : after + limit]]
         return succeed(list(enumerate(records, after + 1)))
 
+    def write_note(self, name, data):
+        return succeed(None)
+
     def end(self):
         return succeed(len(self.items))
 
