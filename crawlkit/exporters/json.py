@@ -8,11 +8,12 @@ import os
 from typing import IO, Any
 
 from crawlkit.exporters.base import FileItemExporter
-from crawlkit.utils.serialize import ScrapyJSONEncoder
+from crawlkit.utils.serialize import ScrapyJSONEncoder, compiled_encode
 
 
 class _JsonExporter(FileItemExporter):
     encoder: json.JSONEncoder
+    _compiled_for: json.JSONEncoder | None = None
 
     def __init__(self, file: IO[bytes], **kwargs: Any) -> None:
         super().__init__(dont_fail=True, **kwargs)
@@ -21,8 +22,10 @@ class _JsonExporter(FileItemExporter):
 
     def _json_of(self, item: Any) -> str:
         fields = self._dict_of(item)
+        if self._compiled_for is not self.encoder:  # A subclass may put in its own.
+            self._compiled_for, self._encode = self.encoder, compiled_encode(self.encoder)
         try:
-            return self.encoder.encode(fields)
+            return self._encode(fields)
         except (TypeError, ValueError):
             return self.encoder.encode(_within_json(fields, self.encoder))
 
