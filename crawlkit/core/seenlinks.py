@@ -41,9 +41,10 @@ class SeenLinks:
     def __init__(self, manager: SpiderMiddlewareManager, page_meta: dict[str, Any]) -> None:
         self._manager = manager
         self._page_meta = page_meta
-        self._crawler: Any = manager.crawler
-        self._scheduled = self._crawler.signals.channel(signals.request_scheduled)
-        self._dropped = self._crawler.signals.channel(signals.request_dropped)
+        crawler: Any = manager.crawler
+        self._crawler = crawler
+        self._scheduled = crawler.signals.channel(signals.request_scheduled)
+        self._dropped = crawler.signals.channel(signals.request_dropped)
         #: What the chain does to a bare request for each origin: its meta, headers and priority.
         self._effects: dict[str, tuple[Any, Any, int]] = {}
 
@@ -97,7 +98,7 @@ class SeenLinks:
         for link in links:
             url = link.url
             may_drop = has_seen and count < MAX_RUN and len(url) <= longest
-            if may_drop and url.startswith(origins) and has_seen(url):  # type: ignore[misc]
+            if may_drop and url.startswith(origins) and has_seen(url):
                 count += 1
                 continue
             if count:

@@ -10,12 +10,7 @@ from typing import IO, Any
 
 from crawlkit.exporters.text import TextCodec
 from crawlkit.itemfields import field_metadata, field_names, fields_of
-
-
-def is_overridden(owner: object, *methods: str) -> bool:
-    """Whether any of `methods` comes from outside crawlkit."""
-    homes = (getattr(getattr(owner, name), "__module__", None) or "" for name in methods)
-    return not all(home.startswith("crawlkit.") for home in homes)
+from crawlkit.utils.overrides import is_overridden
 
 
 class BaseItemExporter:

@@ -12,10 +12,10 @@ from typing import IO, Any
 from crawlkit.exporters.base import (
     FileItemExporter,
     is_collection,
-    is_overridden,
 )
 from crawlkit.exporters.text import TextCodec, TextStream
 from crawlkit.itemfields import is_record, serialized_fields
+from crawlkit.utils.overrides import is_overridden
 from crawlkit.utils.serialize import bytes_as_text
 
 _FORBIDDEN = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"

@@ -16,7 +16,6 @@ from twisted.python.failure import Failure
 from crawlkit import signals
 from crawlkit.core.outcomes import ITEM, Loss
 from crawlkit.exceptions import NotConfigured, RequestLost, SetupError
-from crawlkit.exporters.base import is_overridden
 from crawlkit.extensions.feedexport import previous
 from crawlkit.extensions.feedexport.feed import Feed, describe
 from crawlkit.extensions.feedexport.files import beside
@@ -34,6 +33,7 @@ from crawlkit.utils.defer import gather
 from crawlkit.utils.eras import takes_keyword
 from crawlkit.utils.job import is_temporary, writes_feeds
 from crawlkit.utils.misc import build_from_crawler, load_setting
+from crawlkit.utils.overrides import is_overridden
 
 if TYPE_CHECKING:
     from crawlkit.crawler import Crawler

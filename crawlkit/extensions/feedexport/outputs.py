@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 from crawlkit.exporters import CsvItemExporter, JsonItemExporter, XmlItemExporter
-from crawlkit.exporters.base import is_overridden
 from crawlkit.extensions.feedexport.files import LocalFile, write_all
 from crawlkit.extensions.postprocessing import PostProcessingManager
+from crawlkit.utils.overrides import is_overridden
 
 if TYPE_CHECKING:
     from crawlkit.extensions.feedexport.slot import FeedSlot

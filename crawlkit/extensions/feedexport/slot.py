@@ -12,7 +12,6 @@ from twisted.internet.defer import execute, succeed
 from crawlkit import signals
 from crawlkit.core.outcomes import FILTERED, REQUEST
 from crawlkit.exceptions import SetupError
-from crawlkit.exporters.base import is_overridden
 from crawlkit.extensions.feedexport import previous
 from crawlkit.extensions.feedexport.feed import Feed, describe, require_item
 from crawlkit.extensions.feedexport.outputs import InPlaceOutput, Output, PipedOutput
@@ -25,6 +24,7 @@ from crawlkit.extensions.feedexport.storages import (
 )
 from crawlkit.http.urls import mask_url
 from crawlkit.utils.defer import as_deferred, in_thread
+from crawlkit.utils.overrides import is_overridden
 
 logger = logging.getLogger(__name__)
 
