@@ -52,6 +52,12 @@ def _is_temporary(response: Response) -> bool:
     return response.status == 429 or 500 <= response.status < 600
 
 
+def _is_of_another_version(reply: Response, stored: Response) -> bool:
+    """Such a 304 must not renew the entry (RFC 9111, section 4.3.4)."""
+    new, old = ((each.headers.get(b"ETag") or b"").removeprefix(b"W/") for each in (reply, stored))
+    return bool(new and old) and new != old
+
+
 def _is_refetch(request: Request) -> bool:
     """Say whether `request` is a retry, or a redirect to a URL that has been seen."""
     meta = request.meta
@@ -157,8 +163,7 @@ class HttpCacheMiddleware:
                 if mask_url(url) == loss.url:
                     self._discard(self.crawler.spider, vars(request).get(_LAST_TRY, request))
 
-    def _retrieve(self, spider: Spider, request: Request) -> Response | None:
-        """The stored response, if it is one that can answer `request`."""
+    def _read(self, spider: Spider, request: Request) -> Response | None:
         try:
             cached: Response | None = self.storage.retrieve_response(spider, request)
         except Exception:  # A project's own storage may not expect a damaged entry.
@@ -166,7 +171,11 @@ class HttpCacheMiddleware:
             extra = {"spider": spider}
             logger.warning("Ignoring the cache entry for %s", request, exc_info=True, extra=extra)
             return None
-        if cached is None:
+        return cached
+
+    def _retrieve(self, spider: Spider, request: Request) -> Response | None:
+        """The stored response, if it is one that can answer `request`."""
+        if (cached := self._read(spider, request)) is None:
             return None
         variant, account, removed = map(cached.headers.get, _MARKS)
         for name in _MARKS:
@@ -213,7 +222,7 @@ class HttpCacheMiddleware:
             meta.pop("cache_timestamp", None)
         else:
             self.stats.inc_value("httpcache/revalidate")
-            if response.status != 304:
+            if response.status != 304 or _is_of_another_version(response, stale):
                 return self._reuse(stale, request)
             self._freshen_cached_response(stale, response)
             response = self._reuse(stale, request)
@@ -247,14 +256,15 @@ class HttpCacheMiddleware:
         return stale
 
     def _remove(self, spider: Spider, request: Request) -> None:
-        """Remove the entry for a GET of the URL that `request` has changed."""
-        plain = request.replace(method="GET", body=b"")
-        if self._separates:
-            self._accounts.identify(plain, self._is_credential)
-        self._discard(spider, plain)
+        """Remove the entries for the URL that `request` has changed."""
+        for method in ("GET", "HEAD"):
+            plain = request.replace(method=method, body=b"")
+            if self._separates:
+                self._accounts.identify(plain, self._is_credential)
+            self._discard(spider, plain)
 
     def _discard(self, spider: Spider, request: Request) -> None:
-        if (entry := self._retrieve(spider, request)) is not None:
+        if (entry := self._read(spider, request)) is not None:
             entry.headers[_REMOVED] = b"1"
             try:
                 self.storage.store_response(spider, request, entry)

@@ -248,6 +248,21 @@ class RevalidationTests(CacheCase):
         crawl = run_crawl(Steps, site, self.settings, steps=steps)
         self.assertEqual(texts(crawl), ["GET 0", "GET 0", "POST 1", "POST 2", "GET 3", "GET 3"])
 
+    def test_a_post_outdates_the_page_whatever_it_varies_by_and_its_head(self):
+        def site(request):
+            return Page("x", headers={"Cache-Control": "max-age=99", "Vary": "Accept"})
+
+        post = Request(URL, method="POST", headers={"Accept": "application/json"})
+        steps = [Request(URL), Request(URL, method="HEAD"), post]
+        steps += [step.copy() for step in steps[:2]]
+        crawl = run_crawl(Steps, site, self.settings, steps=steps)
+        self.assertEqual([each.method for each in crawl.requests], [each.method for each in steps])
+
+    def test_a_304_for_another_version_does_not_renew_the_entry(self):
+        self.visit(Page("", 304, {"ETag": '"2"', "Cache-Control": "max-age=999"}))
+        crawl = self.visit(lambda request: request.headers["If-None-Match"].decode())
+        self.assert_read(crawl, '"1"', cached=False)
+
     def test_the_spiders_own_condition_is_answered_by_the_server(self):
         own = Request(URL, headers={"If-None-Match": '"9"'}, meta={"handle_httpstatus_all": True})
         crawl = run_crawl(Steps, {URL: 304}, self.settings, steps=[own])
