@@ -366,6 +366,14 @@ class BlockingTests(ProgramTestCase):
 
 
 class ExitTests(ProgramTestCase):
+    def test_no_loop_is_left_unclosed(self):
+        code = """
+            import warnings
+            warnings.simplefilter("always", ResourceWarning)
+            print([blocking(Sleepy), awaited(), blocking()])
+        """
+        self.assertEqual(self.output(WAYS, code), [3] * 3)
+
     def test_a_database_pool_that_nobody_closes_does_not_hold_up_the_exit(self):
         code = """
             from twisted.enterprise.adbapi import ConnectionPool

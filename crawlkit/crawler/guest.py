@@ -143,6 +143,8 @@ class _Background:
         self._thread: threading.Thread | None = None
         self._crawls = 0
         self._has_borrowed = False
+        #: The loop of the global reactor, if that was installed here.
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     def submit(self, crawler: Crawler, begin: Begin) -> Wait:
         over = threading.Event()
@@ -168,7 +170,9 @@ class _Background:
             elif reactor and not event_loop_of(reactor) and needs_asyncio(crawler):
                 own = _start_thread(partial(self._run_own_loop, crawl))
             else:
-                reactor = reactor or _install_reactor(crawler)
+                if reactor is None:
+                    reactor = _install_reactor(crawler)
+                    self._loop = event_loop_of(reactor)
                 reactor.callFromThread(crawl, partial(self._crawl_ended, reactor))
                 self._crawls += 1
                 self._has_borrowed = True
@@ -243,6 +247,8 @@ class _Background:
         if (thread := self._thread) is not None and self._crawls:
             installed_reactor().callFromThread(installed_reactor().stop)
             thread.join(EXIT_TIMEOUT)
+        if self._loop is not None and not self._loop.is_running():
+            self._loop.close()
 
 
 @contextmanager
