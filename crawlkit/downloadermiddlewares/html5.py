@@ -22,8 +22,8 @@ class Html5Middleware:
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         parser = crawler.settings["SELECTOR_PARSER"]
-        if parser == "lxml":
-            raise NotConfigured('SELECTOR_PARSER is "lxml"')
+        if parser in (None, "lxml"):
+            raise NotConfigured('SELECTOR_PARSER is not "html5"')
         if parser != "html5":
             raise SetupError(f'SELECTOR_PARSER must be "lxml" or "html5", not {parser!r}')
         require("selectolax.lexbor", 'SELECTOR_PARSER = "html5"')

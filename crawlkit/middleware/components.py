@@ -10,6 +10,7 @@ from typing import Any
 
 from crawlkit.exceptions import SetupError
 from crawlkit.settings import BaseSettings
+from crawlkit.settings.default_settings import COMPONENT_SWITCHES
 from crawlkit.utils.misc import class_path, load_setting, own_path
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ def plan_components(settings: BaseSettings, name: str) -> list[Entry]:
 
 def is_switched_off(settings: BaseSettings, key: Any) -> bool:
     """Whether COMPONENT_SWITCHES lists the component, and none of its settings is set."""
-    switches = settings.getdict("COMPONENT_SWITCHES").get(key)
+    # A project that lists its own components does not mean to turn on the built-in ones.
+    switches = settings.getdict("COMPONENT_SWITCHES").get(key, COMPONENT_SWITCHES.get(key))
     return switches is not None and all(settings[name] in _OFF for name in switches)
 
 

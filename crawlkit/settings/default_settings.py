@@ -71,6 +71,7 @@ DOWNLOADER_MIDDLEWARES_BASE = {
 }
 DOWNLOADER_RESPONSE_EXCEPTIONS = False
 COMPONENT_SWITCHES = {
+    "crawlkit.downloadermiddlewares.html5.Html5Middleware": ["SELECTOR_PARSER"],
     "crawlkit.extensions.checks.ResultChecks": ["EXPECT_FIELDS", "EXPECT_ITEMS"],
     "crawlkit.downloadermiddlewares.sessions.SessionMiddleware": ["SESSIONS_ENABLED"],
     "crawlkit.extensions.steering.extension.Steering": ["JOBDIR", "FRONTIER_URL"],
@@ -134,7 +135,7 @@ DOWNLOAD_DELAY_JITTER = 0.5
 DOWNLOAD_SLOTS: dict[str, Any] = {}
 RANDOMIZE_DOWNLOAD_DELAY = True
 RANDOM_SEED = None
-SELECTOR_PARSER = "lxml"
+SELECTOR_PARSER = None
 SCRAPER_SLOT_MAX_ACTIVE_SIZE = 5_000_000
 SHUTDOWN_TIMEOUT = 2.0
 
@@ -446,3 +447,5 @@ MAIL_SSL = False
 MAIL_TLS = False
 MAIL_USER = None
 STATSMAILER_RCPTS: list[str] = []
+
+__all__ = sorted(filter(str.isupper, dir()))

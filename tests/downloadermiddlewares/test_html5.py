@@ -4,6 +4,8 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Spider
 from crawlkit.exceptions import SetupError
+from crawlkit.middleware.components import is_switched_off
+from crawlkit.settings import Settings
 from crawlkit.testing import Page, run_crawl
 from tests.support import require_module
 
@@ -27,6 +29,13 @@ class Html5Tests(SynchronousTestCase):
             run_crawl(Copied, SITE, {"SELECTOR_PARSER": "html5"}).items, [{"cell": "Tea"}]
         )
         self.assertEqual(run_crawl(Copied, SITE).items, [{"cell": None}])
+
+    def test_it_is_left_out_unless_a_parser_is_named(self):
+        path = "crawlkit.downloadermiddlewares.html5.Html5Middleware"
+        self.assertTrue(is_switched_off(Settings(), path))
+        self.assertEqual(
+            run_crawl(Copied, SITE, {"SELECTOR_PARSER": "lxml"}).items, [{"cell": None}]
+        )
 
     def test_an_unknown_parser(self):
         error = self.assertRaises(
