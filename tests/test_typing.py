@@ -1,5 +1,6 @@
 """A user's strict mypy accepts the examples of the manual."""
 
+import ast
 import re
 import tempfile
 from pathlib import Path
@@ -9,17 +10,49 @@ from twisted.trial.unittest import SynchronousTestCase
 from tests.support import ROOT, require_module, run_python
 from tests.test_docs import PAGES, examples
 
-#: Pages whose examples have annotations. In the others, only their absence is overlooked.
+#: Pages whose examples are checked as they stand. The others are annotated first, as a user would.
 ANNOTATED = ("docs_embedding",)
+#: The type of a parameter, by its name. Any other is `Any`.
+TYPES = {
+    "crawler": "crawlkit.crawler.Crawler",
+    "request": "crawlkit.Request",
+}
+IMPORTS = "import typing, crawlkit.browser, crawlkit.crawler, crawlkit.http"
 CONFIG = """
 [mypy]
 strict = True
 # Some examples use packages that have no types, or that are not installed.
 ignore_missing_imports = True
-allow_untyped_defs = True
-allow_incomplete_defs = True
-allow_untyped_calls = True
+# Much of Twisted has no annotations, such as the assertions that a test case inherits.
+untyped_calls_exclude = twisted,docs_testing
 """
+
+
+def response_type(function, source):
+    if function == "get_processed_item":
+        return "crawlkit.http.Response | None"
+    if function.startswith("process_") or function == "file_path":
+        return "crawlkit.http.Response"
+    is_rendered = "response.screenshot" in source or "response.script_result" in source
+    return "crawlkit.browser.BrowserResponse" if is_rendered else "crawlkit.http.HtmlResponse"
+
+
+def annotated(source):
+    """`source`, with a type for each parameter and result that has none."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            continue
+        node.returns = node.returns or ast.Name("None" if node.name == "__init__" else "typing.Any")
+        given = node.args
+        optional = given.args[len(given.args) - len(given.defaults) :]
+        for each in (*given.args, *given.kwonlyargs, given.vararg, given.kwarg):
+            if each and each.arg not in ("self", "cls") and not each.annotation:
+                name = TYPES.get(each.arg, "typing.Any")
+                if each.arg == "response":
+                    name = response_type(node.name, source)
+                each.annotation = ast.Name(f"{name} | None" if each in optional else name)
+    return f"{IMPORTS}\n{ast.unparse(tree)}"
 
 
 class TypingTests(SynchronousTestCase):
@@ -29,9 +62,7 @@ class TypingTests(SynchronousTestCase):
             for page in PAGES:
                 package = re.sub(r"\W", "_", str(page.relative_to(ROOT).with_suffix("")))
                 self.save(page, Path(scratch, package))
-            strict = "allow_untyped_defs = False\nallow_untyped_calls = False\n"
-            sections = "".join(f"[mypy-{name}.*]\n{strict}" for name in ANNOTATED)
-            Path(scratch, "mypy.ini").write_text(f"{CONFIG}{sections}")
+            Path(scratch, "mypy.ini").write_text(CONFIG)
             code = "from mypy import api; print(*api.run(['.'])[:2])"
             done = run_python(code, cwd=scratch, timeout=600)
         self.assertIn("Success", done.stdout, done.stdout)
@@ -49,4 +80,5 @@ class TypingTests(SynchronousTestCase):
             folder.mkdir(exist_ok=True)
             (folder / "__init__.py").touch()
             body = re.sub(rf"^from ({names}) import", r"from .\1 import", body, flags=re.M)
+            body = body if folder.name in ANNOTATED else annotated(body)
             (folder / (path.name if is_module else f"example{number}.py")).write_text(body)

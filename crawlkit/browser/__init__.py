@@ -41,7 +41,7 @@ class BrowserResponse(HtmlResponse):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.screenshot = screenshot
+        self.screenshot: bytes | Any = screenshot  # It is None only if none was asked for.
         self.script_result = script_result
         #: `captured` as plain data, which is all that the HTTP cache stores.
         self.exchanges = list(exchanges)

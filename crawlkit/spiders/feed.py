@@ -65,7 +65,7 @@ class XMLFeedSpider(_FeedSpider):
     itertag = "item"
     namespaces: Sequence[tuple[str, str]] = ()
 
-    def parse_node(self, response: Response, selector: Selector) -> Any:
+    def parse_node(self, response: Any, selector: Selector) -> Any:
         """Override to return the items and requests for one element."""
         if not hasattr(self, "parse_item"):  # Its name in the oldest spiders.
             raise NotImplementedError(f"{type(self).__name__}.parse_node is not defined")
@@ -114,7 +114,7 @@ class CSVFeedSpider(_FeedSpider):
     quotechar: str | None = None
     headers: list[str] | None = None
 
-    def parse_row(self, response: Response, row: dict[str, str]) -> Any:
+    def parse_row(self, response: Any, row: dict[str, str]) -> Any:
         """Override to return the items and requests for one row."""
         raise NotImplementedError(f"{type(self).__name__}.parse_row is not defined")
 

@@ -46,7 +46,7 @@ class Response(Message):
         protocol: str | None = None,
     ) -> None:
         self.status = int(status)
-        self.request = request
+        self.request: Request | Any = request  # It is never None in a callback.
         self.certificate = certificate
         self.ip_address = ip_address
         self.protocol = protocol
