@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from twisted.internet.defer import CancelledError, Deferred, succeed
-from twisted.internet.task import deferLater
-from twisted.python.failure import Failure
+from twisted.internet.task import LoopingCall, deferLater
 
 from crawlkit.exceptions import NotSupported, RequestLost
 from crawlkit.extensions.wording import error_place, error_text
@@ -34,6 +33,8 @@ SETTLING = 0.2
 #: Seconds for which one request may have a login to itself.
 LONGEST_TRIAL = 3.0
 MOST_SIGN_IN_PAGES = 100
+#: The steps in which a login's time is counted.
+TICKS = 10
 
 
 def page_of(url: str) -> str:
@@ -252,14 +253,25 @@ class Logins:
         raise RequestLost(self._failure, reason="login failed")
 
     def _call_log_in(self, session: Session) -> Deferred[None]:
+        ticks = 0
+
         def check(result: Any) -> None:
             if inspect.isgenerator(result) or isinstance(result, Request | list):
                 raise TypeError("log_in cannot yield or return requests: use session.fetch")
 
-        def too_slow(result: Failure, seconds: float) -> None:
+        def tick() -> None:
+            nonlocal ticks
+            ticks += not self.crawler.engine.paused  # A paused job holds the login's requests too.
+            if ticks >= TICKS:
+                called.cancel()
+
+        def ended(result: Any) -> Any:
+            timer.stop()
+            if ticks < TICKS:
+                return result
             raise TimeoutError(
-                f"log_in took over {seconds:g} seconds (SESSIONS_LOGIN_TIMEOUT). Any request of "
-                "its own must go through session.fetch, or it waits for the login."
+                f"log_in took over {self._timeout:g} seconds (SESSIONS_LOGIN_TIMEOUT). Any request "
+                "of its own must go through session.fetch, or it waits for the login."
             )
 
         spider: Any = self.crawler.spider
@@ -267,7 +279,10 @@ class Logins:
             lambda _: as_deferred(spider.log_in(session), self._clock)
         )
         if self._timeout:
-            called.addTimeout(self._timeout, self._clock, too_slow)
+            timer = LoopingCall(tick)
+            timer.clock = self._clock
+            timer.start(self._timeout / TICKS, now=False)
+            called.addBoth(ended)
         return called.addCallback(check)
 
     # Choosing the worker that logs in. The store takes commits one by one, and answers each with

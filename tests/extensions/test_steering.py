@@ -244,6 +244,19 @@ class SteeringChecks:
         self.assertIn("--again", str(error))
         self.assertIn("Queued 1 ", self.job_command("add", "--again", URL))
 
+    def test_a_login_outlasts_a_pause(self):
+        class Member(Pages):
+            async def log_in(self, session):
+                await session.fetch(URL + "form")
+                await session.fetch(URL + "submit")
+
+        run = self.begin(Member, latency=2, SESSIONS_ENABLED=True, SESSIONS_LOGIN_TIMEOUT=6)
+        run.advance(1)
+        self.job_command("pause")
+        run.advance(30)
+        self.job_command("resume")
+        self.assertEqual((len(run.finish().items), run.stats["sessions/logins"]), (PAGES, 1))
+
     def test_done_counts_pages(self):
         class Start(Pages):
             def start_requests(self):
