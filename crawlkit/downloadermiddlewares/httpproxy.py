@@ -30,6 +30,10 @@ _WEB = frozenset(["http", "https"])
 _PORT_AND_QUERY = re.compile(r":\d+/?\?[\w.-]+=")
 
 
+class InvalidProxyError(ValueError):
+    """A proxy's URL cannot be read. The message does not quote it, for its password."""
+
+
 def split_proxy(url: str, default_scheme: str = "http") -> tuple[str, str]:
     """Split a proxy URL into its `user:password`, if any, and its `scheme://host:port?query`."""
     url = url.strip()
@@ -42,7 +46,7 @@ def split_proxy(url: str, default_scheme: str = "http") -> tuple[str, str]:
     userinfo, address = rest[: max(at, 0)], rest[at + 1 :].partition("/")[0]
     host, colon, port = re.split("[?#]", address)[0].rpartition("]")[2].partition(":")
     if not (host or "]" in address) or (colon and not port.isdigit()):
-        raise ValueError("A proxy must be given as [scheme://][user:password@]host[:port].")
+        raise InvalidProxyError("A proxy needs a host, and its port must be a number.")
     return userinfo, f"{scheme.lower()}://{address}"
 
 
@@ -152,7 +156,7 @@ class HttpProxyMiddleware:
         try:
             pair = unquote(f"{username}:{password}").encode(self.auth_encoding or "utf-8")
         except UnicodeEncodeError:
-            raise ValueError(
+            raise InvalidProxyError(
                 f"The proxy's credentials cannot be written in {self.auth_encoding}; "
                 "set HTTPPROXY_AUTH_ENCODING."
             ) from None

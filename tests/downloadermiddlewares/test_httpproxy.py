@@ -82,7 +82,9 @@ class ProxyTests(SynchronousTestCase):
 
     def test_a_bad_proxy_fails_the_request_without_showing_the_password(self):
         for written in ("http://u:sesame@", "p.test:81:u:sesame", "http://u:sesame茶@p.test"):
-            self.assertNotIn("sesame", str(self.assertRaises(ValueError, self.through, written)))
+            error = self.assertRaises(ValueError, self.through, written)
+            self.assertNotIn("sesame", str(error))
+            self.assertEqual(type(error).__name__, "InvalidProxyError")
 
     def test_the_encoding_of_credentials(self):
         self.assertEqual(route(self.through("é:@p.test"))[1], b"\xe9:")
