@@ -48,6 +48,15 @@ class SelectorList(parsel.SelectorList["Selector"]):
             found += member.css(query)
         return found
 
+    def get(self, default: Any = None) -> Any:
+        """Return the text or markup of the first member, or `default`."""
+        for member in self:
+            root = member.root if type(member) is Selector else None
+            return root if type(root) is str else member.get()
+        return default
+
+    extract_first = get
+
     def getall(self) -> list[str]:
         """Return what `get` gives for each member."""
         return [
@@ -72,7 +81,7 @@ class Selector(parsel.Selector):
     and to HTML for `text`.
     """
 
-    __slots__ = ("_response",)
+    __slots__ = ("_namespaces", "_response")
     selectorlist_cls: Any = SelectorList
 
     def __init__(
@@ -110,6 +119,8 @@ class Selector(parsel.Selector):
                 super().__init__(mended, "xml", **kwargs)
         if response is not None:
             self._text = response.text
+        if kwargs.get("namespaces") is None:
+            self._namespaces: dict[str, str] | None = None
 
     @classmethod
     def kept_by(cls, response: TextResponse) -> Selector:
@@ -130,6 +141,17 @@ class Selector(parsel.Selector):
     @response.setter
     def response(self, response: TextResponse | None) -> None:
         self._response = response
+
+    @property
+    def namespaces(self) -> dict[str, str]:
+        """The prefixes that queries may use. Few selectors need a dict of their own."""
+        if self._namespaces is None:
+            self._namespaces = dict(self._default_namespaces)
+        return self._namespaces
+
+    @namespaces.setter
+    def namespaces(self, namespaces: dict[str, str]) -> None:
+        self._namespaces = namespaces
 
     def xpath(
         self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
@@ -153,13 +175,13 @@ class Selector(parsel.Selector):
             nodes = evaluate(root, **variables) if variables else evaluate(root)
         except etree.XPathError:
             return None
-        kind, namespaces = self.type, self.namespaces
+        kind, namespaces = self.type, self._namespaces
         found = SelectorList()
         for node in nodes if type(nodes) is list else (nodes,):
             part = _new(Selector)
             part.root = node
             part.type = kind
-            part.namespaces = namespaces.copy()
+            part._namespaces = None if namespaces is None else namespaces.copy()
             part._response = part._text = None
             part._expr = xpath
             found.append(part)
