@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from string import punctuation
 from typing import NamedTuple
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, quote_plus, unquote_to_bytes, urljoin, urlsplit
 
 from frostwork import navigation
 
@@ -34,8 +34,12 @@ _PAIR = rf"{_UNRESERVED}+={_UNRESERVED}*"
 _SAFE = re.compile(
     rf"{_ORIGIN}(?:/(?!\.|%2[eE])[{_UNESCAPED}]*)+(?:\?[{_UNESCAPED}/?]+)?(?:#[{_UNESCAPED}/?]+)?"
 )
+# The canonical form keeps these in a path: delimiters, and escapes of spaces and of non-ASCII.
+_KEPT = r"[A-Za-z0-9\-._~!$&()*+,=:@]*"
+_KEPT_SEGMENT = rf"/(?!\.){_KEPT}(?:%(?:20|[89A-F][0-9A-F]){_KEPT})*"
 _NEARLY_CANONICAL = re.compile(
-    rf"({_ORIGIN}(?:/(?!\.){_UNRESERVED}*)+)(?:\?({_PAIR}(?:&{_PAIR})*))?(#{_UNRESERVED}+)?"
+    rf"({_ORIGIN}(?:{_KEPT_SEGMENT})+)"
+    rf"(?:\?(?:({_PAIR}(?:&{_PAIR})*)|([A-Za-z0-9\-._~!$&()*+,=:@%/?\[\]|]+)))?(#{_UNRESERVED}+)?"
 )
 _WEB_URL = re.compile(r"(https?://[\w.:-]+)(/[^\0- ?#]*(?:\?[^\0- #]*)?)(?:#.*)?", re.ASCII)
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
@@ -206,15 +210,25 @@ def _canonicalize_fully(url: str, keep_fragments: bool) -> str:
     return canonical.replace(cover, "%")
 
 
+@memoize
+def _read_pair(pair: str) -> tuple[bytes, bytes, str]:
+    """The name and value that a query's pairs are sorted by, and the pair's canonical spelling."""
+    name, value = map(unquote_to_bytes, pair.replace("+", " ").partition("=")[::2])
+    return name, value, f"{quote_plus(name)}={quote_plus(value)}"
+
+
 def _canonicalize(url: str, keep_fragments: bool = False) -> str:
     match = _NEARLY_CANONICAL.fullmatch(url)
     if match is None or not _is_plain_origin(match[2]):
         return _canonicalize_fully(url, keep_fragments)
-    canonical, _, query, fragment = match.groups()
+    canonical, _, query, escaped_query, fragment = match.groups()
+    if escaped_query:
+        pairs = sorted(map(_read_pair, filter(None, escaped_query.split("&"))))
+        query = "&".join([spelled for _, _, spelled in pairs])
+    elif query and "&" in query:
+        # A space sorts before any character of a name, so names decide before values do.
+        query = "&".join(sorted(query.replace("=", " ").split("&"))).replace(" ", "=")
     if query:
-        if "&" in query:
-            # A space sorts before any character of a name, so names decide before values do.
-            query = "&".join(sorted(query.replace("=", " ").split("&"))).replace(" ", "=")
         canonical = f"{canonical}?{query}"
     return canonical + fragment if keep_fragments and fragment else canonical
 

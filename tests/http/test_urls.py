@@ -8,6 +8,7 @@ from w3lib.url import canonicalize_url
 from crawlkit.http import Request, memo
 from crawlkit.http.urls import (
     UrlParts,
+    _canonicalize_fully,
     canonical_url,
     is_safe_web_url,
     join_url,
@@ -101,6 +102,18 @@ class SameAsTheLibraryTests(SynchronousTestCase):
             for keep in (False, True):
                 expected = outcome(canonicalize_url, url, keep_fragments=keep)
                 self.assertEqual(outcome(canonical_url, url, keep), expected, url)
+
+    def test_canonical_url_with_escapes_and_delimiters(self):
+        rng = random.Random(7)
+        common = [*"ab0-._~!$&()*+,=:@/", "%20", "%C3%A9", "%FF", "..", "//"]
+        rare = [*";'?[]|%#", "%c3", "%41", "%2F", "%7E", "%zz", "%00"]
+        in_query = [*"&&&===", "%26", "%3D", "%2B", "%25", *rare]
+        for _ in range(5000):
+            path = "".join(rng.choices(common * 8 + rare[:-2], k=rng.randrange(6)))
+            query = "".join(rng.choices(common + in_query, k=rng.randrange(10)))
+            url = f"http://a.com/{path}{rng.choice(['?', '?', '#'])}{query}"
+            for keep in (False, True):
+                self.assertEqual(canonical_url(url, keep), _canonicalize_fully(url, keep), url)
 
     def test_escaping_leaves_the_canonical_form_as_it_was(self):
         for url in self.web_urls(6):
