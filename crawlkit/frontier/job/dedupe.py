@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from zlib import crc32
 
 from crawlkit.frontier.stores.base import KEY_SIZE, LookupKey, Store
+from crawlkit.http.memo import memoize
 from crawlkit.utils.request import JAR_MARK
 
 if TYPE_CHECKING:
@@ -56,12 +57,12 @@ def purpose_of(request: Request, content: ItemContent) -> bytes:
 
     It is empty for a request that has nothing of the kind.
     """
-    headers = request.headers.to_unicode_dict() if request.headers else {}
     parts = [
-        {name: value for name, value in each.items() if not _MANNER.match(str(name))}
-        for each in (request.meta, headers)
+        _without_manner(request.meta),
+        _without_manner(request.headers.to_unicode_dict()) if request._headers else {},
+        request._cb_kwargs or {},
+        {"cookies": request._cookies} if request._cookies else {},
     ]
-    parts += [request.cb_kwargs, {"cookies": request.cookies} if request.cookies else {}]
     if not any(parts):
         return b""
     try:
@@ -69,6 +70,13 @@ def purpose_of(request: Request, content: ItemContent) -> bytes:
     except Exception:  # A value may hold itself, or have a repr that raises.
         return b""
     return b"purpose" + _RANDOM.sub("", text).encode()
+
+
+def _without_manner(values: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {name: value for name, value in values.items() if not _is_manner(str(name))}
+
+
+_is_manner = memoize(_MANNER.match)
 
 
 class SeenSet:
