@@ -6,6 +6,7 @@ from pathlib import Path
 
 from twisted.trial.unittest import SynchronousTestCase
 
+from crawlkit.settings.default_settings import COMPONENT_SWITCHES
 from tests.support import run_python
 from tests.support.certificates import certificates, trust_authority
 from tests.support.servers import reply, serve_raw
@@ -15,6 +16,8 @@ HEAVY = {
     *("lxml", "parsel", "cssselect", "jmespath", "itemadapter", "itemloaders", "protego"),
     *("sqlite3", "redis", "boto3", "botocore", "PIL", "pyarrow", "openpyxl", "playwright"),
     *("crawlkit.frontier.job", "crawlkit.selector", "crawlkit.net.ftp", "crawlkit.workers"),
+    *("crawlkit.browser.renderer", "crawlkit.core.downloader.handlers.disk", "crawlkit.net.http2"),
+    *(path.rpartition(".")[0] for path in COMPONENT_SWITCHES),
 }
 
 SPIDER = """
