@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from io import BytesIO
 from pathlib import Path
 from unittest import mock
 
@@ -151,6 +152,12 @@ class WritingTests(ArchiveCase):
         self.assertEqual(len(self.responses()), 1)
         self.assertEqual(self.record(JOBDIR=job).crawler.exit_status, 0)
         self.assertEqual({url for url, *_ in self.responses()}, set(SITE))
+
+    def test_an_exchange_takes_one_write(self):
+        site = {URL: Response(URL, body=os.urandom(2 * files.BLOCK_SIZE))}
+        with mock.patch.object(files, "write_all", wraps=files.write_all) as write:
+            self.record(spider_with(parse=lambda self, response: None), site)
+        self.assertEqual((write.call_count, len(self.responses())), (2, 1))  # With the warcinfo.
 
     def test_a_kill_within_a_write_is_mended_by_the_next_run(self):
         code = """
@@ -315,6 +322,48 @@ class ReplayTests(ArchiveCase):
 
     def test_an_archive_that_is_not_there_is_refused(self):
         self.assertIn("no archive there", str(self.assertRaises(SetupError, self.replay)))
+
+    def test_a_revisit_is_answered_with_the_payload_that_it_names(self):
+        from warcio import StatusAndHeaders, WARCWriter
+
+        def head(status, *fields):
+            return StatusAndHeaders(status, [("Content-Type", "text/html"), *fields], "HTTP/1.1")
+
+        with self.path.open("wb") as file:
+            writer = WARCWriter(file)
+
+            def add(url, body, head):
+                record = writer.create_warc_record(
+                    url, "response", BytesIO(body), len(body), http_headers=head
+                )
+                writer.write_record(record)
+                return record.rec_headers["WARC-Payload-Digest"]
+
+            def revisit(name, digest, head):
+                about = (f"{URL}{name}", digest, URL, "2024-01-01T00:00:00Z")
+                writer.write_record(writer.create_revisit_record(*about, http_headers=head))
+
+            links = "".join(f"<a href={name}></a>" for name in ("same", "bare", "moved", "lone"))
+            add(URL, links.encode(), head("200 OK"))
+            same = add(f"{URL}a", b"<p>A", head("200 OK", ("X-Own", "a")))
+            empty = add(f"{URL}empty", b"", head("200 OK"))
+            add(f"{URL}b", b"<p>B", head("200 OK"))
+            revisit("same", same, head("200 OK", ("X-Own", "same")))
+            revisit("bare", same, None)
+            revisit("moved", empty, head("301 Moved Permanently", ("Location", "/b")))
+            revisit("lone", "sha1:" + "A" * 32, head("200 OK"))
+
+        def own(self, response):
+            yield {"url": response.url, "got": (response.text, response.headers.get("X-Own"))}
+            yield from response.follow_all(css="a")
+
+        result = self.replay(spider_with(parse=own))
+        self.assertEqual(
+            {item["url"].removeprefix(URL): item["got"] for item in result.items[1:]},
+            {"same": ("<p>A", b"same"), "bare": ("<p>A", b"a"), "b": ("<p>B", None)},
+        )
+        lost = [loss.url for loss in result.crawler.outcomes.examples.values()]
+        self.assertEqual(lost, [f"{URL}lone"])
 
     def test_an_archive_of_wgets(self):
         chunked = (

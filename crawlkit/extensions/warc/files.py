@@ -20,6 +20,8 @@ _NAME = re.compile(r"(.+?)((?:\.warc)?(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
 #: Where the append in progress starts, and where it will end.
 _SPAN = struct.Struct(">QQ")
 BLOCK_SIZE = 1024 * 1024
+#: An exchange up to this size takes one write, so that a kill hardly ever falls within it.
+_WRITE_SIZE = 16 * 1024 * 1024
 
 
 def _split(path: Path) -> tuple[str, str]:
@@ -127,8 +129,8 @@ class ArchiveFiles:
         self._marker.write(_SPAN.pack(self._size, end))
         records.seek(0)
         try:
-            while block := records.read(BLOCK_SIZE):
-                write_all(self._file, block)
+            for start in range(self._size, end, _WRITE_SIZE):
+                write_all(self._file, records.read(min(end - start, _WRITE_SIZE)))
         except OSError:
             self._file.truncate(self._size)
             raise

@@ -17,7 +17,8 @@ from crawlkit.extensions.warc.redaction import page_key, request_key
 
 _SCHEMA = """
     CREATE TABLE replies (
-        url, request, account, crawl, date, status, file, offset, id, partner, digest, used
+        url, request, account, crawl, date, status, file, offset, id, partner, digest, used,
+        head
     );
     CREATE TABLE requests (request, id, partner);
 """
@@ -25,15 +26,15 @@ _SCHEMA = """
 _JOIN = """
     CREATE INDEX by_id ON requests (id);
     CREATE INDEX by_partner ON requests (partner);
-    CREATE INDEX by_digest ON replies (digest) WHERE status = 200;
+    CREATE INDEX by_digest ON replies (digest, status != 200) WHERE file IS NOT NULL;
     UPDATE replies SET request = coalesce(
         (SELECT request FROM requests WHERE id = replies.partner),
         (SELECT request FROM requests WHERE partner = replies.id),
         'GET'
     );
     UPDATE replies SET (status, file, offset) = (
-        SELECT status, file, offset FROM replies AS first
-        WHERE digest = replies.digest AND status = 200
+        SELECT coalesce(replies.status, status), file, offset FROM replies AS first
+        WHERE digest = replies.digest AND file IS NOT NULL ORDER BY status != 200 LIMIT 1
     ) WHERE file IS NULL;
     DELETE FROM replies WHERE file IS NULL;
     CREATE TABLE crawls AS SELECT crawl, max(date) AS ended FROM replies GROUP BY crawl;
@@ -44,12 +45,14 @@ _JOIN = """
 # The latest crawl's answers in their order, and then its last one for ever. What was retried
 # comes only if nothing better did.
 _FIND = """
-    SELECT rowid, file, offset FROM replies WHERE url = ? AND request = ?
+    SELECT rowid, file, offset, head FROM replies WHERE url = ? AND request = ?
     ORDER BY account != ?, status IN (408, 429) OR status >= 500, crawl DESC,
         used > 0, used DESC, date, rowid
     LIMIT 1
 """
 _STATUS = re.compile(rb"HTTP/\S+ +(\d{3})")
+_END_OF_HEAD = re.compile(rb"\r?\n\r?\n")
+_OF_THE_BODY = (b"content-length:", b"content-encoding:", b"transfer-encoding:")
 _CRAWL = re.compile(rb"^isPartOf: *(.*)", re.MULTILINE)
 
 
@@ -105,10 +108,13 @@ class ArchiveIndex:
             row = (request_key(method.decode("latin-1"), body), *ids)
             self._db.execute("INSERT INTO requests VALUES (?, ?, ?)", row)
         elif kind in ("response", "resource", "revisit"):
-            given = _STATUS.match(start) if kind == "response" else None
+            given = _STATUS.match(start) if kind != "resource" else None
             status = int(given[1]) if given else None if kind == "revisit" else 200
             if status == 304:  # It answers only a request that had the page already.
-                return
+                if kind != "revisit":
+                    return
+                given = status = None
+            head = _END_OF_HEAD.split(start, 1)[0] if given and kind == "revisit" else None
             try:
                 url = page_key(field("WARC-Target-URI", ""))
             except ValueError:
@@ -116,8 +122,8 @@ class ArchiveIndex:
             about = (url, field(ACCOUNT, ""), crawl, field("WARC-Date"), status)
             place = (None if kind == "revisit" else number, offset)
             self._db.execute(
-                "INSERT INTO replies VALUES (?, NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-                (*about, *place, *ids, field("WARC-Payload-Digest")),
+                "INSERT INTO replies VALUES (?, NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
+                (*about, *place, *ids, field("WARC-Payload-Digest"), head),
             )
 
     def find(self, url: str, method: str, body: bytes, account: str) -> Iterator[bytes] | None:
@@ -127,7 +133,8 @@ class ArchiveIndex:
             return None
         self._uses += 1
         self._db.execute("UPDATE replies SET used = ? WHERE rowid = ?", (self._uses, row[0]))
-        return self._read(self._files[row[1]], row[2])
+        blocks = self._read(self._files[row[1]], row[2])
+        return _with_head(row[3], blocks) if row[3] else blocks
 
     def _read(self, path: Path, offset: int) -> Iterator[bytes]:
         with open(path, "rb") as file:
@@ -143,6 +150,15 @@ class ArchiveIndex:
     def close(self) -> None:
         if self._files:
             self._db.close()
+
+
+def _with_head(head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A revisit has its own status and fields, but for those that say how the body is stored."""
+    first, *body = _END_OF_HEAD.split(next(blocks, b""), 1)
+    lines = [line for line in head.splitlines() if not line.lower().startswith(_OF_THE_BODY)]
+    lines += [line for line in first.splitlines() if line.lower().startswith(_OF_THE_BODY)]
+    yield b"\r\n".join([*lines, b"", b"".join(body)])
+    yield from blocks
 
 
 def _check(record: Any) -> bytes:
