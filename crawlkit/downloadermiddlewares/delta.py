@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.downloadermiddlewares._accounts import Accounts
 from crawlkit.downloadermiddlewares._origins import carries_credentials
+from crawlkit.exceptions import IgnoreRequest, RequestLost
 from crawlkit.extensions.delta.extension import Delta
 from crawlkit.extensions.delta.store import Page
 from crawlkit.http import Headers, Request, Response
 from crawlkit.http.meta import CACHE_ACCOUNT, account_of
+from crawlkit.http.request import NO_CALLBACK
+from crawlkit.http.urls import mask_url
 from crawlkit.responsetypes import responsetypes
 
 if TYPE_CHECKING:
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 _VALIDATORS = {b"If-None-Match": b"Etag", b"If-Modified-Since": b"Last-Modified"}
 #: In a 304 reply these do not describe the stored body.
 _OF_THE_BODY = (b"Content-Length", b"Content-Encoding", b"Content-Range", b"Content-Type")
+_GONE = (404, 410)
 _CUT_SHORT = frozenset(["dataloss", "download_stopped"])
 #: The request's key in the store, and the page that it asks about. An attribute of the request, so
 #: that no copy of `meta` takes it along.
@@ -68,6 +72,20 @@ class DeltaMiddleware:
 
     def process_response(self, request: Request, response: Response, spider: Any = None) -> Any:
         self._accounts.learn(request, response)
+        status, delta = response.status, self._delta
+        if request.callback is NO_CALLBACK or (300 <= status < 400 and status != 304):
+            return self._revalidated(None, request, response)
+        if status < 400 or status in _GONE:
+            noted = delta.ask(delta.store.note_answer, _visit(request), status < 400)
+        else:
+            noted = self._note_refusal(request, f"HTTP {status}", only_if_known=False)
+        return noted.addCallback(self._revalidated, request, response)
+
+    def _note_refusal(self, request: Request, cause: str, only_if_known: bool) -> Any:
+        why = f"{mask_url(request.url)} ({cause})"
+        return self._delta.ask(self._delta.store.note_refusal, _visit(request), why, only_if_known)
+
+    def _revalidated(self, _: None, request: Request, response: Response) -> Any:
         if _ASKED not in vars(request):
             return response
         key, page = vars(request).pop(_ASKED)
@@ -86,9 +104,21 @@ class DeltaMiddleware:
             return response
         return saved.addCallback(lambda _: response)
 
-    def process_exception(self, request: Request, exception: Exception, spider: Any = None) -> None:
+    def process_exception(self, request: Request, exception: Exception, spider: Any = None) -> Any:
         if vars(request).pop(_ASKED, None):
             _withdraw_conditions(request)
+        cause = type(exception).__name__  # An errback may keep it from being a loss.
+        if isinstance(exception, IgnoreRequest) and not isinstance(exception, RequestLost):
+            if exception.reason != "robots.txt":  # It is the crawl's own choice.
+                return None
+            cause = "robots.txt"
+        return self._note_refusal(request, cause, only_if_known=True)
+
+
+def _visit(request: Request) -> bytes:
+    """The same wherever the request is redirected to, such as a page that says it is banned."""
+    url = request.meta.get("redirect_urls", [request.url])[0]
+    return sha256(f"{url} ".encode() + request.body).digest()[:16]
 
 
 def _conditions(headers: Headers) -> dict[bytes, bytes]:

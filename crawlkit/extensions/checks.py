@@ -112,6 +112,8 @@ class ResultChecks:
 
     def _dropped(self, item: Any, response: Any, exception: Exception) -> None:
         if getattr(exception, "reason", None) == "unchanged":  # The site still has it.
+            if (filled := getattr(exception, "filled", None)) is not None:
+                item = dict.fromkeys(filled, True)  # It has not been through the pipelines.
             self._count(self._tally, item, page_url(response))
 
     def _count(self, tally: _Tally, item: Any, url: str = "", is_logged: bool = False) -> None:

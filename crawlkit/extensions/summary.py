@@ -96,8 +96,12 @@ def report(
     pages, items, errors = totals(stats, outcomes)
     reason, took = stats.get("finish_reason"), duration(stats.get("elapsed_time_seconds", 0))
     ended = "finished in" if reason == "finished" else f"stopped ({reason}) after"
-    dropped = f" ({n:,} dropped)" if (n := outcomes.total(FILTERED, ITEM)) else ""
-    figures = counted(pages, "page"), counted(items, "item") + dropped, counted(errors, "error")
+    unchanged = outcomes.counts[ITEM, FILTERED, "Unchanged"]
+    others = {"unchanged": unchanged, "dropped": outcomes.total(FILTERED, ITEM) - unchanged}
+    aside = ", ".join(f"{count:,} {word}" for word, count in others.items() if count)
+    given = counted(items, "item") + (aside and f" ({aside})")
+    figures = counted(pages, "page"), given, counted(errors, "error")
+    items += unchanged  # A crawl that found no change needs no explanation.
     lines = [f"{name} {ended} {took}: {', '.join(figures)}"]
     if died := stats.get("workers/crashed"):
         lines.append(f"{counted(died, 'worker')} died. What was unfinished went back to the queue.")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from twisted.internet.defer import Deferred, maybeDeferred
@@ -14,6 +15,14 @@ from crawlkit.core.output import is_item
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook
 from crawlkit.utils.defer import gather, maybe_deferred_to_future
+
+
+class Followed(NamedTuple):
+    """What a pipeline's Deferred gives to see the item again, once the later ones have had it."""
+
+    item: Any
+    #: Is given what the last pipeline returned, and is then treated as a `process_item`.
+    afterwards: Callable[[Any], Any]
 
 
 class ItemPipelineManager(MiddlewareManager):
@@ -54,7 +63,14 @@ class ItemPipelineManager(MiddlewareManager):
         return item
 
     def _resume(self, item: Any, spider: Any, index: int) -> Any:
+        if type(item) is Followed:
+            passed = maybeDeferred(self.pass_item, item.item, spider, index + 1)
+            return passed.addCallback(self._follow, item.afterwards)
         return self.pass_item(self._checked(item, index), spider, index + 1)
+
+    def _follow(self, item: Any, afterwards: Callable[[Any], Any]) -> Deferred[Any]:
+        # A job that overrules a drop goes on after the step named here, and so repeats none.
+        return maybeDeferred(afterwards, item).addErrback(self._stop, len(self._steps) - 1, item)
 
     def _stop(self, failure: Failure, index: int, item: Any) -> Failure:
         self.stopped_at = index, item

@@ -107,7 +107,7 @@ EXTENSIONS_BASE = {
     "crawlkit.extensions.trace.Trace": 0,
 }
 ITEM_PIPELINES: dict[Any, Any] = {}
-ITEM_PIPELINES_BASE = {"crawlkit.pipelines.delta.DeltaPipeline": 1_000_000}
+ITEM_PIPELINES_BASE = {"crawlkit.pipelines.delta.DeltaPipeline": -1_000_000}
 ITEM_PROCESSOR = "crawlkit.pipelines.ItemPipelineManager"
 SPIDER_MIDDLEWARES: dict[Any, Any] = {}
 SPIDER_MIDDLEWARES_BASE = {

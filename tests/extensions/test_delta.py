@@ -13,7 +13,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, signals
 from crawlkit.core.outcomes import LEFT
-from crawlkit.exceptions import SetupError
+from crawlkit.exceptions import DropItem, SetupError
 from crawlkit.http import HtmlResponse, Response
 from crawlkit.testing import run_crawl, start_crawl
 from crawlkit.utils.project import ENVVAR
@@ -140,6 +140,38 @@ class ChangeTests(DeltaCase):
         self.site.pages["a"] = "A"
         self.assertEqual((self.crawl(), self.gone()), (["A"], []))
 
+    def test_a_refused_page_has_not_gone(self):
+        def banned(status):
+            def site(request):
+                if request.url == f"{URL}robots.txt":
+                    return "User-agent: *\nDisallow: /" if status == "robots" else ""
+                if status == 302 and request.url == URL:
+                    return Response(URL, 302, {"Location": "/banned"})
+                return Response(request.url, 403 if status == 302 else status)
+
+            return site
+
+        self.crawl()
+        settings = {"DELTA_FILE": self.path, "DELTA_KEY": "id", "ROBOTSTXT_OBEY": True}
+        for status in (401, 403, 451, 302, 302, "robots"):
+            run_crawl(Shop, banned(status), settings, allow_errors=True)
+            self.assertIsNone(self.gone(), status)
+        self.assertEqual((self.crawl(), self.gone()), ([], []))
+
+    def test_a_job_remembers_the_refusals_of_its_earlier_runs(self):
+        self.crawl()
+        self.site.pages = {"a": 403, "b": 403, "c": 403, "d": "D"}
+        job = {"JOBDIR": str(self.folder / "job"), "CONCURRENT_REQUESTS": 1}
+        self.crawl(**job, CLOSESPIDER_PAGECOUNT=4)
+        self.crawl(**job)
+        self.assertIsNone(self.gone())
+
+    def test_a_page_that_was_always_refused_hides_nothing(self):
+        self.site.pages["admin"] = 403
+        self.crawl()
+        self.site.pages["a"] = 410
+        self.assertEqual((self.crawl(), self.gone()), ([], ["a"]))
+
     def test_accounts_are_kept_apart(self):
         def spider(user):
             request = Request(f"{URL}a", headers={"Authorization": user})
@@ -159,6 +191,56 @@ class ChangeTests(DeltaCase):
 
         items = run_crawl(Shop, site, {"DELTA_FILE": self.path}).items
         self.assertEqual(items, [{"id": "new", "text": "None"}])
+
+
+class PipelineTests(DeltaCase):
+    def test_a_pipeline_that_stores_gets_only_the_changes(self):
+        stored = []
+
+        class Store:
+            def process_item(self, item):
+                stored.append(item["text"])
+                return returned(item)
+
+        for number, returned in enumerate([dict, dict, lambda item: None, lambda item: None]):  # noqa: B007
+            self.path.unlink(missing_ok=True)
+            self.site = Site()
+            for run, expected in enumerate([["A", "B", "C"], [], ["B2"], []]):
+                job = str(self.folder / f"job{number}-{run}") if number % 2 else None
+                settings = {"DELTA_FILE": self.path, "ITEM_PIPELINES": {Store: 1}, "JOBDIR": job}
+                self.site.pages["b"] = "B" if run < 2 else "B2"
+                stored.clear()
+                run_crawl(Shop, self.site, settings, allow_errors=True)
+                self.assertEqual(sorted(stored), expected, (number, run))
+
+    def test_keys_checks_and_changes_are_those_of_what_the_pipelines_make(self):
+        class Clean:
+            def process_item(self, item):
+                return {"sku": item["id"], "text": item["text"].lower()}
+
+        class Mended:
+            def process_item(self, item):
+                return {"sku": item["id"], "text": item["text"].lower().replace("b", "bee")}
+
+        settings = {"DELTA_KEY": "sku", "EXPECT_FIELDS": "sku", "ITEM_PIPELINES": {Clean: 1}}
+        self.assertEqual(self.crawl(**settings), ["a", "b", "c"])
+        self.site.pages = {"a": "a", "b": "B"}
+        self.assertEqual((self.crawl(**settings), self.run_.crawler.exit_status), ([], 0))
+        self.assertEqual((self.folder / "seen.gone.jsonl").read_text(), '{"sku": "c"}\n')
+        self.assertEqual(self.crawl(**settings | {"ITEM_PIPELINES": {Mended: 1}}), ["bee"])
+
+    def test_an_item_that_a_pipeline_dropped_comes_again(self):
+        unwanted = {"B"}
+
+        class Picky:
+            def process_item(self, item):
+                if item["text"] in unwanted:
+                    raise DropItem("not today")
+                return item
+
+        self.assertEqual(self.crawl(ITEM_PIPELINES={Picky: 1}), ["A", "C"])
+        unwanted.clear()
+        self.assertEqual(self.crawl(ITEM_PIPELINES={Picky: 1}), ["B"])
 
 
 class DeliveryTests(DeltaCase):
@@ -291,7 +373,7 @@ class CommandTests(DeltaCase):
 
     def command(self, *words, status=0):
         self.site.sent.clear()
-        words += ("-O", "items.jsonl", "-L", "WARNING")
+        words += ("-O", "items.jsonl", "-L", "INFO")
         done = subprocess.run(
             [sys.executable, "-m", "crawlkit", *words, "-s", f"DELTA_FILE={self.path}"],
             cwd=self.folder,
@@ -301,6 +383,7 @@ class CommandTests(DeltaCase):
             timeout=120,
         )
         self.assertEqual(done.returncode, status, done.stderr)
+        self.log = done.stderr
         return list(map(json.loads, (self.folder / "items.jsonl").read_text().splitlines()))
 
     def test_a_kill_swallows_nothing_and_workers_share_the_file(self):
@@ -317,6 +400,7 @@ class CommandTests(DeltaCase):
         changes = self.command(*words, "-s", "EXPECT_ITEMS=11")
         self.assertEqual(changes, [{"id": "p3", "text": "New"}])
         self.assertEqual(self.gone(), ["p4"])
+        self.assertIn(" 1 item (10 unchanged), ", self.log)
 
     def test_other_commands_leave_a_projects_file_alone(self):
         (self.folder / "shop.py").write_text(SPIDER)
@@ -343,3 +427,4 @@ class CommandTests(DeltaCase):
         items = self.command("site", self.server.url())
         self.assertEqual(sorted(item["markdown"].strip() for item in items), sorted(edits.values()))
         self.assertEqual(sorted(self.site.sent), sorted(edits))
+        self.assertIn(" 3 items (10 unchanged), ", self.log)

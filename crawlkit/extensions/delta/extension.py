@@ -16,7 +16,7 @@ from crawlkit import signals
 from crawlkit.core.outcomes import ITEM, LEFT, LOST, Loss
 from crawlkit.core.output import page_url
 from crawlkit.exceptions import NotConfigured, SetupError
-from crawlkit.extensions.delta.store import DeltaStore
+from crawlkit.extensions.delta.store import DeltaStore, Version
 from crawlkit.extensions.delta.versions import Versions, exact_digest
 from crawlkit.frontier.items import unpack_item
 from crawlkit.itemfields import is_record
@@ -48,6 +48,8 @@ class Delta:
         self._fields = sorted(str(name).strip() for name in settings.getlist("DELTA_KEY"))
         self.versions = Versions(self._fields)
         self.store = DeltaStore(Path(settings["DELTA_FILE"]).expanduser().absolute())
+        #: The item that has just left the pipelines, for `item_scraped`, which comes next.
+        self.passing: tuple[Any, Version] | None = None
         self._queue = ThreadQueue(crawler.reactor)
         self._log: ItemLog | None = None
         self._is_open = self._feed_lacks_items = False
@@ -100,10 +102,15 @@ class Delta:
             logger.warning("DELTA_KEY is not that of the last crawl, so every item counts as new")
 
     def _item_scraped(self, item: Any, response: Any) -> Deferred[Any] | None:
-        if not is_record(item):
+        passing, self.passing = self.passing, None
+        if passing is not None and passing[0] is item:
+            version = passing[1]
+        elif is_record(item):  # A job has taken it past some pipelines.
+            version = self.versions.of(item)
+        else:
             return None
-        version, url = self.versions.of(item), page_url(response)
-        return self.ask(self.store.add_pending, version, url, self._log is None)
+        about = exact_digest(item), page_url(response), self._log is None
+        return self.ask(self.store.add_pending, *about, version)
 
     def _loss_recorded(self, loss: Loss) -> None:
         if loss.kind == ITEM and not loss.url:  # A feed that writes late does not know the page.
@@ -125,7 +132,7 @@ class Delta:
             self._failed(Failure())
 
     def _confirm(self, items: Iterable[Any]) -> None:
-        self.store.confirm([exact_digest(item) for item in items if is_record(item)])
+        self.store.confirm([exact_digest(item) for item in items])
 
     async def _close(self) -> None:
         if self._is_open and writes_feeds(self._crawler.settings):  # That worker closes last.
@@ -141,11 +148,14 @@ class Delta:
         is_delivered = not (has_failed or outcomes.checks_pending)
         lacks = outcomes.total(LOST) or outcomes.total(LEFT) or outcomes.job_failed
         is_whole = is_delivered and crawler.engine.finish_reason == "finished" and not lacks
-        gone = await self.ask(self.store.settle, is_delivered, is_whole)
+        refusal = is_whole and await self.ask(self.store.refusal)
+        gone = await self.ask(self.store.settle, is_delivered, is_whole and not refusal)
         if has_failed:
             logger.warning("The changes do not count as delivered. The next crawl gives them again")
         if gone is not None:
             crawler.stats.set_value("delta/gone", gone)
             logger.info("%d items have gone, and are listed in %s", gone, self.store.gone_path)
+        elif self._fields and refusal:
+            logger.warning("No items are listed as gone, since a page was refused: %s", refusal)
         elif self._fields and not self.store.gone_path.exists():
             logger.info("Items that have gone are listed only after a whole crawl with no losses")

@@ -6,6 +6,7 @@ known to have put it in the feeds, and only what is `delivered` holds a later it
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
 import zlib
@@ -22,13 +23,24 @@ _APPLICATION = int.from_bytes(b"ckdl", "big")
 _TABLES = (
     "crawl (spider TEXT, fields TEXT, id TEXT, number INT, saw_start INT, is_listed INT)",
     "pages (request BLOB PRIMARY KEY, seen INT, variant BLOB, head TEXT, body BLOB)",
-    "delivered (content BLOB PRIMARY KEY, key TEXT, url TEXT, seen INT) WITHOUT ROWID",
-    "pending (exact BLOB, url TEXT, content BLOB, key TEXT, in_feed INT, PRIMARY KEY (exact, url))"
+    "visits (request BLOB PRIMARY KEY, seen INT, was_answered INT, refusal TEXT) WITHOUT ROWID",
+    "delivered (content BLOB PRIMARY KEY, key TEXT, url TEXT, seen INT, filled TEXT, given BLOB)"
     " WITHOUT ROWID",
+    "pending (exact BLOB, url TEXT, in_feed INT, content BLOB, key TEXT, filled TEXT, given BLOB,"
+    " PRIMARY KEY (exact, url, content)) WITHOUT ROWID",
 )
 _GONE = """
     SELECT key FROM delivered WHERE key IS NOT NULL GROUP BY key HAVING max(seen) < ?
     EXCEPT SELECT key FROM pending
+"""
+# A page that was refused before, and never answered, has no items behind it.
+_REFUSE = """
+    INSERT INTO visits VALUES (?1, ?2, 0, ?3) ON CONFLICT (request) DO UPDATE
+    SET refusal = CASE WHEN was_answered THEN ?3 WHEN seen = ?2 THEN refusal END, seen = ?2
+"""
+_REFUSAL = """
+    SELECT refusal FROM visits
+    WHERE seen = ? AND refusal IS NOT NULL AND EXISTS (SELECT 1 FROM delivered)
 """
 # An item with no key can only have been replaced by what its page gives now.
 _FORGET_REPLACED = """
@@ -50,12 +62,14 @@ class Page(NamedTuple):
 class Version(NamedTuple):
     """One state of an item."""
 
-    #: A digest of all of it, by which it is found in a job's log.
-    exact: bytes
     #: A digest of what counts as a change.
     content: bytes
     #: The fields that DELTA_KEY names, as JSON.
     key: str | None
+    #: The names of the fields that have a value, as JSON.
+    filled: str
+    #: A digest of it as it was before the pipelines, if there are any.
+    given: bytes = b""
 
 
 class DeltaStore:
@@ -82,6 +96,7 @@ class DeltaStore:
                 for table in _TABLES:
                     db.execute(f"CREATE TABLE {table}")
                 db.execute("CREATE INDEX pending_by_url ON pending (url)")
+                db.execute("CREATE INDEX delivered_by_given ON delivered (given)")
                 db.execute("INSERT INTO crawl VALUES (?, ?, '', 0, 0, 0)", (spider, fields))
                 db.execute(f"PRAGMA application_id = {_APPLICATION}")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
@@ -156,18 +171,46 @@ class DeltaStore:
         with self._writing() as db:
             db.execute("DELETE FROM pages WHERE request = ?", (request,))
 
+    # Visits. A page that is refused says nothing of its items, or of those that it led to.
+
+    def note_answer(self, request: bytes, exists: bool) -> None:
+        with self._writing() as db:
+            db.execute(
+                "REPLACE INTO visits VALUES (?, ?, ?, NULL)", (request, self._number, exists)
+            )
+
+    def note_refusal(self, request: bytes, why: str, only_if_known: bool) -> None:
+        known = "SELECT 1 FROM visits WHERE request = ?"
+        if not only_if_known or self._db.execute(known, (request,)).fetchone():
+            with self._writing() as db:
+                db.execute(_REFUSE, (request, self._number, why))
+
+    def refusal(self) -> str | None:
+        """One of this crawl's refusals that may have hidden delivered items from it."""
+        row = self._db.execute(_REFUSAL, (self._number,)).fetchone()
+        return row[0] if row else None
+
     # Items
 
-    def see_again(self, content: bytes) -> bool:
-        """Whether an earlier crawl delivered this very content."""
+    def see_given(self, given: bytes) -> list[str] | None:
+        """The filled fields of what an earlier crawl made of this item, if that was delivered."""
         with self._writing() as db:
-            update = "UPDATE delivered SET seen = ? WHERE content = ?"
-            return db.execute(update, (self._number, content)).rowcount > 0
+            db.execute("UPDATE delivered SET seen = ? WHERE given = ?", (self._number, given))
+            row = db.execute("SELECT filled FROM delivered WHERE given = ?", (given,)).fetchone()
+        return json.loads(row[0]) if row else None
 
-    def add_pending(self, version: Version, url: str, in_feed: bool) -> None:
-        row = (version.exact, url, version.content, version.key, in_feed)
+    def see_again(self, version: Version) -> list[str] | None:
+        """The filled fields, if an earlier crawl delivered this very content."""
         with self._writing() as db:
-            db.execute("REPLACE INTO pending VALUES (?, ?, ?, ?, ?)", row)
+            update = "UPDATE delivered SET seen = ?, given = ? WHERE content = ?"
+            found = db.execute(update, (self._number, version.given, version.content)).rowcount
+        return json.loads(version.filled) if found else None
+
+    def add_pending(self, exact: bytes, url: str, in_feed: bool, version: Version) -> None:
+        """`exact` is a digest of all of the item, by which it is found in a job's log."""
+        row = (exact, url, in_feed, *version)
+        with self._writing() as db:
+            db.execute("REPLACE INTO pending VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def confirm(self, exact: Iterable[bytes]) -> None:
         """These are in the job's log."""
@@ -187,12 +230,12 @@ class DeltaStore:
             saw_start, is_listed = db.execute("SELECT saw_start, is_listed FROM crawl").fetchone()
             if is_whole and saw_start and not is_listed:
                 gone = self._list_gone()
-                db.execute("DELETE FROM pages WHERE seen < ?", now)
-                db.execute("DELETE FROM delivered WHERE seen < ?", now)
+                for table in ("pages", "visits", "delivered"):
+                    db.execute(f"DELETE FROM {table} WHERE seen < ?", now)
                 db.execute("UPDATE crawl SET is_listed = 1")
             if is_delivered:
                 db.execute(_FORGET_REPLACED, now)
-                promote = "SELECT content, key, url, ? FROM pending WHERE in_feed"
+                promote = "SELECT content, key, url, ?, filled, given FROM pending WHERE in_feed"
                 db.execute(f"REPLACE INTO delivered {promote}", now)
                 db.execute("DELETE FROM pending WHERE in_feed")
             return gone

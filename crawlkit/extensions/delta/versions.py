@@ -9,7 +9,7 @@ from typing import Any
 
 from crawlkit.extensions.delta.store import Version
 from crawlkit.frontier.items import ItemContent
-from crawlkit.itemfields import fields_of, is_record
+from crawlkit.itemfields import fields_of, is_filled, is_record
 from crawlkit.utils.serialize import ScrapyJSONEncoder
 
 _encoder = ScrapyJSONEncoder()
@@ -22,7 +22,13 @@ class Versions:
 
     def of(self, item: Any) -> Version:
         key = self._key(item)
-        return Version(exact_digest(item), _digest([key, self._content.fields(item)]), key)
+        filled = json.dumps(
+            [str(name) for name, each in fields_of(item).items() if is_filled(each)]
+        )
+        return Version(_digest([key, self._content.fields(item)]), key, filled)
+
+    def digest_before(self, pipelines: list[str], item: Any) -> bytes:
+        return _digest([pipelines, self._key(item), self._content.fields(item)])
 
     def _key(self, item: Any) -> str | None:
         fields = fields_of(item)
