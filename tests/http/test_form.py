@@ -246,6 +246,18 @@ class FormChoiceTests(SynchronousTestCase):
         self.assertEqual(submit(base + "<form action=' a '>").url, "http://other.example/a")
         self.assertEqual(submit(base + "<form>").url, URL)
 
+    def test_an_action_that_is_a_script_needs_a_url(self):
+        html = "<form action='JavaScript:go()'><input name=a>"
+        self.assertIn("A script submits", str(self.assertRaises(ValueError, submit, html)))
+        self.assertEqual(submit(html, url="/b").url, "http://tea.example/b?a=")
+
+    def test_a_control_that_is_swapped_between_two_submissions(self):
+        response = HtmlResponse(URL, body=b"<form method=post><input name=a><input name=b>")
+        self.assertEqual(FormRequest.from_response(response).body, b"a=&b=")
+        form = response.css("form")[0].root
+        form.replace(form[0], form.makeelement("input", name="c"))
+        self.assertEqual(FormRequest.from_response(response).body, b"c=&b=")
+
     def test_unknown_method_is_get(self):
         self.assertEqual(submit("<form method=dialog>").method, "GET")
 

@@ -71,37 +71,51 @@ def _written_in(response: TextResponse, root: Element) -> dict[Element, Element]
     return {element: forms[number] for element, number in numbers.items() if number in forms}
 
 
-class PageForms:
-    """The forms of a page, and the one that each control belongs to."""
+class _Owners:
+    """The form that each control of a page belongs to."""
 
-    def __init__(self, response: TextResponse) -> None:
-        self._response = response
-        self._forms = [form.root for form in response.xpath("//form")]
-        if not self._forms:
-            raise ValueError(f"No <form> element found in {response}")
-        self._root = root = response.selector.root
-        kept = vars(response)  # A spider may submit each of a page's hundreds of forms.
-        if "_written_in" not in kept:
-            kept["_written_in"] = _written_in(response, root)
-        self._written_in: dict[Element, Element] = kept["_written_in"]
+    def __init__(self, root: Element, written_in: dict[Element, Element]) -> None:
+        self.written_in = written_in
+        self.forms = list(root.iter("form"))
         with_ids = reversed(root.xpath("//*[@id != ''][not(ancestor::template)]"))
         self._by_id = {element.get("id"): element for element in with_ids}
+        self.places = {control: place for place, control in enumerate(root.iter(*_CONTROLS))}
+        self.owned: dict[Element, list[Element]] = {}
+        for control in self.places:
+            self.owned.setdefault(self.of(control), []).append(control)
 
-    def _owner(self, element: Element) -> Element:
+    def of(self, element: Element) -> Element:
         if has(element, "form") and next(element.iterancestors("template"), None) is None:
             return self._by_id.get(element.get("form"))
         around = next(element.iterancestors("form", "template"), None)
-        return self._written_in.get(element, around)
+        return self.written_in.get(element, around)
+
+
+class PageForms:
+    """The forms of a page, and their controls."""
+
+    def __init__(self, response: TextResponse) -> None:
+        self._response = response
+        if not response.xpath("(//form)[1]"):
+            raise ValueError(f"No <form> element found in {response}")
+        root = response.selector.root
+        kept = vars(response)  # A spider may submit each of a page's hundreds of forms.
+        if "_written_in" not in kept:
+            kept["_written_in"] = _written_in(response, root)
+        shape = list(root.iter(*_LISTED))  # It may also add or remove a control in between.
+        if kept.get("_form_shape") != shape:
+            kept["_form_shape"], kept["_form_owners"] = shape, _Owners(root, kept["_written_in"])
+        self._owners: _Owners = kept["_form_owners"]
+        self._forms = self._owners.forms
 
     def controls(self, form: Element) -> list[Element]:
         """The controls of `form`, in the order of the page."""
+        owners = self._owners
+        controls = set(owners.owned.get(form, ()))
         # A browser ignores a <form> that starts inside another. To whoever picks it, it is one.
-        inside = () if form in self._written_in else set(form.iter(*_CONTROLS))
-        return [
-            control
-            for control in self._root.iter(*_CONTROLS)
-            if self._owner(control) is form or (control in inside and not has(control, "form"))
-        ]
+        if form not in owners.written_in:
+            controls.update(each for each in form.iter(*_CONTROLS) if not has(each, "form"))
+        return sorted(controls, key=owners.places.__getitem__)
 
     def _form_of_match(self, xpath: str | None, css: str | None) -> Element:
         matches = self._response.xpath(xpath) if xpath else self._response.css(css or "")
@@ -109,7 +123,7 @@ class PageForms:
             for form in match.xpath("ancestor-or-self::form[1]"):
                 return form.root
             if getattr(match.root, "tag", None) in _CONTROLS:
-                owner = self._owner(match.root)
+                owner = self._owners.of(match.root)
                 if owner in self._forms:
                     return owner
         raise ValueError(f"No <form> element found with {xpath or css}")
@@ -222,6 +236,8 @@ class Submission:
     def action(self) -> str:
         """The absolute URL that the form goes to."""
         response, action = self._response, self._attribute("action").strip(SPACE)
+        if action.lower().startswith("javascript:"):
+            raise ValueError(f"A script submits this form ({action:.80}). Pass its target as url")
         url = response.urljoin(action) if action else response.url
         return url if url.isascii() else safe_url(url, response.encoding)
 
