@@ -20,6 +20,7 @@ _NOT_FROM_THE_PROJECT = (
     *("FRONTIER_RECRAWL", "FRONTIER_URL", "ITEM_PIPELINES", "JOBDIR", "RECORD_FILE"),
     *("SPIDER_MIDDLEWARES", "WARC_"),
 )
+_CHOOSE_FIELDS = ("FEED_EXPORT_FIELDS", "ITEM_PIPELINES", "SPIDER_MIDDLEWARES")
 
 
 class Command(CrawlingCommand):
@@ -61,6 +62,8 @@ class Command(CrawlingCommand):
                 if name in defaults:
                     self.settings.attributes[name] = defaults.attributes[name]
         super().process_options(args, opts)
+        if not any(self.settings[name] for name in _CHOOSE_FIELDS):  # For a table with no rows.
+            self.settings.set("FEED_EXPORT_FIELDS", ["url", "title", "markdown"], "command")
         if not (opts.folder or self.settings.getdict("FEEDS")):
             self.settings.set("FEEDS", {"stdout:": {"format": "jsonlines"}}, "cmdline")
 

@@ -27,6 +27,18 @@ CREATE TABLE IF NOT EXISTS pages (
 CREATE TABLE IF NOT EXISTS depths (url TEXT PRIMARY KEY, depth INTEGER, source TEXT) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT};
 """
+_EARLIER_TABLES = f"""
+PRAGMA earlier.journal_mode = WAL;
+PRAGMA earlier.synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS earlier.urls (url TEXT PRIMARY KEY, content BLOB, given_as TEXT);
+CREATE INDEX IF NOT EXISTS earlier.by_content ON urls (content);
+PRAGMA earlier.user_version = {FORMAT};
+"""
+_GIVEN_AS = """
+    SELECT given_as FROM (
+        SELECT given_as FROM urls WHERE url = ?1 OR content = ?2 ORDER BY url != ?1 LIMIT 1
+    ) WHERE given_as != ?1 AND NOT EXISTS (SELECT 1 FROM pages WHERE url = given_as)
+"""
 _UNSAFE = re.compile(r"[^\w.,+=@-]|^[.-]|\.$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))", re.I)
 _PAGE_SUFFIX = re.compile(r"\.(?:[sx]?html?|php|aspx?|jsp)$", re.I)
 
@@ -35,11 +47,19 @@ class LimitReached(Exception):
     """As many pages have been claimed as were asked for."""
 
 
+class GivenAs(Exception):
+    """An earlier crawl gave the page under another URL, which should have the first claim."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+
 class Pages:
     """A claim belongs to a request, so one that runs again after a crash gets the same answer."""
 
     def __init__(self, job_folder: str | None) -> None:
         path = os.path.join(job_folder, "site.sqlite") if job_folder else ":memory:"
+        self._remembers = False
         if job_folder:
             os.close(open_private(path, os.O_CREAT))
         try:
@@ -49,31 +69,52 @@ class Pages:
                 self._db.close()
                 raise SetupError(f"{path} has format {version}, from a newer crawlkit")
             if not version:
-                self._create_tables()
+                self._create(_TABLES)
             self._db.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.Error as error:
             raise SetupError(f"{path} cannot be read: {error}") from None
 
-    def _create_tables(self) -> None:
+    def remember_in(self, path: Path) -> None:
+        """Keep there which URL each page is given under, for later crawls."""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            os.close(open_private(str(path), os.O_CREAT))
+            self._db.execute("ATTACH ? AS earlier", [str(path)])
+            if (version := self._db.execute("PRAGMA earlier.user_version").fetchone()[0]) > FORMAT:
+                raise SetupError(f"{path} has format {version}, from a newer crawlkit")
+            self._create(_EARLIER_TABLES)
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(f"{path} cannot be used: {error}") from None
+        self._remembers = True
+
+    def _create(self, tables: str) -> None:
         # SQLite does not wait for a worker that is changing the journal's mode at the same moment.
         for _ in range(100):
             with suppress(sqlite3.OperationalError):
-                self._db.executescript(_TABLES)
+                self._db.executescript(tables)
                 return
             time.sleep(0.01)
-        self._db.executescript(_TABLES)
+        self._db.executescript(tables)
 
     def close(self) -> None:
         self._db.close()
 
-    def claim(self, request: str, url: str, content: str, name: str, limit: int) -> str | None:
+    def claim(
+        self, request: str, url: str, content: str, name: str, limit: int, may_yield: bool = False
+    ) -> str | None:
         """The name of the page's file, or None if another request has given this URL or content."""
         digest, run = _digest(content), self._db.execute
         with self._db:
             run("BEGIN IMMEDIATE")
             if own := run("SELECT name FROM pages WHERE request = ?", [request]).fetchone():
                 return str(own[0])
-            if run("SELECT 1 FROM pages WHERE url = ? OR content = ?", [url, digest]).fetchone():
+            query = "SELECT url FROM pages WHERE url = ?1 OR content = ?2 ORDER BY url != ?1"
+            given = run(query, [url, digest]).fetchone()
+            if self._remembers:
+                if may_yield and not given and (first := run(_GIVEN_AS, [url, digest]).fetchone()):
+                    raise GivenAs(first[0])
+                run("REPLACE INTO urls VALUES (?, ?, ?)", [url, digest, given[0] if given else url])
+            if given:
                 return None
             if limit and run("SELECT 1 FROM pages WHERE rowid >= ?", [limit]).fetchone():
                 raise LimitReached

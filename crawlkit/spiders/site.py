@@ -26,7 +26,7 @@ from crawlkit.linkextractors._filters import (
     compile_patterns,
 )
 from crawlkit.spiders._base import Paced
-from crawlkit.spiders._pages import LimitReached, Pages, file_name, write_file
+from crawlkit.spiders._pages import GivenAs, LimitReached, Pages, file_name, write_file
 from crawlkit.spiders.sitemap import SitemapSpider
 from crawlkit.utils.job import job_dir
 from crawlkit.utils.url import strip_url
@@ -102,7 +102,12 @@ class SiteSpider(SitemapSpider):
         spider._pages = Pages(job_dir(crawler.settings))
         crawler.signals.connect(spider._pages.close, signals.engine_stopped)
         crawler.signals.connect(spider._check_redirect, signals.request_scheduled)
+        if crawler.settings["DELTA_FILE"]:
+            crawler.signals.connect(spider._remember_urls, signals.spider_opened)
         return spider
+
+    def _remember_urls(self) -> None:
+        self._pages.remember_in(Path(f"{self.settings['DELTA_FILE']}.site").expanduser())
 
     # Pages
 
@@ -130,7 +135,7 @@ class SiteSpider(SitemapSpider):
         return failure
 
     def _parse_page(
-        self, response: Response, scope: str, depth: int, after_copy: bool = False
+        self, response: Response, scope: str, depth: int, after_copy: bool = False, copy: str = ""
     ) -> Iterator[Any]:
         url = mask_url(self._without_fragment(response.url))
         if not isinstance(response, HtmlResponse):
@@ -145,11 +150,14 @@ class SiteSpider(SitemapSpider):
                 self._include and not any_found(self._include, url)
             ):
                 self.crawler.outcomes.filter(ITEM, "excluded", url)
-            elif item := self._item(response, url, scope, depth):
+            elif item := self._item(response, url, scope, depth, copy):
                 yield item
             else:
                 self.crawler.outcomes.filter(ITEM, "duplicate page", url)
                 is_copy = "?" in url
+        except GivenAs as first:
+            yield self._ask_first(first.url, {"scope": scope, "depth": depth, "copy": response.url})
+            return
         except LimitReached:
             raise CloseSpider("closespider_itemcount") from None
         except Exception:  # The page is lost, but not the pages beyond it.
@@ -158,7 +166,9 @@ class SiteSpider(SitemapSpider):
         if not (is_copy and after_copy):  # Links that hold a session's id would never end.
             yield from self._follow_links(links, url, scope, depth + 1, is_copy)
 
-    def _item(self, page: HtmlResponse, url: str, scope: str, depth: int) -> dict[str, str] | None:
+    def _item(
+        self, page: HtmlResponse, url: str, scope: str, depth: int, copy: str
+    ) -> dict[str, str] | None:
         """The page's item, unless it has been given already. The page's tree is used up."""
         root = page.selector.root
         title = page_title(root)
@@ -166,9 +176,12 @@ class SiteSpider(SitemapSpider):
         # Links within a page differ between its addresses.
         address = url.partition("#")[0]
         content = markdown.replace(f"{address}#", "#").replace(f"{address.partition('?')[0]}?", "?")
-        request = f"{depth} {page.meta.get('redirect_urls', [page.url])[0]}"
+        request = f"{depth} {page.meta.get('redirect_urls', [page.url])[0]}{copy}"
         name = file_name(_below(scope, url) or "")
-        claimed = self._pages.claim(request, url, f"{title}\n{content}", name, self._limit)
+        may_yield = depth > 0 and not copy
+        claimed = self._pages.claim(
+            request, url, f"{title}\n{content}", name, self._limit, may_yield
+        )
         if claimed is None:
             return None
         if self._folder:
@@ -179,10 +192,12 @@ class SiteSpider(SitemapSpider):
         root = page.selector.root
         given = _references(root)
         given += [each.get("href", each.get("src", "")) for each in root.iter(*_OTHER_LINKS)]
-        if not self._browser:  # Most of a manual's links differ only there.
+        if self._browser:
+            given = map(self._without_fragment, given)
+        else:  # The same, and quicker. Most of a manual's links differ only there.
             given = [link.partition("#")[0] for link in given]
         links = []
-        for link in dict.fromkeys(map(self._without_fragment, dict.fromkeys(given))):
+        for link in dict.fromkeys(given):
             try:
                 links.append(page.urljoin(link))
             except ValueError:
@@ -223,7 +238,10 @@ class SiteSpider(SitemapSpider):
         return True
 
     def _check_redirect(self, request: Request) -> None:
-        if "redirect_urls" in request.meta and request.callback == self._parse_page:
+        if "redirect_urls" in request.meta and request.callback in (
+            self._parse_page,
+            self._parse_first,
+        ):
             if _below(request.cb_kwargs["scope"], request.url) is None:
                 raise IgnoreRequest("It leads out of the folder", reason="outside the folder")
             if any_found(self._exclude, request.url):
@@ -238,6 +256,32 @@ class SiteSpider(SitemapSpider):
     def _without_fragment(self, url: str) -> str:
         address, _, fragment = url.partition("#")
         return url if self._browser and fragment.startswith(("/", "!")) else address
+
+    # Under DELTA_FILE a page keeps the URL that it was given under, whichever answers first.
+    # Otherwise it would seem to have gone, and another to be new.
+
+    def _ask_first(self, url: str, arguments: dict[str, Any]) -> Request:
+        if _below(arguments["scope"], url) is None or any_found(self._exclude, url):
+            return self._ask_copy(arguments)
+        return self._ask_copy(arguments).replace(
+            url=url, callback=self._parse_first, errback=self._no_first
+        )
+
+    def _ask_copy(self, arguments: dict[str, Any]) -> Request:
+        options: dict[str, Any] = {"meta": self._meta(), "cb_kwargs": arguments}
+        return Request(arguments["copy"], self._parse_page, dont_filter=True, **options)
+
+    def _parse_first(self, response: Response, **arguments: Any) -> Iterator[Any]:
+        try:
+            yield from self._parse_page(response, **arguments)
+        except Exception:
+            yield self._ask_copy(arguments)
+            raise
+        yield self._ask_copy(arguments)
+
+    def _no_first(self, failure: Any) -> Iterator[Request]:
+        failure.handled = True  # If the site still links to it, that request is the loss.
+        yield self._ask_copy(failure.request.cb_kwargs)
 
     # Sitemaps. They only add to the links, so one that is missing or broken is no loss.
 

@@ -1,6 +1,8 @@
 """`crawlkit site`"""
 
 import json
+import sqlite3
+from contextlib import closing
 
 from tests.browser.support import require_browser
 from tests.commands.support import FolderTestCase
@@ -49,6 +51,11 @@ class SiteTests(FolderTestCase):
         self.assertEqual(
             sorted(each.name for each in self.folder.iterdir()), ["scrapy.cfg", "shop"]
         )
+
+    def test_a_table_with_no_rows_has_its_columns(self):
+        self.crawlkit("site", self.url, "--depth", "0", "--include", "none", "-O", "pages.sqlite")
+        with closing(sqlite3.connect(self.folder / "pages.sqlite")) as db:
+            self.assertEqual(db.execute("SELECT url, title, markdown FROM items").fetchall(), [])
 
     def test_the_browser(self):
         require_browser()

@@ -327,6 +327,9 @@ class FileTests(DeltaCase):
             self.assertEqual(self.path.read_bytes(), before)
             self.path.unlink()
 
+    def test_it_cannot_be_a_feed_too(self):
+        self.assertIn("a file of its own", self.refusal(FEEDS={self.path: {}}))
+
     def test_it_serves_one_spider_and_one_crawl_at_a_time(self):
         running = start_crawl(Shop, self.site, {"DELTA_FILE": self.path, "DOWNLOAD_DELAY": 9})
         self.assertIn("another crawl", self.refusal())

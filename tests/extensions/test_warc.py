@@ -153,6 +153,13 @@ class WritingTests(ArchiveCase):
         self.assertEqual(self.record(JOBDIR=job).crawler.exit_status, 0)
         self.assertEqual({url for url, *_ in self.responses()}, set(SITE))
 
+    def test_no_feed_may_replace_an_archive(self):
+        self.record()
+        for run in (self.record, self.replay):
+            error = self.assertRaises(SetupError, run, FEEDS={self.path: {"format": "csv"}})
+            self.assertIn("a file of its own", str(error))
+        self.assertEqual(len(self.responses()), 3)
+
     def test_an_exchange_takes_one_write(self):
         site = {URL: Response(URL, body=os.urandom(2 * files.BLOCK_SIZE))}
         with mock.patch.object(files, "write_all", wraps=files.write_all) as write:

@@ -200,3 +200,24 @@ def test_no_file_leaves_the_folder_or_replaces_another(tmp_path):
     (folder / "link").symlink_to(tmp_path)
     with pytest.raises(OSError, match="leads out"):
         write_file(folder, "link/a.md", "")
+
+
+@pytest.mark.parametrize("is_job", [False, True])
+def test_under_delta_a_page_keeps_its_url_whichever_answers_first(tmp_path, is_job):
+    runs = iter(range(9))
+
+    def changes(pages):
+        settings = {"DELTA_FILE": tmp_path / "d.db", "DELTA_KEY": "url", "CONCURRENT_REQUESTS": 1}
+        settings["JOBDIR"] = str(tmp_path / f"job{next(runs)}") if is_job else None
+        site = {f"/docs/{name}": page(text) for name, text in pages.items()}
+        result = crawl({"/docs/": page("Home", *pages), **site}, settings=settings)
+        assert result.crawler.exit_status == 0
+        gone = (tmp_path / "d.gone.jsonl").read_text().count("\n")
+        return [item["url"].removeprefix(f"{HOST}/docs/") for item in result.items], gone
+
+    assert changes({"a": "Tea"}) == (["", "a"], 0)
+    for order in ("ab", "ba"):
+        assert changes(dict.fromkeys(order, "Tea")) == ([], 0)
+    for order in ("ab", "ba"):
+        assert changes(dict.fromkeys(order, f"Tea {order}")) == (["a"], 0)
+    assert changes({"b": "Tea ba"}) == (["b"], 1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -18,6 +17,7 @@ from crawlkit.core.output import page_url
 from crawlkit.exceptions import NotConfigured, SetupError
 from crawlkit.extensions.delta.store import DeltaStore, Version
 from crawlkit.extensions.delta.versions import Versions, exact_digest
+from crawlkit.extensions.feedexport.options import own_file
 from crawlkit.frontier.items import unpack_item
 from crawlkit.itemfields import is_record
 from crawlkit.utils.job import writes_feeds
@@ -47,7 +47,7 @@ class Delta:
         self._crawler = crawler
         self._fields = sorted(str(name).strip() for name in settings.getlist("DELTA_KEY"))
         self.versions = Versions(self._fields)
-        self.store = DeltaStore(Path(settings["DELTA_FILE"]).expanduser().absolute())
+        self.store = DeltaStore(own_file(settings, "DELTA_FILE"))
         #: The item that has just left the pipelines, for `item_scraped`, which comes next.
         self.passing: tuple[Any, Version] | None = None
         self._queue = ThreadQueue(crawler.reactor)

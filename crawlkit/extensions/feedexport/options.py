@@ -6,7 +6,7 @@ import codecs
 import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.exceptions import SetupError
@@ -77,6 +77,15 @@ def read_feeds(settings: BaseSettings, formats: Iterable[str]) -> dict[str, dict
         except (LookupError, TypeError, ValueError) as error:
             raise SetupError(f"FEEDS: {mask_url(uri)}: {error}") from None
     return feeds
+
+
+def own_file(settings: BaseSettings, name: str) -> Path:
+    """The file that the setting `name` gives, which no feed may replace."""
+    path = Path(settings[name]).expanduser().absolute()
+    for uri in filter(None, [*settings.getdict("FEEDS"), settings["FEED_URI"]]):
+        if os.path.realpath(str(uri).removeprefix("file://")) == os.path.realpath(path):
+            raise SetupError(f"{name} and a feed are both {path}. Give each a file of its own")
+    return path
 
 
 def _complete(uri: str, given: Any, settings: BaseSettings, formats: list[str]) -> dict[str, Any]:

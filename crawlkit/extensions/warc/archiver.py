@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from http.client import responses as reasons
 from io import BytesIO
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -14,6 +13,7 @@ from twisted.python.failure import Failure
 
 from crawlkit import signals
 from crawlkit.exceptions import SetupError
+from crawlkit.extensions.feedexport.options import own_file
 from crawlkit.extensions.warc import redaction
 from crawlkit.extensions.warc.files import BLOCK_SIZE, ArchiveFiles
 from crawlkit.http import Request, Response
@@ -51,7 +51,7 @@ class Archiver:
             raise SetupError("A replay downloads nothing. Set WARC_FILE or WARC_REPLAY, not both")
         self._warcio = require("warcio", "WARC_FILE")
         self._crawler = crawler
-        self._path = Path(settings["WARC_FILE"]).expanduser().absolute()
+        self._path = own_file(settings, "WARC_FILE")
         self._files = ArchiveFiles(self._path, settings.getint("WARC_MAX_SIZE"), self._warcinfo)
         self._words = settings.getlist("REDIRECT_CREDENTIAL_HEADERS")
         self._queue = ThreadQueue(crawler.reactor)

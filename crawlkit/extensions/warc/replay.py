@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, DeferredLock
@@ -13,6 +12,7 @@ from twisted.internet.error import ConnectionDone
 from crawlkit import signals
 from crawlkit.core.downloader.handlers.download import Rules
 from crawlkit.exceptions import RequestLost, SetupError
+from crawlkit.extensions.feedexport.options import own_file
 from crawlkit.extensions.warc.archiver import LOCAL_SCHEMES
 from crawlkit.extensions.warc.files import is_warc, parts_of
 from crawlkit.extensions.warc.index import ArchiveIndex
@@ -50,7 +50,7 @@ class Replay:
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
         self._crawler = crawler
-        self._path = Path(settings["WARC_REPLAY"]).expanduser().absolute()
+        self._path = own_file(settings, "WARC_REPLAY")
         self._index = ArchiveIndex(require("warcio", "WARC_REPLAY"))
         self._words = settings.getlist("REDIRECT_CREDENTIAL_HEADERS")
         self._queue = ThreadQueue(crawler.reactor)
