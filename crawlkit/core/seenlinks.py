@@ -19,7 +19,6 @@ from crawlkit.utils.overrides import is_overridden
 if TYPE_CHECKING:
     from crawlkit.core.spidermw import SpiderMiddlewareManager
     from crawlkit.http import Request
-    from crawlkit.link import Link
 
 #: The most links dropped in a row. The reader can stop for others only when it gets something.
 MAX_RUN = 500
@@ -32,7 +31,6 @@ class SeenLinks:
 
     _was_refused = False
     _led_from: str | None = None
-    _has_seen: Callable[[str], bool] | None = None
     #: The request that `drops` last let through, with its priority as it was yielded.
     _on_trial: tuple[Request, int] | None = None
     #: The page's depth when `_effects` were noted. A callback may rewrite it between yields.
@@ -52,14 +50,14 @@ class SeenLinks:
         """The scheduler did not take the request that was last yielded."""
         self._was_refused = True
         trial, self._on_trial = self._on_trial, None
-        if trial is None or trial[0] is not request or not self._longest:
+        if trial is None or trial[0] is not request or self._scheduled.receivers:
+            return  # A receiver may have refused it, or changed it.
+        if self._dropped.receivers or self._has_seen is None:
             return
-        self._has_seen, self._led_from = self._test(), led_from
-        if self._has_seen is not None:
-            if (depth := self._page_meta.get("depth")) != self._depth:
-                self._depth, self._effects = depth, {}
-            effect = dict(request.meta), request._headers, request.priority - trial[1]
-            self._effects[request.url_parts.origin] = effect
+        if (depth := self._page_meta.get("depth")) != self._depth:
+            self._depth, self._effects = depth, {}
+        effect = dict(request.meta), request._headers, request.priority - trial[1]
+        self._effects[request.url_parts.origin], self._led_from = effect, led_from
 
     def drops(self, request: Request) -> bool:
         """Whether this is a bare GET that was seen before. It is left as the chain would have."""
@@ -72,17 +70,15 @@ class SeenLinks:
             or request.method != "GET"
         ):
             return False
-        url, has_seen = request._url, self._has_seen
-        if (
-            has_seen is None
-            or (effect := self._effects.get(split_url(url).origin)) is None
-            or self._page_meta.get("depth") != self._depth
-        ):
+        url = request._url
+        effect = self._effects.get(split_url(url).origin)
+        if effect is None or self._page_meta.get("depth") != self._depth:
             self._on_trial = request, request.priority
             return False
         if self._scheduled.receivers or self._dropped.receivers:
             return False
-        if len(url) > self._longest or not has_seen(url):
+        has_seen = self._has_seen
+        if has_seen is None or len(url) > self._longest or not has_seen(url):
             return False
         meta, request._headers, shift = effect
         request._meta = meta.copy()
@@ -91,12 +87,11 @@ class SeenLinks:
         self._count(1)
         return True
 
-    def sift(self, links: Iterable[Link]) -> Iterator[Link]:
-        """The links that need a request, for a caller that yields a plain GET for each at once."""
+    def sift(self, urls: Iterable[str]) -> Iterator[int]:
+        """The places of the URLs that need a request. The caller yields a plain GET for each."""
         origins: tuple[str, ...] = ()
         has_seen, longest, count = None, self._longest, 0
-        for link in links:
-            url = link.url
+        for place, url in enumerate(urls):
             may_drop = has_seen and count < MAX_RUN and len(url) <= longest
             if may_drop and url.startswith(origins) and has_seen(url):
                 count += 1
@@ -104,11 +99,12 @@ class SeenLinks:
             if count:
                 self._count(count)
             count, self._was_refused = 0, False
-            yield link
-            if self._was_refused and longest and not url.startswith(origins):
+            yield place
+            if self._was_refused and not url.startswith(origins):
                 origins = ("/".join(url.split("/", 3)[:3]) + "/", *origins[: MAX_ORIGINS - 1])
             # The reactor may have run, and with it code that wants to hear of every request.
-            has_seen = self._test() if origins else None
+            is_heard = self._scheduled.receivers or self._dropped.receivers
+            has_seen = self._has_seen if origins and not is_heard else None
         if count:
             self._count(count)
 
@@ -116,18 +112,14 @@ class SeenLinks:
     def _longest(self) -> float:
         return self._manager.links_alike_up_to()
 
-    def _test(self) -> Callable[[str], bool] | None:
+    @cached_property
+    def _has_seen(self) -> Callable[[str], bool] | None:
         """What says that the scheduler would refuse a URL, unless users' code would be skipped."""
-        scheduler = self._crawler.engine.scheduler
-        if (
-            self._scheduled.receivers
-            or self._dropped.receivers
-            or is_overridden(scheduler, "enqueue_request")
-            or is_overridden(self._crawler.stats, "inc_value")
-        ):
+        scheduler, stats = self._crawler.engine.scheduler, self._crawler.stats
+        if is_overridden(scheduler, "enqueue_request") or is_overridden(stats, "inc_value"):
             return None
         offer = getattr(scheduler.df, "url_test", None)
-        return offer() if offer else None
+        return offer() if offer and self._longest else None
 
     def _count(self, count: int) -> None:
         self._crawler.stats.inc_value("dupefilter/filtered", count)

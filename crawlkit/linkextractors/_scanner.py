@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.http.urls import canonical_url, join_url, mask_url, url_escaper
@@ -31,6 +32,26 @@ _IMAGE_CANDIDATE = re.compile(
 
 def _listed(test: Callable[[str], bool]) -> frozenset[str] | None:
     return test.only if isinstance(test, NameTest) else None
+
+
+@cache
+def _all_text() -> Callable[[Any], str]:
+    from lxml.etree import tostring
+
+    return partial(tostring, method="text", encoding="unicode", with_tail=False)
+
+
+def read_link(url: str, element: Any) -> Link:
+    """The link to `url` that `element` makes."""
+    link = _new(Link)  # The constructor would add half as much again.
+    link.url, link.fragment = url, ""
+    if len(element):
+        link.text = _all_text()(element)
+    else:
+        link.text = element.text or ""
+    rel = element.get(b"rel")
+    link.nofollow = rel is not None and rel_has_nofollow(rel)
+    return link
 
 
 class LxmlParserLinkExtractor:
@@ -62,13 +83,20 @@ class LxmlParserLinkExtractor:
     def _extract_links(
         self, selector: Selector, response_url: str, response_encoding: str, base_url: str
     ) -> list[Link]:
-        from lxml.etree import iselement, tostring
+        found = self._urls(selector, response_url, response_encoding, base_url)
+        return self._process_links([read_link(url, element) for url, element in found])
+
+    def _urls(
+        self, selector: Selector, response_url: str, response_encoding: str, base_url: str
+    ) -> list[tuple[str, Any]]:
+        """Return the URL of each link, with its element."""
+        from lxml.etree import iselement
 
         if not iselement(selector.root):
             found = "JSON" if selector.type == "json" else "text"
             raise ValueError(f"Links are extracted from elements, but {found} was selected")
         process, spaces = self.process_attr, _HTML_SPACE if self.strip else ""
-        links, escape = [], url_escaper(response_encoding)
+        urls, escape = [], url_escaper(response_encoding)
         for element, value in self._references(selector.root):
             try:
                 url = join_url(base_url, value.strip(spaces))
@@ -87,16 +115,8 @@ class LxmlParserLinkExtractor:
             except ValueError:
                 logger.debug("Skipping a malformed link: %r", mask_url(value))
                 continue
-            link = _new(Link)  # The constructor would take a tenth of the time of this method.
-            link.url, link.fragment = url, ""
-            if len(element):
-                link.text = tostring(element, method="text", encoding="unicode", with_tail=False)
-            else:
-                link.text = element.text or ""
-            rel = element.get(b"rel")
-            link.nofollow = rel is not None and rel_has_nofollow(rel)
-            links.append(link)
-        return self._process_links(links)
+            urls.append((url, element))
+        return urls
 
     def _references(self, root: Any) -> list[tuple[Any, str]]:
         """Return each link in a wanted attribute, with its element, in document order."""

@@ -18,7 +18,7 @@ from crawlkit.linkextractors._filters import (
 )
 from crawlkit.linkextractors._scanner import LxmlParserLinkExtractor
 from crawlkit.utils.misc import arg_to_iter
-from crawlkit.utils.overrides import warn_of_dead_overrides
+from crawlkit.utils.overrides import is_overridden, warn_of_dead_overrides
 from crawlkit.utils.response import get_base_url
 from crawlkit.utils.url import url_has_any_extension, url_is_from_any_domain
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["LxmlLinkExtractor", "LxmlParserLinkExtractor"]
 
 _FOLLOWABLE = ("http://", "https://", "file://", "ftp://")
+_STEPS = ("extract_links", "_extract_links", "_process_links")
 _MAX_VERDICTS = 20_000
 _MAX_REMEMBERED_URL = 512
 
@@ -92,16 +93,44 @@ class LxmlLinkExtractor:
 
     def extract_links(self, response: TextResponse) -> list[Link]:
         """Return the links of `response` that pass the filters."""
-        regions = [part for query in self.restrict_xpaths for part in response.xpath(query)]
+        regions = self._regions(response)
         context = response.url, response.encoding, get_base_url(response)
         links: list[Link] = []
-        for region in regions if self.restrict_xpaths else [response.selector]:
+        for region in regions:
             links += self._process_links(self._extract_links(region, *context))
         return self.link_extractor._process_links(links) if len(regions) > 1 else links
 
     def matches(self, url: str) -> bool:
         """Tell whether `url` passes the patterns and the domain filters."""
         return self._in_scope(url)
+
+    def _regions(self, response: TextResponse) -> list[Any]:
+        if not self.restrict_xpaths:
+            return [response.selector]
+        return [part for query in self.restrict_xpaths for part in response.xpath(query)]
+
+    def _judges_by_url(self) -> bool:
+        """Whether `_anchors` finds the same links as `extract_links`."""
+        return (
+            not is_overridden(self, *_STEPS, "_link_allowed")
+            and not (self.restrict_text or self.canonicalize)
+            and type(scanner := self.link_extractor) is LxmlParserLinkExtractor
+            and not is_overridden(scanner, *_STEPS)
+            and scanner.unique
+            and scanner._canonicalized
+        )
+
+    def _anchors(self, response: TextResponse) -> dict[str, Any]:
+        """The URLs of `extract_links` with their elements, whose text is not yet read."""
+        regions = self._regions(response)
+        context = response.url, response.encoding, get_base_url(response)
+        verdicts, found = self._current_verdicts(), {}
+        for region in regions:
+            for url, element in self.link_extractor._urls(region, *context):
+                verdict = verdicts.get(url)
+                if (self._judge(url) if verdict is None else verdict) and url not in found:
+                    found[url] = element
+        return found
 
     def _extract_links(self, *args: Any, **kwargs: Any) -> list[Link]:
         return self.link_extractor._extract_links(*args, **kwargs)
@@ -137,16 +166,17 @@ class LxmlLinkExtractor:
         if self.restrict_text or getattr(judge, "__func__", None) is not _BUILT_IN_JUDGE:
             return [link for link in links if judge(link)]
         verdicts = self._current_verdicts()
-        kept = []
-        for link in links:
-            verdict = verdicts.get(link.url)
-            if verdict is None:
-                verdict = judge(link)
-                if len(link.url) <= _MAX_REMEMBERED_URL and len(verdicts) < _MAX_VERDICTS:
-                    verdicts[link.url] = verdict
-            if verdict:
-                kept.append(link)
-        return kept
+        return [
+            link
+            for link in links
+            if (self._judge(link.url) if (known := verdicts.get(link.url)) is None else known)
+        ]
+
+    def _judge(self, url: str) -> bool:
+        verdict = self._link_allowed(Link(url))
+        if len(url) <= _MAX_REMEMBERED_URL and len(self._verdicts) < _MAX_VERDICTS:
+            self._verdicts[url] = verdict
+        return verdict
 
     def _current_verdicts(self) -> dict[str, bool]:
         """Return the verdicts so far. They start afresh when full, or when a filter is edited."""

@@ -11,6 +11,7 @@ from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
+from crawlkit.linkextractors._scanner import read_link
 from crawlkit.spiders._base import EitherWay, SelfParsingSpider, must_wait, output_then, rule_method
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import arg_to_iter
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["CrawlSpider", "Rule"]
 
 _Method = Callable[..., Any] | str | None
-_Sieve = Callable[[Iterable[Link]], Iterator[Link]]
+_Sieve = Callable[[Iterable[str]], Iterator[int]]
 
 
 def _same(value: Any, response: Response | None = None) -> Any:
@@ -65,6 +66,15 @@ class Rule:
         process = self.process_request
         if process is not _same and not accepts(process, 2):
             self.process_request = lambda request, response=None: process(request)
+
+
+def _needs_only_urls(rule: Rule) -> bool:
+    extractor = rule.link_extractor
+    return (
+        rule.process_links is rule.process_request is _same
+        and isinstance(extractor, LinkExtractor)
+        and extractor._judges_by_url()
+    )
 
 
 class _RuleOutput(EitherWay):
@@ -150,6 +160,9 @@ class CrawlSpider(SelfParsingSpider):
     ) -> Iterator[Request | None]:
         if not isinstance(response, HtmlResponse):
             return
+        if sieves and all(map(_needs_only_urls, self._rules)):
+            yield from self._follow_unseen(response, sieves[0])
+            return
         taken: set[Link] = set()
         for index, rule in enumerate(self._rules):
             links: Any = rule.link_extractor.extract_links(response)
@@ -160,12 +173,26 @@ class CrawlSpider(SelfParsingSpider):
             if sieves and process is _same and type(links) is list:
                 if more_rules:
                     taken.update(links)
-                links = sieves[0](links)
+                links = map(links.__getitem__, sieves[0]([link.url for link in links]))
             for link in links:
                 if more_rules:
                     taken.add(link)
                 request = self._build_request(index, link)
                 yield request if process is _same else process(request, response)
+
+    def _follow_unseen(self, response: HtmlResponse, sift: _Sieve) -> Iterator[Request]:
+        """The same requests, without reading the text of a link that is left out."""
+        earlier: list[dict[str, Any]] = []
+        for index, rule in enumerate(self._rules):
+            anchors = rule.link_extractor._anchors(response)
+            for taken in earlier:
+                for url in anchors.keys() & taken.keys():
+                    if read_link(url, anchors[url]) == read_link(url, taken[url]):
+                        del anchors[url]
+            earlier.append(anchors)
+            urls = list(anchors)
+            for url in map(urls.__getitem__, sift(urls)):
+                yield self._build_request(index, read_link(url, anchors[url]))
 
     def _build_request(self, rule_index: int, link: Link) -> Request:
         request = Request(link.url, self._callback)  # Keyword arguments would double the cost.

@@ -107,6 +107,8 @@ class SameCrawlTests(SynchronousTestCase):
                 "STATS_DUMP": False,
             }
             extractors = [LinkExtractor(allow="/[12]"), LinkExtractor(unique=False), RawLinks()]
+            if seed % 2:  # With these alone, the text of a duplicate is not even read.
+                extractors[1:] = LinkExtractor(restrict_css="a", deny="4"), LinkExtractor()
             members = {
                 "rules": [
                     Rule(extractor, rng.choice([None, "page"]), follow=True)
@@ -121,6 +123,10 @@ class SameCrawlTests(SynchronousTestCase):
             self.patch(seenlinks, "MAX_RUN", rng.choice([2, 500]))
             results = []
             for prepare in (None, listening):
+                if prepare:  # This takes the plain way to the links, too.
+                    members["_requests_to_follow"] = lambda spider, response: (
+                        CrawlSpider._requests_to_follow(spider, response)
+                    )
                 log.clear()
                 crawl = Crawl(random_site(seed), settings, prepare, **members)
                 notes = [line for line in log if line.startswith(("Filtered", "Ignoring"))]
@@ -196,6 +202,13 @@ class SameCrawlTests(SynchronousTestCase):
         self.assertEqual(crawl.built, 9 + 9)
         self.assertEqual(crawl.stats["dupefilter/filtered"], 81)
         self.assertEqual(crawl.stats["outcomes/request/filtered/duplicate"], 81)
+
+    def test_an_extractor_of_ones_own_is_still_asked(self):
+        for name in ("extract_links", "_extract_links", "_process_links", "_link_allowed"):
+            extractor = type("Own", (LinkExtractor,), {name: lambda self, *args: []})()
+            self.assertEqual(len(Crawl(rules=[Rule(extractor)]).sent), 1, name)
+        for options in ({"restrict_text": "3"}, {"process_value": lambda url: "/3"}):
+            self.assertEqual(len(Crawl(rules=[Rule(LinkExtractor(**options))]).sent), 2, options)
 
     def test_a_job_drops_what_only_its_store_remembers(self):
         self.patch(dedupe, "CACHE_SIZE", 2)
