@@ -1,3 +1,4 @@
+import fcntl
 import gzip
 import json
 import os
@@ -166,7 +167,7 @@ class WritingTests(ArchiveCase):
             self.record(spider_with(parse=lambda self, response: None), site)
         self.assertEqual((write.call_count, len(self.responses())), (2, 1))  # With the warcinfo.
 
-    def test_a_kill_within_a_write_is_mended_by_the_next_run(self):
+    def kill_within_a_write(self, *words):
         code = """
             import io, os, pathlib, sys
             from crawlkit.extensions.warc import files
@@ -176,6 +177,8 @@ class WritingTests(ArchiveCase):
             path = pathlib.Path(sys.argv[1])
             whole = path.read_bytes()
             path.unlink()
+            if sys.argv[2:]:
+                files._watch = lambda *args: None
             archive = files.ArchiveFiles(path, 0, lambda name: filled(whole))
             archive.open()
             files.write_all = lambda file, data: (file.write(data[:50]), os.kill(os.getpid(), 9))
@@ -183,7 +186,18 @@ class WritingTests(ArchiveCase):
         """
         self.record()
         whole = self.path.read_bytes()
-        self.assertEqual(run_python(code, str(self.path), check=False).returncode, -9)
+        self.assertEqual(run_python(code, str(self.path), *words, check=False).returncode, -9)
+        return whole
+
+    def test_a_kill_within_a_write_is_mended_at_once(self):
+        whole = self.kill_within_a_write()
+        with self.path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # Until the watchdog has ended.
+            self.assertEqual(file.read(), whole)
+        self.assertEqual(os.listdir(self.folder), [self.path.name])
+
+    def test_if_the_watchdog_is_killed_too_the_next_run_mends_it(self):
+        whole = self.kill_within_a_write("alone")
         self.assertEqual(self.path.stat().st_size, len(whole) + 50)
         self.assertEqual(self.replay().crawler.exit_status, 0)
         self.record()

@@ -6,6 +6,8 @@ import gzip
 import os
 import re
 import struct
+import subprocess
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -22,6 +24,16 @@ _SPAN = struct.Struct(">QQ")
 BLOCK_SIZE = 1024 * 1024
 #: An exchange up to this size takes one write, so that a kill hardly ever falls within it.
 _WRITE_SIZE = 16 * 1024 * 1024
+#: What `_mend` does, for a process that starts quickly. Its input ends when the writer has died.
+_WATCHDOG = f"""
+import os, struct, sys
+os.read(0, 1)
+file, marker = int(sys.argv[1]), sys.argv[2]
+start, end = struct.unpack({_SPAN.format!r}, open(marker, "rb").read())
+if start < os.fstat(file).st_size < end:
+    os.ftruncate(file, start)
+os.unlink(marker)
+"""
 
 
 def _split(path: Path) -> tuple[str, str]:
@@ -69,6 +81,26 @@ def _mend(part: Path) -> None:
             _marker(part).unlink()
 
 
+def _watch(file: IO[bytes], marker: Path, stack: ExitStack) -> None:
+    """Have the file mended as soon as this process is killed, since a kill cuts even one write.
+
+    The watchdog shares the file's lock. Where there is none, the next run mends the file.
+    """
+    if os.name != "posix" or not sys.executable or hasattr(sys, "frozen"):
+        return
+    with suppress(OSError):
+        watchdog = subprocess.Popen(
+            [sys.executable, "-IS", "-c", _WATCHDOG, str(file.fileno()), marker],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[file.fileno()],
+            start_new_session=True,
+        )
+        stack.enter_context(watchdog)
+        stack.callback(watchdog.kill)
+
+
 class ArchiveFiles:
     """Appends whole records, to files that were empty and that no other process writes to.
 
@@ -109,6 +141,7 @@ class ArchiveFiles:
                     part.chmod(0o600)
                     stack.callback(_marker(part).unlink, missing_ok=True)
                     marker = stack.enter_context(open(_marker(part), "wb", 0, opener=open_private))
+                    _watch(file, _marker(part), stack)
                     stack.callback(os.fsync, file.fileno())
                     self._file, self._marker, self._size = file, marker, 0
                     self._write(self._opening(part.name))
