@@ -73,12 +73,12 @@ class PluginTestCase(SynchronousTestCase):
         (self.folder / "shop_settings.py").write_text(self.settings_module(**settings))
         return self.launch("crawl", spider, "-a", f"url={url or self.site.url()}")
 
-    def finish_crawl(self, process, errors=0):
-        self.assertEqual(process.wait(timeout=120), 0, self.output())
+    def finish_crawl(self, process, errors=0, status=0):
+        self.assertEqual(process.wait(timeout=120), status, self.output())
         return self.witnessed(self.output(), errors)
 
-    def crawl(self, spider, url=None, errors=0, **settings):
-        return self.finish_crawl(self.start_crawl(spider, url, **settings), errors)
+    def crawl(self, spider, url=None, errors=0, status=0, **settings):
+        return self.finish_crawl(self.start_crawl(spider, url, **settings), errors, status)
 
     def witnessed(self, log, errors=0):
         """The items, stats and log of a crawl that crawlkit ran, though Scrapy is installed."""

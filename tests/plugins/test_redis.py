@@ -81,6 +81,6 @@ class RedisTests(PluginTestCase):
         private = self.folder / "private.html"
         private.write_text("<h1>private</h1>")
         self.pages["/"] = reply(f'<a href="{private.as_uri()}">Tea</a>'.encode())
-        crawl = self.crawl("shop", errors=1)
+        crawl = self.crawl("shop", errors=1, status=3)
         self.assertEqual(crawl.items, [])
         self.assertIn("DOWNLOAD_ALLOW_REMOTE_TO_FILE", crawl.log)

@@ -41,6 +41,7 @@ class RotatingProxyTests(PluginTestCase):
             "shop",
             ROTATING_PROXY_LIST=[f"127.0.0.1:{closed_port(self)}"],
             ROTATING_PROXY_CLOSE_SPIDER=True,
+            status=3,
         )
         self.assertEqual(crawl.stats["finish_reason"], "no_proxies")
         self.assertEqual(self.site.visits, [])

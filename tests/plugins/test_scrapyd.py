@@ -63,10 +63,10 @@ class ScrapydTests(PluginTestCase):
             "jobid"
         ]
 
-    def finish_job(self, job):
+    def finish_job(self, job, ending="Process finished"):
         """What the witness saw, and the items in the feed that scrapyd asked for."""
         wait_until(lambda: self.call("GET", "status", job=job)["currstate"] == "finished")
-        self.assertIn("Process finished", self.output())  # It says "died" of a bad exit status.
+        self.assertIn(ending, self.output())
         crawl = self.witnessed((self.folder / f"logs/teashop/shop/{job}.log").read_text())
         feed = (self.folder / f"items/teashop/shop/{job}.jl").read_text()
         return crawl, [json.loads(line) for line in feed.splitlines()]
@@ -84,7 +84,7 @@ class ScrapydTests(PluginTestCase):
         job = self.schedule(setting="DOWNLOAD_DELAY=0.1")
         wait_until(lambda: len(self.site.visits) > 3)
         self.assertEqual(self.call("POST", "cancel", job=job)["prevstate"], "running")
-        crawl, feed = self.finish_job(job)
+        crawl, feed = self.finish_job(job, "Process died: exitstatus=130")
         self.assertEqual(crawl.stats["finish_reason"], "shutdown")
         self.assertGreater(len(feed), 0)
         self.assertEqual(feed, crawl.items)
