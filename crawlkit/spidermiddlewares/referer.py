@@ -182,8 +182,20 @@ class RefererMiddleware(LinkMiddleware):
         middleware.crawler = crawler
         return middleware
 
-    def policy(self, response: Response | str, request: Request) -> ReferrerPolicy:
-        """The policy in the request's meta, else in the response's header, else the default."""
+    def policy(
+        self,
+        response: Response | str | None = None,
+        request: Request | None = None,
+        resp_or_url: Response | str | None = None,
+    ) -> ReferrerPolicy:
+        """The policy in the request's meta, else in the response's header, else the default.
+
+        `resp_or_url` is the older name of `response`.
+        """
+        response = resp_or_url if response is None else response
+        if response is None or request is None:
+            missing = "response" if response is None else "request"
+            raise TypeError(f"Missing required argument: {missing!r}")
         choice = request.meta.get("referrer_policy")
         if choice is not None:
             found = self._by_name_or_path(choice)

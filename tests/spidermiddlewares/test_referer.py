@@ -46,6 +46,13 @@ class PolicyTests(SynchronousTestCase):
             chosen = {"referrer_policy": name}
             self.assertEqual(referrers(declared="origin", meta=chosen), expected, name)
 
+    def test_the_response_may_be_passed_by_either_name(self):
+        policy, request = build(RefererMiddleware).policy, Request(SOURCE)
+        response = page(SOURCE, headers={"Referrer-Policy": "unsafe-url"})
+        for name in ("response", "resp_or_url"):
+            self.assertIsInstance(policy(request=request, **{name: response}), UnsafeUrlPolicy)
+        self.assertIn("'response'", str(self.assertRaises(TypeError, policy, request=request)))
+
     def test_by_default_a_query_stays_within_its_origin(self):
         targets = "http://a.test:81/", "https://a.test/", "http://www.a.test/", "http://a.test/"
         for declared in None, [""]:
