@@ -24,12 +24,12 @@ from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
 from crawlkit.core.output import as_stream, awaited_stream, is_async, is_stream
-from crawlkit.core.seenlinks import SeenLinks
 from crawlkit.core.start import start_stream
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
 from crawlkit.middleware.hooks import Hook, HookWrapper
+from crawlkit.middleware.seenlinks import SeenLinks
 from crawlkit.utils.asyncgen import as_async_generator
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
 from crawlkit.utils.eras import more_derived, spider_optional

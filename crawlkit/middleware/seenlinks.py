@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from crawlkit import signals
-from crawlkit.core.outcomes import REQUEST
 from crawlkit.http.reach import hand_down
 from crawlkit.http.urls import split_url
 from crawlkit.utils.overrides import is_overridden
@@ -123,4 +122,4 @@ class SeenLinks:
 
     def _count(self, count: int) -> None:
         self._crawler.stats.inc_value("dupefilter/filtered", count)
-        self._crawler.outcomes.filter(REQUEST, "duplicate", "", count)
+        self._crawler.outcomes.filter("request", "duplicate", "", count)

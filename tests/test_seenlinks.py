@@ -6,7 +6,6 @@ from twisted.internet.task import Clock, deferLater
 from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request, signals
-from crawlkit.core import seenlinks
 from crawlkit.core.engine import ExecutionEngine
 from crawlkit.core.scheduler import Scheduler
 from crawlkit.crawler import Crawler
@@ -15,6 +14,7 @@ from crawlkit.frontier.job import dedupe
 from crawlkit.http import HtmlResponse
 from crawlkit.link import Link
 from crawlkit.linkextractors import LinkExtractor
+from crawlkit.middleware import seenlinks
 from crawlkit.spidermiddlewares.depth import DepthMiddleware
 from crawlkit.spidermiddlewares.referer import ReferrerPolicy
 from crawlkit.spiders import CrawlSpider, Rule
