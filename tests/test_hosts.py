@@ -81,8 +81,7 @@ with warnings.catch_warnings():
 # The names that Windows lacks, and its refusal to rename or remove a file that is open.
 WINDOWS = """
 import select, signal, sysconfig
-import filelock  # These have their own way.
-from twisted.internet import asyncioreactor, endpoints
+from twisted.internet import asyncioreactor, endpoints  # These have their own way.
 sysconfig.get_config_vars()
 sys.platform, asyncio.ProactorEventLoop = "win32", Loop
 for name in ("fcntl", "resource", "pwd", "grp", "termios"):

@@ -35,6 +35,5 @@ class MemoryDebugger:
 
         gc.collect()
         self.stats.set_value("memdebug/gc_garbage_count", len(gc.garbage))
-        for cls, instances in trackref.live_refs.items():
-            if instances:
-                self.stats.set_value(f"memdebug/live_refs/{cls.__name__}", len(instances))
+        for cls, instances in trackref.live_refs.oldest_first().items():
+            self.stats.set_value(f"memdebug/live_refs/{cls.__name__}", len(instances))

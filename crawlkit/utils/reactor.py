@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import sys
 import threading
@@ -58,7 +59,14 @@ def set_asyncio_event_loop(event_loop_path: str | None) -> asyncio.AbstractEvent
     if loop is None or loop.is_closed() or not will_do:
         loop = (wanted or asyncio.SelectorEventLoop)()
         asyncio.set_event_loop(loop)
+        atexit.register(_close_loop, loop, os.getpid())
     return loop
+
+
+def _close_loop(loop: asyncio.AbstractEventLoop, maker: int) -> None:
+    """Python warns of a loop that is left open. A forked child shares its poller, so leaves it."""
+    if os.getpid() == maker and not loop.is_running():
+        loop.close()
 
 
 def install_reactor(reactor_path: str, event_loop_path: str | None = None) -> None:

@@ -44,6 +44,7 @@ LINES = [
     "runspider shop/spiders.py -o -:xml",
     "settings --get BOT_NAME",
     "shell ./scrapy.cfg -c response",
+    "site -h",
     "startproject other",
     "trace data:,1 --spider teas",
     "version -v",
