@@ -27,8 +27,9 @@ class SpiderLoaderTests(FolderTestCase):
 
     def loader(self, **settings):
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            warnings.simplefilter("ignore", ResourceWarning)  # Of what earlier tests left.
+            warnings.simplefilter("ignore")  # Such as of what earlier tests left or imported.
+            warnings.simplefilter("always", UserWarning)
+            warnings.filterwarnings("always", "(?!coroutine )", RuntimeWarning)
             loader = get_spider_loader(Settings({"SPIDER_MODULES": [self.package], **settings}))
         return loader, [str(warning.message) for warning in caught]
 

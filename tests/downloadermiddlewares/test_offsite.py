@@ -50,6 +50,7 @@ class OffsiteTests(SynchronousTestCase):
     def test_urls_and_ports_are_warned_of_and_match_nothing(self):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            warnings.simplefilter("ignore", ResourceWarning)  # Of what earlier tests left.
             offsite = build(OffsiteMiddleware, allowed_domains=["http://a.test", "b.test:81"])
         self.assertEqual([each.category for each in caught], [URLWarning, PortWarning])
         self.assertFalse(passes(offsite, "http://a.test/"))

@@ -144,7 +144,7 @@ class JsonRequestTests(SynchronousTestCase):
 
     def test_body_beats_data_with_a_warning(self):
         self.assertEqual(json.loads(JsonRequest(URL, body="1", data=2).body), 1)
-        [warning] = self.flushWarnings()
+        [warning] = (each for each in self.flushWarnings() if each["category"] is UserWarning)
         self.assertIn("data will be ignored", warning["message"])
 
 

@@ -146,7 +146,7 @@ class DecodingTests(SynchronousTestCase):
                 return "koi8-r"
 
         self.assertEqual(page(b"\xff", "utf-8", Russian).text, "я")
-        [warning] = self.flushWarnings()
+        [warning] = (each for each in self.flushWarnings() if each["category"] is UserWarning)
         self.assertIn("never calls Russian._headers_encoding", warning["message"])
 
     def test_json(self):
