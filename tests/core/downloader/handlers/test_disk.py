@@ -84,6 +84,19 @@ def in_turn(*answers):
     return answer
 
 
+def room_for_one_write(before=lambda: None):
+    """The file itself fails, so that the draft knows of it as it would on a full disk."""
+    write = Draft.write
+    full = mock.Mock(**{"write.side_effect": OSError(errno.ENOSPC, "No space left on device")})
+
+    def fill(draft, block):
+        before()
+        with mock.patch.object(draft, "_file", full if draft.path.stat().st_size else draft._file):
+            write(draft, block)
+
+    return mock.patch.object(Draft, "write", fill)
+
+
 class Fetcher(Spider):
     name = "fetcher"
 
@@ -439,15 +452,8 @@ class OtherProtocolTests(DiskCase):
     @inlineCallbacks
     def resumes(self, url, **settings):
         """The first crawl ends at its second write, and the next goes on from there."""
-        write = Draft.write
-
-        def fail_later(draft, block):
-            if draft.path.stat().st_size:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            write(draft, block)
-
         meta = {"download_to": self.path}
-        with mock.patch.object(Draft, "write", fail_later):
+        with room_for_one_write():
             yield self.fails(DownloadWriteError, "No space", Request(url, meta=meta), **settings)
         response = yield self.arrives(Request(url, meta=meta), data=DATA * 40, **settings)
         self.assertEqual(self.stats["downloader/file_resumed"], 1)
@@ -469,19 +475,21 @@ class OtherProtocolTests(DiskCase):
 class DiskTroubleTests(DiskCase):
     @inlineCallbacks
     def test_a_full_disk_is_named_and_what_was_written_is_continued(self):
-        write = Draft.write
-
-        def fill(draft, block):
-            if draft.path.stat().st_size:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            write(draft, block)
-
         self.serve(honest)
-        with mock.patch.object(Draft, "write", fill):
+        with room_for_one_write():
             yield self.fails(DownloadWriteError, f"{self.path}: No space left")
         self.assertEqual(self.crawler.exit_status, 3)
         yield self.arrives()
         self.assertEqual([bool(first) for first in self.ranges()], [False, True])
+
+    @inlineCallbacks
+    def test_a_write_that_fails_after_the_reply_has_ended_fails_the_download(self):
+        ended, complete = threading.Event(), transfer.Transfer.complete
+        self.patch(transfer, "MOST_BLOCKS", 1000)
+        self.patch(transfer.Transfer, "complete", lambda *args: ended.set() or complete(*args))
+        self.serve(honest)
+        with room_for_one_write(before=lambda: ended.wait(30)):
+            yield self.fails(DownloadWriteError, f"{self.path}: No space left")
 
     @inlineCallbacks
     def test_what_cannot_be_a_file_is_refused_before_the_request(self):
