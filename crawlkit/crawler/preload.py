@@ -14,8 +14,9 @@ _ON_FIRST_USE = (
     "crawlkit.dupefilters",
     "crawlkit.pipelines",
     "crawlkit.pqueues",
-    "crawlkit.selector",
+    "crawlkit.selector.scanned",
     "crawlkit.squeues",
+    "frostwork.page",
 )
 
 

@@ -81,8 +81,10 @@ class Selector(parsel.Selector):
     and to HTML for `text`.
     """
 
-    __slots__ = ("_namespaces", "_response")
+    __slots__ = ("_namespaces", "_place", "_response")
     selectorlist_cls: Any = SelectorList
+    #: Only for a `ScannedSelector`, which must have the same slots in order to become a `Selector`.
+    _place: Any
 
     def __init__(
         self,
@@ -121,16 +123,6 @@ class Selector(parsel.Selector):
             self._text = response.text
         if kwargs.get("namespaces") is None:
             self._namespaces: dict[str, str] | None = None
-
-    @classmethod
-    def kept_by(cls, response: TextResponse) -> Selector:
-        """Return a selector for `response` to store, which does not keep it alive in return.
-
-        Such a cycle would hold each page's tree, which Python cannot weigh, until a collection.
-        """
-        selector = cls(response)
-        selector._response = weakref.ref(response)
-        return selector
 
     @property
     def response(self) -> TextResponse | None:
@@ -175,17 +167,8 @@ class Selector(parsel.Selector):
             nodes = evaluate(root, **variables) if variables else evaluate(root)
         except etree.XPathError:
             return None
-        kind, namespaces = self.type, self._namespaces
-        found = SelectorList()
-        for node in nodes if type(nodes) is list else (nodes,):
-            part = _new(Selector)
-            part.root = node
-            part.type = kind
-            part._namespaces = None if namespaces is None else namespaces.copy()
-            part._response = part._text = None
-            part._expr = xpath
-            found.append(part)
-        return found
+        nodes = nodes if type(nodes) is list else [nodes]
+        return selected(nodes, self.type, xpath, self._namespaces)
 
     def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
         """Return what the JMESPath `query` finds in JSON, even JSON that was served as markup."""
@@ -202,7 +185,7 @@ class Selector(parsel.Selector):
     def attrib(self) -> dict[str, str]:
         """The attributes of the selected element."""
         root = self.root
-        return dict(root.items()) if type(root) is HtmlElement else super().attrib
+        return dict(root.items()) if isinstance(root, HtmlElement) else super().attrib
 
     def get(self) -> Any:
         """Return the selected text, or the markup of the selected element."""
@@ -210,3 +193,19 @@ class Selector(parsel.Selector):
         return root if type(root) is str else super().get()
 
     extract = get
+
+
+def selected(
+    nodes: list[Any], kind: str, xpath: str, namespaces: dict[str, str] | None
+) -> SelectorList:
+    """The results of a query, made without the constructor's checks."""
+    found = SelectorList()
+    for node in nodes:
+        part = _new(Selector)
+        part.root = node
+        part.type = kind
+        part._namespaces = None if namespaces is None else namespaces.copy()
+        part._response = part._text = None
+        part._expr = xpath
+        found.append(part)
+    return found

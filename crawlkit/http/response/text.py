@@ -43,17 +43,21 @@ def _charset(label: bytes) -> str | None:
     return None
 
 
-def _selected_link(node: Any) -> str:
-    """The link in what a selector selected: a string, or an element that refers to a page."""
-    if isinstance(node, str):
+def _selected_link(selector: Any) -> str:
+    """The link that `selector` selected: a string, or an element that refers to a page."""
+    if hasattr(selector, "start_tag"):  # Asking for its root would build the tree.
+        tag, attributes = selector.start_tag()
+    elif isinstance(node := selector.root, str):
         return node
-    if not hasattr(node, "tag"):
+    elif hasattr(node, "tag"):
+        tag, attributes = node.tag, node
+    else:
         raise ValueError(f"Unsupported selector: {node!r} is neither text nor an element")
-    if node.tag not in ("a", "link"):
-        raise ValueError(f"Only <a> and <link> elements are supported; got <{node.tag}>")
-    href: str | None = node.get("href")
+    if tag not in ("a", "link"):
+        raise ValueError(f"Only <a> and <link> elements are supported; got <{tag}>")
+    href: str | None = attributes.get("href")
     if href is None:
-        raise ValueError(f"<{node.tag}> element has no href attribute")
+        raise ValueError(f"<{tag}> element has no href attribute")
     return href
 
 
@@ -143,9 +147,9 @@ class TextResponse(Response):
     def selector(self) -> Selector:
         """A selector of the whole document, which is parsed once."""
         if self._cached_selector is None:
-            from crawlkit.selector import Selector
+            from crawlkit.selector.scanned import selector_for
 
-            self._cached_selector = Selector.kept_by(self)
+            self._cached_selector = selector_for(self)
         return self._cached_selector
 
     def css(self, query: str) -> SelectorList:
@@ -177,8 +181,8 @@ class TextResponse(Response):
             return link.strip(_HTML_WHITESPACE)
         if isinstance(link, list):
             raise ValueError("SelectorList is not supported by follow(): use follow_all()")
-        if hasattr(link, "root"):
-            return _selected_link(link.root).strip(_HTML_WHITESPACE)
+        if hasattr(link, "start_tag") or hasattr(link, "root"):
+            return _selected_link(link).strip(_HTML_WHITESPACE)
         return super()._link_target(link)
 
     def _link_encoding(self) -> str:
@@ -211,7 +215,7 @@ class TextResponse(Response):
     ) -> Iterator[Request]:
         for selector in selectors:
             try:
-                request = self.follow(_selected_link(selector.root), *args, **kwargs)
+                request = self.follow(_selected_link(selector), *args, **kwargs)
             except UnicodeError:  # The fault of another argument, not of the link.
                 raise
             except ValueError as error:
