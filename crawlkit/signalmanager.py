@@ -39,10 +39,18 @@ def _caller(receiver: Receiver) -> Caller:
     required = (p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in declared)
     if not (names and all(required)) or hasattr(receiver, "__wrapped__"):
         return by_keyword
-    pick, needed = itemgetter(*names), frozenset(names)
+    pick = itemgetter(*names)
+
+    def by_position(given: dict[str, Any]) -> Any:
+        try:
+            values = pick(given)
+        except KeyError:
+            return by_keyword(given)
+        return receiver(*values)
+
     if len(names) == 1:
         return lambda given: receiver(pick(given)) if names[0] in given else by_keyword(given)
-    return lambda given: receiver(*pick(given)) if given.keys() >= needed else by_keyword(given)
+    return by_position
 
 
 class Channel:

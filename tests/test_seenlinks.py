@@ -52,6 +52,8 @@ class RawLinks:
 class Crawl:
     """A crawl with no observer on its hooks, which `run_crawl` would have."""
 
+    guards_addresses = True  # So that no name is looked up.
+
     def __init__(self, site=lambda url: MENU, settings=None, prepare=None, **members):
         self.site, self.clock, self.sent = site, Clock(), []
         members = {"name": "s", "start_urls": [HOSTS[0]], "rules": [Rule()], **members}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from string import punctuation
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote_to_bytes, urljoin, urlsplit
@@ -17,7 +17,7 @@ from urllib.parse import quote, quote_plus, unquote_to_bytes, urljoin, urlsplit
 from frostwork import navigation
 
 from crawlkit.http.encoding import encode_text, query_encoding
-from crawlkit.http.memo import memoize
+from crawlkit.http.memo import MAX_KEY_LENGTH, memoize
 from crawlkit.http.panics import catch_panics
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21, "ws": 80, "wss": 443}
@@ -259,6 +259,7 @@ _PLAIN_FRAGMENT = re.compile(r"#[^\0- ]+")
 
 # What a reference keeps of the base. A number from 0 up is its folder, less so many levels.
 _NOTHING, _DOCUMENT, _SITE = -3, -2, -1
+MAX_SITE_LINKS = 2000
 
 
 @memoize
@@ -320,6 +321,28 @@ def join_url(base: str, ref: str) -> str:
     if keeps <= 0:
         return anchor[keeps] + tail
     return max(anchor[0].rsplit("/", keeps)[0], anchor[_SITE], key=len) + tail
+
+
+class _SiteLinks(dict[str, str]):
+    """The escaped URL of each link that means the same on every page of a site, as menus' do."""
+
+    def note(self, ref: str, url: str) -> None:
+        step = _read_reference(ref) if ref and len(url) <= MAX_KEY_LENGTH else None
+        if step and step[0] in (_SITE, _NOTHING):
+            if len(self) >= MAX_SITE_LINKS:
+                self.clear()
+            self[ref] = url
+
+
+@lru_cache(maxsize=16)
+def _links_of(site: str, encoding: str) -> _SiteLinks:
+    return _SiteLinks()
+
+
+def site_links(base: str, encoding: str) -> _SiteLinks:
+    """What other pages have shown of the links of a page at `base`."""
+    anchor = _read_base(base)
+    return _links_of(anchor[_SITE], encoding) if anchor else _SiteLinks()
 
 
 # A password with an unescaped "/", "?" or "#" makes the URL malformed, and is hidden all the same.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from crawlkit.http.urls import canonical_url, join_url, mask_url, url_escaper
+from crawlkit.http.urls import canonical_url, join_url, mask_url, site_links, url_escaper
 from crawlkit.link import Link
 from crawlkit.linkextractors._filters import NameTest
 from crawlkit.utils.misc import rel_has_nofollow
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _new = object.__new__
 _XHTML = "{http://www.w3.org/1999/xhtml}"
+_PLAIN_TAG = re.compile("[a-z]+")
 _HTML_SPACE = " \t\n\f\r"
 # HTML, "parse a srcset attribute": a URL ends at a space, and its descriptors at a comma.
 _IMAGE_CANDIDATE = re.compile(
@@ -45,11 +46,11 @@ def read_link(url: str, element: Any) -> Link:
     """The link to `url` that `element` makes."""
     link = _new(Link)  # The constructor would add half as much again.
     link.url, link.fragment = url, ""
-    if len(element):
-        link.text = _all_text()(element)
+    if type(element) is tuple:  # A scan's row: the reference, rel and text.
+        link.text, rel = "".join(element[2]), "".join(element[1])
     else:
-        link.text = element.text or ""
-    rel = element.get(b"rel")
+        link.text = _all_text()(element) if len(element) else element.text or ""
+        rel = element.get(b"rel")
     link.nofollow = rel is not None and rel_has_nofollow(rel)
     return link
 
@@ -90,14 +91,13 @@ class LxmlParserLinkExtractor:
         self, selector: Selector, response_url: str, response_encoding: str, base_url: str
     ) -> list[tuple[str, Any]]:
         """Return the URL of each link, with its element."""
-        from lxml.etree import iselement
-
-        if not iselement(selector.root):
-            found = "JSON" if selector.type == "json" else "text"
-            raise ValueError(f"Links are extracted from elements, but {found} was selected")
         process, spaces = self.process_attr, _HTML_SPACE if self.strip else ""
         urls, escape = [], url_escaper(response_encoding)
-        for element, value in self._references(selector.root):
+        known = site_links(base_url if process is None else "", response_encoding)
+        for element, value in self._references(selector):
+            if process is None and (url := known.get(value)):
+                urls.append((url, element))
+                continue
             try:
                 url = join_url(base_url, value.strip(spaces))
             except ValueError:
@@ -115,18 +115,30 @@ class LxmlParserLinkExtractor:
             except ValueError:
                 logger.debug("Skipping a malformed link: %r", mask_url(value))
                 continue
+            known.note(value, url)
             urls.append((url, element))
         return urls
 
-    def _references(self, root: Any) -> list[tuple[Any, str]]:
+    def _references(self, selector: Selector) -> list[tuple[Any, str]]:
         """Return each link in a wanted attribute, with its element, in document order."""
+        from lxml.etree import iselement
+
+        tags, names = _listed(self.scan_tag), _listed(self.scan_attr)
+        name = min(names) if names and len(names) == 1 and not min(names).endswith("srcset") else ""
+        if name and tags and hasattr(selector, "table") and all(map(_PLAIN_TAG.fullmatch, tags)):
+            rows = selector.table(",".join(sorted(tags)), f"@{name}", "@rel", ".//text()")
+            if rows is not None:
+                return [(row, row[0][0]) for row in rows if row[0]]
+        root: Any = selector.root
+        if not iselement(selector.root):
+            found = "JSON" if selector.type == "json" else "text"
+            raise ValueError(f"Links are extracted from elements, but {found} was selected")
         elements: Iterable[Any]
-        if tags := _listed(self.scan_tag):
+        if tags:
             elements = root.iter(*tags, *[_XHTML + tag for tag in tags if tag[:1] != "{"])
         else:
             elements = (e for e in root.iter("*") if self.scan_tag(e.tag.removeprefix(_XHTML)))
-        names = _listed(self.scan_attr)
-        if names and len(names) == 1 and not (name := min(names)).endswith("srcset"):
+        if name:
             return [(e, value) for e in elements if (value := e.get(name)) is not None]
         return [
             (element, reference)

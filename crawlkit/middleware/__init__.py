@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from crawlkit.exceptions import NotConfigured
@@ -106,7 +107,7 @@ class MiddlewareManager:
 
     def as_deferred(self, result: Any) -> Any:
         """What a hook returned, with anything awaitable turned into a Deferred."""
-        if not hasattr(type(result), "__await__"):
+        if type(result) is GeneratorType or not hasattr(type(result), "__await__"):
             return result
         return as_deferred(result, self.crawler.reactor if self.crawler else installed_reactor())
 

@@ -274,14 +274,18 @@ def _parse_status_line(line: bytes) -> tuple[str, int]:
 def _parse_fields(lines: list[bytes]) -> Fields:
     """Collect the fields after the status line, skipping lines that hold none."""
     fields: Fields = {}
-    for line in _unfold(lines):
-        name, colon, value = line.partition(b":")
-        if colon and (name := name.strip().title()):
-            if name in fields:
-                fields[name].append(value.strip())
-            else:
-                fields[name] = [value.strip()]
+    for name, value in map(_parse_field, _unfold(lines)):
+        if name in fields:
+            fields[name].append(value)
+        elif name:
+            fields[name] = [value]
     return fields
+
+
+@lru_cache(maxsize=64)  # A site sends most lines again with every reply.
+def _parse_field(line: bytes) -> tuple[bytes, bytes]:
+    name, colon, value = line.partition(b":")
+    return (name.strip().title() if colon else b""), value.strip()
 
 
 def _unfold(lines: list[bytes]) -> list[bytes]:

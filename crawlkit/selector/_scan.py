@@ -10,20 +10,19 @@ import re
 from enum import Enum, auto
 from functools import cache
 from html.entities import html5
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
+
+import frostwork
 
 from crawlkit.http.panics import catch_panics
 from crawlkit.selector._queries import Query, compile_css, compile_xpath
-
-if TYPE_CHECKING:
-    from frostwork import Page
 
 # frostwork's time grows with the square of a page's depth, and its answers with depth times size.
 MAX_SIZE = 1024 * 1024
 MAX_TAGS = 40_000
 MAX_DEPTH = 64
-#: A page whose tags times its size are fewer than this is harmless at any depth.
-_SMALL = 4_000_000
+#: A page is harmless at any depth if it has fewer tags, and fewer tags times bytes, than these.
+_FEW_TAGS, _SMALL = 1000, 30_000_000
 #: More queries than this are probably made up anew for each page.
 MAX_QUERIES = 64
 
@@ -43,14 +42,14 @@ def _oddities() -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     """Odd tags, and references: those to two characters, and those to white space."""
     names = [name.lower() for name, text in html5.items() if len(text) > 1 or text in "\t\n"]
     spaces = r"#0*(?:9|1[023]|32)(?![0-9])|#x0*(?:[9acd]|20)(?![0-9a-f])"
-    return re.compile(_ODD_TAG), re.compile(f"&(?:{'|'.join([spaces, *names])})".encode())
+    usual = "amp|quot|lt|gt|nbsp"  # Passing over these saves trying each name.
+    reference = f"&(?!{usual})(?:{'|'.join([spaces, *names])})"
+    return re.compile(_ODD_TAG), re.compile(reference.encode())
 
 
 @cache
-def _depth_probe() -> Page:
-    from frostwork import Page
-
-    return Page().many("too deep", ">".join("*" * (MAX_DEPTH + 1)), {})
+def _depth_probe() -> frostwork.Page:
+    return frostwork.Page().many("too deep", ">".join("*" * (MAX_DEPTH + 1)), {})
 
 
 @catch_panics
@@ -62,9 +61,9 @@ def can_scan(markup: bytes) -> bool:
     if odd_tag.search(lowered) or odd_reference.search(lowered):
         return False
     tags = markup.count(b"<")
-    return tags * len(markup) < _SMALL or (
-        tags <= MAX_TAGS and not _depth_probe().extract(markup, "utf-8").value("too deep")
-    )
+    if tags < _FEW_TAGS and tags * len(markup) < _SMALL:
+        return True
+    return tags <= MAX_TAGS and not _depth_probe().extract(markup, "utf-8").value("too deep")
 
 
 # Queries
@@ -98,6 +97,8 @@ class Field(NamedTuple):
     gives: Gives
     #: The same for the tree.
     query: Query
+    #: Where its texts are in a row, once it is in a schema.
+    column: int = 0
 
 
 _WHOLE_TEXT = {
@@ -142,36 +143,42 @@ def _elements(selector: str, query: Query, tags: list[str], is_whole: bool) -> F
 
 #: The selector of the elements that a query is made on ("" for the page), its syntax and its text.
 Key = tuple[str, str, str]
-#: By such a selector, what the fields gave for each element. The page itself has one row.
-Rows = dict[str, list[dict[str, list[str]]]]
+#: By such a selector, a row for each element, with a column for each query. The page has one row.
+Rows = dict[str, list[list[list[str]]]]
 
 
 class Schema:
     """Queries that are answered together. It never changes, so threads may share it."""
 
     def __init__(self, fields: dict[Key, Field]) -> None:
-        from frostwork import Page
-
-        self.fields = fields
-        groups = [field for field in fields.values() if field.gives is Gives.ELEMENTS]
-        inside: dict[str, dict[str, Any]] = {"": {}, **{field.selector: {} for field in groups}}
-        for (parent, _, _), field in fields.items():
-            if field.gives is not Gives.ELEMENTS:
-                inside[parent][field.selector] = field.selector, "all"
-        self._page: Page = Page()
-        for selector in inside.pop(""):
-            self._page.field_all(selector, selector)
-        for selector, subfields in inside.items():
-            self._page.many(selector, selector, subfields)
+        self.fields: dict[Key, Field] = {}
+        self._flat: list[str] = []
+        self._groups: dict[str, list[tuple[str, str]]] = {}
+        for key, field in fields.items():
+            if field.gives is Gives.ELEMENTS:
+                self._groups.setdefault(field.selector, [])
+            elif key[0]:
+                columns = self._groups[key[0]]
+                field = field._replace(column=len(columns))
+                columns.append((str(field.column), field.selector))
+            else:
+                field = field._replace(column=len(self._flat))
+                self._flat.append(field.selector)
+            self.fields[key] = field
 
     def with_query(self, key: Key) -> Schema | None:
         """This and one more query, or None if that needs the tree."""
         parent, syntax, text = key
         field = translate(syntax, text, not parent) if len(self.fields) < MAX_QUERIES else None
-        schema = field and Schema({**self.fields, key: field})
-        return schema if schema and schema._page.check().ok else None
+        if field is None:
+            return None
+        schema = Schema({**self.fields, key: field})
+        return schema if frostwork.check(schema._flat, [*schema._groups.items()]).ok else None
 
     @catch_panics
     def scan(self, markup: bytes) -> Rows:
-        rows: dict[str, Any] = self._page.extract(markup, "utf-8").to_dict()
-        return {**rows, "": [rows]}
+        groups = self._groups
+        flat, rows = frostwork.extract_grouped(
+            markup, self._flat, groups.items(), "utf-8", strict=False
+        )
+        return dict(zip([*groups, ""], [*rows, [flat]], strict=True))

@@ -10,6 +10,7 @@ import re
 import weakref
 from collections.abc import Mapping
 from functools import lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from lxml import etree
@@ -79,31 +80,33 @@ def _page_to_scan(response: TextResponse) -> _Page | None:
 class _Page:
     """The answers for one page, and its tree once that is needed."""
 
-    __slots__ = ("_base_url", "_elements", "_habits", "_markup", "fields", "rows")
+    __slots__ = ("_base_url", "_elements", "_fields", "_habits", "_markup", "rows")
 
     def __init__(self, habits: _Habits, markup: bytes, base_url: str) -> None:
         self._habits = habits
         self._markup = markup
         self._base_url = base_url
         #: The queries that `rows` answers.
-        self.fields: dict[Key, Field] = {}
+        self._fields: dict[Key, Field] = {}
         self.rows: Rows = {}
         self._elements: dict[str, list[Any]] | None = None
 
-    def learn(self, key: Key) -> Field | None:
-        """Scan for this query and the callback's others. None if it takes the tree."""
+    def field(self, key: Key) -> Field | None:
+        """Have `rows` answer this query and the callback's others. None if it takes the tree."""
+        if field := self._fields.get(key):
+            return field
         if self._elements is not None:
             return None
         schema = self._habits.schema or Schema({})
-        if self.fields and not self.fields.keys() <= schema.fields.keys():
-            schema = Schema(self.fields)  # Two threads have learnt at once.
+        if self._fields and not self._fields.keys() <= schema.fields.keys():
+            schema = Schema(self._fields)  # Two threads have learnt at once.
         if key not in schema.fields:
             if (larger := schema.with_query(key)) is None:
                 return None
             schema = self._habits.schema = larger
         self.rows = schema.scan(self._markup)
-        self.fields = schema.fields
-        return self.fields[key]
+        self._fields = schema.fields
+        return self._fields[key]
 
     def element(self, selector: str, index: int) -> Any:
         if self._elements is None:
@@ -111,9 +114,9 @@ class _Page:
             root = parse_html(self._markup, self._base_url, "lxml")
             root = Selector(text="", base_url=self._base_url).root if root is None else root
             # All are looked up now, before the caller can change the tree.
-            groups = [field for field in self.fields.values() if field.gives is Gives.ELEMENTS]
+            groups = [field for field in self._fields.values() if field.gives is Gives.ELEMENTS]
             self._elements = {"": [root], **{f.selector: f.query[1](root) for f in groups}}
-            self.fields = {}
+            self._fields = {}
         return self._elements[selector][index]
 
 
@@ -166,27 +169,37 @@ class ScannedSelector(Selector):
 
     def _look_up(self, syntax: str, query: str) -> SelectorList | None:
         page, parent, index = self._place
-        key = parent, syntax, query
-        field = page.fields.get(key) or page.learn(key)
+        field = page.field((parent, syntax, query))
         if field is None or self._namespaces is not None:
             return None
-        selector, gives, (xpath, _) = field
+        selector, gives, (xpath, _), column = field
         if gives is Gives.ELEMENTS:
             count = len(page.rows[selector])
             return SelectorList([_scanned(page, selector, n, xpath) for n in range(count)])
-        texts = page.rows[parent][index][selector]
+        texts = page.rows[parent][index][column]
         if gives is Gives.ONE_TEXT:
             texts = ["".join(texts)]
         elif gives is Gives.ONE_TRIMMED_TEXT:
             texts = [re.sub("[ \t\r\n]+", " ", "".join(texts)).strip(" ")]
         return selected(texts, "html", xpath, None)
 
+    def table(self, css: str, *xpaths: str) -> list[Any] | None:
+        """What two or more `xpaths` give on each element that `css` selects, if a scan can tell."""
+        page, parent, _ = self._place
+        if (elements := page.field((parent, "css", css))) is None:
+            return None
+        columns = []
+        for xpath in xpaths:
+            if (field := page.field((elements.selector, "xpath", xpath))) is None:
+                return None
+            columns.append(field.column)
+        return list(map(itemgetter(*columns), page.rows[elements.selector]))
+
     def start_tag(self) -> tuple[str, dict[str, str]]:
         """The element's name and attributes, from its source if they are written plainly."""
         page, parent, index = self._place
-        key = parent, "source", ""
-        if field := parent and (page.fields.get(key) or page.learn(key)):
-            source = page.rows[parent][index][field.selector][0].partition(">")[0]
+        if field := parent and page.field((parent, "source", "")):
+            source = page.rows[parent][index][field.column][0].partition(">")[0]
             if "&" not in source.replace("&amp;", ""):
                 pieces = source.replace("&amp;", "&").split('"')
                 if names := _names_in('"'.join(pieces[::2])):

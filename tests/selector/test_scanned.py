@@ -12,6 +12,9 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from crawlkit import Request
 from crawlkit.http import HtmlResponse
+from crawlkit.linkextractors import LinkExtractor
+from crawlkit.linkextractors._filters import NameTest
+from crawlkit.linkextractors.lxmlhtml import LxmlParserLinkExtractor
 from crawlkit.selector import Selector, _scan, scanned
 from crawlkit.selector.scanned import ScannedSelector
 
@@ -34,6 +37,7 @@ ATTRIBUTES = [
     *(' id="i"', " ID='i'", " id", " id=i id=j", "/id=i", ' id = "i"x', " = id=i", " id=i/"),
     *(' href="/x?a&amp;b"', ' href="&amp;amp;&copy=1&copy"', ' href="a\r\nb\tc>"', ' href="i"'),
     *(" checked", ' checked=""', ' id="&#1;\x01\ufffe"', " {x}=1", ' xmlns="urn:x"', ' data-a="é"'),
+    *(' rel="a NoFollow"', " rel"),
 ]
 STARTS = [
     "<!doctype html><html lang=en><head><title>t</title></head><body>",
@@ -126,6 +130,10 @@ class SameAsTheTreeTests(ScanCase):
             (found, wanted), case = ask((ours, plain), True)
             self.assertEqual(texts(found), texts(wanted), case)
             answered += bool(found) and type(ours) is ScannedSelector
+        extractor = LxmlParserLinkExtractor(NameTest(tags[:2]), rng.choice(["href", "id"]))
+        found, wanted = (extractor._extract_links(s, URL, "utf-8", URL) for s in (ours, plain))
+        self.assertEqual(found, wanted, markup)
+        answered += bool(found) and type(ours) is ScannedSelector
         members, case = ask((ours, plain), False)
         self.assertEqual(len(members[0]), len(members[1]), case)
         for _ in range(3):
@@ -185,6 +193,8 @@ class TreeTests(ScanCase):
         with self.counting_trees() as parse:
             rows = [(p.attrib["id"], p.css("a::text").get()) for p in response.css("p") if p]
             requests = [*response.follow_all(css="p > a"), response.follow(response.css("a")[1])]
+            links = LinkExtractor().extract_links(response)
+        self.assertEqual([link.text for link in links], ["one", "two"])
         self.assertEqual((rows, parse.call_count), ([("1", "one"), ("2", "two")], 0))
         paths = [request.url.removeprefix("http://example.com") for request in requests]
         self.assertEqual(paths, ["/b/x?a&b", "/b/y", "/b/y"])
@@ -229,11 +239,11 @@ class TreeTests(ScanCase):
         self.assertEqual(responses.count(ScannedSelector), scanned.PATIENCE)
 
     def test_what_would_take_quadratic_time_or_memory_is_left_to_the_tree(self):
-        text = "text " * 20_000
+        text = "<br>" * 1000
         for markup, kind in (
-            ("<div>" * (_scan.MAX_DEPTH - 2) + text, ScannedSelector),
+            ("<div>" * (_scan.MAX_DEPTH - 3) + text, ScannedSelector),
             ("<div>" * _scan.MAX_DEPTH + text, Selector),
-            ("<b>" * 2000, Selector),
+            ("<b>" * 500 + "t" * 100_000, Selector),
             ("<br>" * (_scan.MAX_TAGS + 1), Selector),
             ("<p>" + "t" * _scan.MAX_SIZE, Selector),
         ):
