@@ -44,7 +44,8 @@ class UserAgentMiddleware:
             if b"User-Agent" not in request.headers:
                 request.headers[b"User-Agent"] = self._pick(request)
         elif self.user_agent:
-            request.headers.setdefault(b"User-Agent", self.user_agent)
+            headers = request.headers
+            dict.setdefault(headers, b"User-Agent", headers.normvalue(self.user_agent))
 
     def _pick(self, request: Request) -> str:
         jar = request.meta.get("cookiejar")

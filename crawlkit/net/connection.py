@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,10 @@ from crawlkit.net.transport import SocketTransport
 
 if TYPE_CHECKING:
     from crawlkit.net.http2 import Session
+
+
+#: Equal addresses are then one object, which makes them quick to look up.
+_parse_address = lru_cache(ip_address)
 
 
 class Consumer(typing.Protocol):
@@ -39,7 +44,7 @@ class Connection(Protocol):
         self.route = route
         #: The address that the private-address rule judges: the site's, if it is known.
         self.address = address
-        self.ip_address = ip_address(address)
+        self.ip_address = _parse_address(address)
         #: The site's `twisted.internet.ssl.Certificate`, over TLS.
         self.certificate: Any = None
         #: The protocol that the site chose by ALPN, if any.

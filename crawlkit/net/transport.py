@@ -11,6 +11,7 @@ from twisted.internet.protocol import ClientFactory, Protocol, connectionDone
 from twisted.python.failure import Failure
 
 from crawlkit.net.timers import TimeBudget
+from crawlkit.utils.reactor import skip_logging_context
 
 P = TypeVar("P", bound=Protocol)
 
@@ -42,6 +43,7 @@ class SocketTransport(Protocol):
             self.transport.setTcpNoDelay(True)
             handle = self.transport.getHandle()
             self._socket = None if handle.getblocking() else handle
+            skip_logging_context(self.transport)
         self.wrappedProtocol.makeConnection(self)
         self._on_open()
 

@@ -47,6 +47,8 @@ class ItemPipelineManager(MiddlewareManager):
 
     def pass_item(self, item: Any, spider: Any, start: int = 0) -> Any:
         """The processed item, or a Deferred of it if a pipeline has to wait. May raise."""
+        if not self._steps:
+            return item
         for index in range(start, len(self._steps)):
             try:
                 result = self._steps[index].call(item, spider)

@@ -35,6 +35,16 @@ def event_loop_of(reactor: Any) -> asyncio.AbstractEventLoop | None:
     return getattr(loop, "wrapped", loop)  # See `SelectLoop`.
 
 
+def skip_logging_context(transport: Any) -> None:
+    """Have an asyncio reactor read a new connection without a logging context for each read.
+
+    Setting that up takes a thirtieth of a small page's time, and only names the socket in logs.
+    """
+    loop, read = event_loop_of(transport.reactor), getattr(transport.reactor, "_readOrWrite", None)
+    if loop and read and can_watch_sockets(loop):
+        loop.add_reader(transport.fileno(), read, transport, True)
+
+
 def can_watch_sockets(loop: asyncio.AbstractEventLoop) -> bool:
     """A reactor needs that, and Windows' default loop cannot."""
     return type(loop).add_reader is not asyncio.AbstractEventLoop.add_reader
