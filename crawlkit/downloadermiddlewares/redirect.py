@@ -20,8 +20,8 @@ from crawlkit.downloadermiddlewares.httpproxy import forget_environment_proxy
 from crawlkit.exceptions import NotConfigured, RequestLost, UnsafeRequestError
 from crawlkit.http import HtmlResponse, Request, Response, TextResponse
 from crawlkit.http.meta import end_exemption, exempt_once
-from crawlkit.http.panics import catch_panics
 from crawlkit.http.urls import canonical_url, join_url, mask_url, safe_url, split_url
+from crawlkit.panics import catch_panics
 from crawlkit.utils.eras import accepts
 from crawlkit.utils.misc import load_object
 from crawlkit.utils.response import get_meta_refresh

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from frostwork.encoding import bom_encoding, codec_name, decode, detect_encoding, resolve_label
 
-from crawlkit.http.panics import catch_panics
+from crawlkit.panics import catch_panics
 
 # These have letters where windows-1252 has signs such as £, and the detector prefers a letter.
 _EASTERN_LATIN = {"windows-1250", "windows-1257", "ISO-8859-2", "ISO-8859-4", "ISO-8859-13"}

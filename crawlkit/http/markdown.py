@@ -9,7 +9,7 @@ from typing import Any
 from lxml import etree
 
 from crawlkit.http.content import main_content, remove
-from crawlkit.http.panics import catch_panics
+from crawlkit.panics import catch_panics
 
 #: Stands for a backslash, which the library would double. Unicode keeps it for internal use.
 _ESCAPE = "\ufdd0"

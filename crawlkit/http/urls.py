@@ -18,7 +18,7 @@ from frostwork import navigation
 
 from crawlkit.http.encoding import encode_text, query_encoding
 from crawlkit.http.memo import MAX_KEY_LENGTH, memoize
-from crawlkit.http.panics import catch_panics
+from crawlkit.panics import catch_panics
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21, "ws": 80, "wss": 443}
 

@@ -13,12 +13,12 @@ from jh2.connection import H2Connection
 from jh2.errors import ErrorCodes
 from jh2.settings import SettingCodes, Settings
 
-from crawlkit.http.panics import catch_panics
 from crawlkit.net import errors
 from crawlkit.net.connection import Connection
 from crawlkit.net.reader import Fields, Head, Sink, content_length, describe_end
 from crawlkit.net.timers import TimeBudget
 from crawlkit.net.versions import Version
+from crawlkit.panics import catch_panics
 
 #: The bytes that a server may send on a stream before it must hear that they were taken.
 STREAM_WINDOW = 4 * 1024 * 1024

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import frostwork
 
-from crawlkit.http.panics import catch_panics
+from crawlkit.panics import catch_panics
 from crawlkit.selector._queries import Query, compile_css, compile_xpath
 
 # frostwork's time grows with the square of a page's depth, and its answers with depth times size.

@@ -13,9 +13,9 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+import parsel
 from lxml import etree
 
-from crawlkit.http.memo import memoize
 from crawlkit.selector._scan import Field, Gives, Key, Rows, Schema, can_scan
 from crawlkit.selector._tree import page_markup, parse_html
 from crawlkit.selector.unified import Selector, SelectorList, selected
@@ -31,6 +31,7 @@ PATIENCE = 10
 _SAME_RULES = etree.LIBXML_VERSION[:2] == (2, 14)
 
 _new = object.__new__
+_set_root = vars(parsel.Selector)["root"].__set__
 
 
 class _Habits:
@@ -98,7 +99,7 @@ class _Page:
         if self._elements is not None:
             return None
         schema = self._habits.schema or Schema({})
-        if self._fields and not self._fields.keys() <= schema.fields.keys():
+        if self._fields and [*schema.fields][: len(self._fields)] != [*self._fields]:
             schema = Schema(self._fields)  # Two threads have learnt at once.
         if key not in schema.fields:
             if (larger := schema.with_query(key)) is None:
@@ -120,7 +121,7 @@ class _Page:
         return self._elements[selector][index]
 
 
-@memoize
+@lru_cache(maxsize=256)
 def _names_in(outline: str) -> tuple[str, list[str]] | None:
     """The tag's name and its attributes', from a start tag with one quote for each value."""
     if not re.fullmatch(r'<[a-z][a-z0-9]{0,40}(?:[ \t\n]+[a-z][a-z0-9_-]{0,40}=")* ?/?', outline):
@@ -150,8 +151,8 @@ class ScannedSelector(Selector):
 
     @root.setter
     def root(self, root: Any) -> None:
-        self.__class__, self._place = Selector, None  # type: ignore[assignment]
-        self.root = root
+        _set_root(self, root)
+        self.__class__ = Selector  # type: ignore[assignment]
 
     def _with_tree(self) -> Selector:
         self.root = self.root
@@ -200,7 +201,7 @@ class ScannedSelector(Selector):
         page, parent, index = self._place
         if field := parent and page.field((parent, "source", "")):
             source = page.rows[parent][index][field.column][0].partition(">")[0]
-            if "&" not in source.replace("&amp;", ""):
+            if len(source) < 4096 and "&" not in source.replace("&amp;", ""):
                 pieces = source.replace("&amp;", "&").split('"')
                 if names := _names_in('"'.join(pieces[::2])):
                     return names[0], dict(zip(names[1], pieces[1::2], strict=True))

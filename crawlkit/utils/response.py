@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from crawlkit.http import HtmlResponse, Response, TextResponse
-from crawlkit.http.panics import catch_panics
+from crawlkit.panics import catch_panics
 from crawlkit.responsetypes import responsetypes
 from crawlkit.utils.misc import load_object
 

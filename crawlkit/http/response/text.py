@@ -14,10 +14,10 @@ from frostwork import navigation
 from crawlkit.http.encoding import decode_page, page_encoding
 from crawlkit.http.headers import content_type
 from crawlkit.http.memo import memoize
-from crawlkit.http.panics import catch_panics
 from crawlkit.http.request import Request
 from crawlkit.http.response import Response
 from crawlkit.http.urls import join_url
+from crawlkit.panics import catch_panics
 
 if TYPE_CHECKING:
     from crawlkit.selector import Selector, SelectorList
