@@ -27,8 +27,6 @@ from crawlkit.utils.defer import maybe_deferred_to_future, running_loop
 STREAM_BUFFER = 16
 #: The longest text that is kept of each loss.
 MAX_TEXT = 1000
-#: Seconds past SHUTDOWN_TIMEOUT for which an interrupted caller waits for its crawl to close.
-CLOSING_TIME = 10
 
 preload(Settings())
 
@@ -99,14 +97,7 @@ class Crawl:
     def run_blocking(self) -> CrawlResult:
         """Run in another thread, and wait. An exception in this one stops the crawl."""
         outcomes: list[Failure | None] = []
-        wait = run_in_background(self.crawler, lambda: self._begin().addBoth(outcomes.append))
-        try:
-            while not wait(0.1):  # Some time limits can only be raised between two waits.
-                pass
-        except BaseException:
-            self.stop()
-            wait(self.crawler.settings.getfloat("SHUTDOWN_TIMEOUT") + CLOSING_TIME)
-            raise
+        run_in_background(self.crawler, lambda: self._begin().addBoth(outcomes.append), self.stop)
         if outcomes[0] is not None:
             outcomes[0].raiseException()
         return self.result

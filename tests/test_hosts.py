@@ -318,7 +318,17 @@ class BlockingTests(ProgramTestCase):
             except TimeLimit:
                 print((reasons, threading.active_count()))
         """
-        self.assertEqual(self.output(code), (["shutdown"], 1))
+        # On a busy machine, the caller may still be starting the crawl's thread.
+        held_up = """
+            import time
+            def start(thread, start=threading.Thread.start):
+                start(thread)
+                while threading.current_thread() is threading.main_thread():
+                    time.sleep(0.01)
+            threading.Thread.start = start
+        """
+        for before in ("", held_up):
+            self.assertEqual(self.output(before, code), (["shutdown"], 1))
 
     def test_another_thread_steers_the_crawl(self):
         code = """

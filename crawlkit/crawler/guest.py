@@ -44,10 +44,11 @@ from crawlkit.utils.selectloop import SelectLoop
 TURN_INTERVAL = 0.01
 #: The most seconds for which the exit waits for crawls to close.
 EXIT_TIMEOUT = 60
+#: Seconds past SHUTDOWN_TIMEOUT for which an interrupted caller waits for its crawl to close.
+CLOSING_TIME = 10
 _THREAD_NAME = "crawlkit-reactor"
 
 Begin = Callable[[], Deferred[None]]
-Wait = Callable[[float], bool]
 
 
 # On the caller's asyncio loop
@@ -121,18 +122,17 @@ class _Guard(asyncio.Future[None]):
 # In another thread
 
 
-def run_in_background(crawler: Crawler, begin: Begin) -> Wait:
-    """Call `begin`, which starts the crawl, in a reactor's thread.
+def run_in_background(crawler: Crawler, begin: Begin, stop: Callable[[], None]) -> None:
+    """Call `begin`, which starts the crawl, in a reactor's thread, and wait for its Deferred.
 
-    Returns a function that waits so many seconds, and says whether its Deferred has fired.
-    By then the thread has ended, unless it has other work.
+    By then that thread has ended, unless it has other work. An exception in this one calls `stop`.
     """
     renew_reactor(borrowing=True)
     reactor = installed_reactor()
     loop = event_loop_of(reactor)
     if (reactor and reactor.running and isInIOThread()) or (loop and loop is running_loop()):
         raise SetupError("crawl_blocking would block the reactor here. Use crawlkit.crawl.")
-    return _background.submit(crawler, begin)
+    _background.run(crawler, begin, stop)
 
 
 class _Background:
@@ -146,9 +146,11 @@ class _Background:
         #: The loop of the global reactor, if that was installed here.
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def submit(self, crawler: Crawler, begin: Begin) -> Wait:
+    def run(self, crawler: Crawler, begin: Begin, stop: Callable[[], None]) -> None:
         over = threading.Event()
         own: threading.Thread | None = None
+        new: threading.Thread | None = None
+        is_submitted = False
 
         def crawl(ended: Callable[[], None] = lambda: None) -> Deferred[None]:
             return begin().addBoth(lambda _: ended()).addBoth(lambda _: over.set())
@@ -162,22 +164,33 @@ class _Background:
                 self._join_if_ending()
             return True
 
-        with self._lock:
-            self._join_if_ending()
-            reactor = installed_reactor()
-            if reactor and reactor.running and self._thread is None:
-                reactor.callFromThread(crawl)
-            elif reactor and not event_loop_of(reactor) and needs_asyncio(crawler):
-                own = _start_thread(partial(self._run_own_loop, crawl))
-            else:
-                if reactor is None:
-                    reactor = _install_reactor(crawler)
-                    self._loop = event_loop_of(reactor)
-                reactor.callFromThread(crawl, partial(self._crawl_ended, reactor))
-                self._crawls += 1
-                self._has_borrowed = True
-                self._thread = self._thread or _start_thread(partial(self._run, reactor))
-        return wait
+        try:
+            with self._lock:
+                self._join_if_ending()
+                reactor = installed_reactor()
+                if reactor and reactor.running and self._thread is None:
+                    reactor.callFromThread(crawl)
+                elif reactor and not event_loop_of(reactor) and needs_asyncio(crawler):
+                    own = new = _new_thread(partial(self._run_own_loop, crawl))
+                else:
+                    if reactor is None:
+                        reactor = _install_reactor(crawler)
+                        self._loop = event_loop_of(reactor)
+                    reactor.callFromThread(crawl, partial(self._crawl_ended, reactor))
+                    self._crawls += 1
+                    self._has_borrowed = True
+                    if self._thread is None:
+                        self._thread = new = _new_thread(partial(self._run, reactor))
+                is_submitted = True
+                if new is not None:
+                    new.start()  # The crawl may be well under way before this returns.
+            while not wait(0.1):  # Some time limits can only be raised between two waits.
+                pass
+        except BaseException:
+            stop()
+            if is_submitted:
+                wait(crawler.settings.getfloat("SHUTDOWN_TIMEOUT") + CLOSING_TIME)
+            raise
 
     def _run(self, reactor: Any) -> None:
         reaper = LoopingCall(_reap_children)
@@ -272,11 +285,9 @@ def _loop_of_the_host() -> asyncio.AbstractEventLoop:
     return asyncio.get_running_loop()
 
 
-def _start_thread(work: Callable[[], None]) -> threading.Thread:
+def _new_thread(work: Callable[[], None]) -> threading.Thread:
     # A daemon, as are then the threads that it starts, so none of them holds up the exit.
-    thread = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
-    thread.start()
-    return thread
+    return threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
 
 
 def _install_reactor(crawler: Crawler) -> Any:
