@@ -61,16 +61,32 @@ def is_asyncio_reactor_installed() -> bool:
 def set_asyncio_event_loop(event_loop_path: str | None) -> asyncio.AbstractEventLoop:
     """Give this thread a loop of the named class, keeping its own if that will do."""
     wanted = load_object(event_loop_path) if event_loop_path else None
-    try:
-        loop = asyncio.get_event_loop()
-    except RuntimeError:
-        loop = None
+    loop = _loop_of_this_thread()
     will_do = loop is not None and (isinstance(loop, wanted) if wanted else can_watch_sockets(loop))
     if loop is None or loop.is_closed() or not will_do:
-        loop = (wanted or asyncio.SelectorEventLoop)()
+        loop = (wanted or _new_loop)()
         asyncio.set_event_loop(loop)
         atexit.register(_close_loop, loop, os.getpid())
     return loop
+
+
+def _loop_of_this_thread() -> asyncio.AbstractEventLoop | None:
+    if sys.version_info < (3, 14):  # Asking would make a loop, which nobody would then close.
+        local = getattr(asyncio.get_event_loop_policy(), "_local", None)
+        if local is not None:
+            return asyncio._get_running_loop() or local._loop
+    try:
+        return asyncio.get_event_loop()
+    except RuntimeError:
+        return None
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """Of the program's kind, such as uvloop's, if that can carry a reactor."""
+    if can_watch_sockets(loop := asyncio.new_event_loop()):
+        return loop
+    loop.close()
+    return asyncio.SelectorEventLoop()
 
 
 def _close_loop(loop: asyncio.AbstractEventLoop, maker: int) -> None:
