@@ -113,16 +113,17 @@ class Codec:
 
     def _plain_fields(self, request: Request) -> dict[str, Any] | None:
         """`_all_fields` less those that have their default; None unless it is a plain GET."""
-        if request._body or request.errback or request.method != "GET":
+        if request._body or request.method != "GET":
             return None
         if request._encoding != "utf-8" or request._cookies or request._flags:
             return None
         fields: dict[str, Any] = {"url": request._url}
-        if (callback := request.callback) is not None:
-            name = fields["callback"] = getattr(callback, "__name__", "")
-            is_own = getattr(callback, "__self__", None) is self._spider
-            if not is_own or callback != getattr(self._spider, name, None):
-                return None
+        for role, method in (("callback", request.callback), ("errback", request.errback)):
+            if method is not None:
+                name = fields[role] = getattr(method, "__name__", "")
+                is_own = getattr(method, "__self__", None) is self._spider
+                if not is_own or method != getattr(self._spider, name, None):
+                    return None
         if headers := request._headers:
             fields["headers"] = dict(
                 headers.as_written() if isinstance(headers, Headers) else headers
