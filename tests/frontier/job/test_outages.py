@@ -135,8 +135,9 @@ class OutageTests(InRedis, SynchronousTestCase):
         clock = Clock()
         runs = [self.start(Remembering, site, clock=clock) for _ in range(2)]
         runs[0].advance(0.8)
-        for run in runs:
-            self.server.command("ZADD", "crawlkit:{job}:workers", 1, session_of(run).name)
+        # In one command, or a heartbeat could find only one of them overdue.
+        overdue = [part for run in runs for part in (1, session_of(run).name)]
+        self.server.command("ZADD", "crawlkit:{job}:workers", *overdue)
         self.assertEqual(sum(len(run.finish().urls) for run in runs), COUNT + 1)
 
     def check_pause(self, begin, end):
