@@ -30,7 +30,8 @@ MAX_QUERIES = 64
 
 _ATTRIBUTES = rb"""(?:[ \t\r\n]+[\w:-]+(?:="[^"]*"|='[^']*'|=[\w-]+)?)*[ \t\r\n]*>"""
 _ODD_TAG = (
-    rb"<(?:bgsound|embed|keygen|source|track|wbr|frameset"  # libxml2 2.14 lets these have content.
+    rb"<(?:bgsound|embed|keygen|source|track|wbr"  # libxml2 2.14 lets these have content.
+    rb"|frameset"  # Beside one, content may stand outside the body.
     rb"|!---?>"  # In a script, they disagree on whether this opens a comment.
     rb"|(?:html|head|body)\b(?!%s)"  # It may close itself, which only libxml2 heeds.
     rb"|/(?:html|body)(?!>[ \t\r\n]*(?:</html>)?\Z))" % _ATTRIBUTES  # What follows must be moved.

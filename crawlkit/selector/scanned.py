@@ -65,7 +65,7 @@ def selector_for(response: TextResponse) -> Selector:
 
 def _page_to_scan(response: TextResponse) -> _Page | None:
     is_plain_html = response.selector_type == "html" and response.selector_parser == "lxml"
-    if not (_SAME_RULES and is_plain_html and response.request is not None):
+    if not (_SAME_RULES and is_plain_html and hasattr(response.request, "callback")):
         return None
     habits = _habits_of(getattr(response.request.callback, "__code__", None))
     habits.pages += 1
