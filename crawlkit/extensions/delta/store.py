@@ -83,7 +83,7 @@ class DeltaStore:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not self.path.exists():
             os.close(open_private(str(self.path), os.O_CREAT | os.O_WRONLY))
-        db = sqlite3.connect(self.path, 60, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self.path, timeout=60, isolation_level=None, check_same_thread=False)
         self._db = db
         self._opened.callback(db.close)
         self._is_new()  # Before anything is made beside a file of another kind.
