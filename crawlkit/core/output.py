@@ -5,16 +5,20 @@ Output comes as streams: iterables and asynchronous iterables, or Deferreds of t
 
 from __future__ import annotations
 
+import dis
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from types import GeneratorType
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from crawlkit.core.outcomes import ITEM, REQUEST, Loss
+from crawlkit.exceptions import RequestLost
 from crawlkit.http import Request
 from crawlkit.http.reach import hand_down
 from crawlkit.http.urls import mask_url
@@ -306,6 +310,45 @@ def as_stream(result: Any) -> Any:
     if result is None:
         return ()
     return result if is_stream(result) else (result,)
+
+
+def watch_return(result: Any, request: Request | None = None) -> Any:
+    """A spider method's `result`. Output that a generator returns is a loss, as Python drops it.
+
+    The loss is put down to `request`, so that other output goes on. Without one, it is raised.
+    """
+    if type(result) is GeneratorType and _returns_value(result.gi_code):
+        return _watched(result, request)
+    return result
+
+
+@lru_cache(maxsize=1024)
+def _returns_value(code: CodeType) -> bool:
+    return any(
+        step.opname == "RETURN_VALUE" and (before.opname != "LOAD_CONST" or step.is_jump_target)
+        for before, step in pairwise(dis.get_instructions(code))
+    )
+
+
+def _watched(generator: Any, request: Request | None) -> Iterator[Any]:
+    recent: deque[Any] = deque(maxlen=1000)  # Some callbacks also return what they have yielded.
+    try:
+        while True:
+            recent.append(next(generator))
+            yield recent[-1]
+    except StopIteration as end:
+        returned = end.value
+    last = returned[-1] if isinstance(returned, list | tuple) and returned else returned
+    is_output = isinstance(last, Request | GeneratorType) or is_item(last)
+    if is_output and not any(last is value for value in recent):
+        error = RequestLost(
+            f"{generator.__qualname__} has a `yield`, so Python drops the "
+            f"{type(returned).__name__} that it returns. Use `yield` or `yield from` there too",
+            reason="output returned by a generator",
+        )
+        if request is None:
+            raise error
+        request.given_up = error
 
 
 async def awaited_stream(pending: Any) -> AsyncIterator[Any]:

@@ -14,7 +14,7 @@ from twisted.python.reflect import safe_str
 
 from crawlkit import signals
 from crawlkit.core.outcomes import ITEM, LEFT, REQUEST, IncompleteItem, Loss
-from crawlkit.core.output import OutputReader, page_url
+from crawlkit.core.output import OutputReader, page_url, watch_return
 from crawlkit.core.spidermw import SpiderChain, SpiderMiddlewareManager
 from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest, RequestLost
 from crawlkit.http import Request, Response
@@ -317,11 +317,11 @@ def _is_same_try(one: Request, other: Request) -> bool:
 
 
 def _call_callback(request: Request, response: Response, spider: Any) -> Any:
-    return (request.callback or spider._parse)(response, **request.cb_kwargs)
+    return watch_return((request.callback or spider._parse)(response, **request.cb_kwargs), request)
 
 
 def _call_errback(request: Any, failure: Failure, spider: Any) -> Any:
-    return request.errback(failure)
+    return watch_return(request.errback(failure))
 
 
 class Scrape(OutputReader):

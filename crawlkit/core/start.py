@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from crawlkit.basespider import Spider
 from crawlkit.core.outcomes import REQUEST, Loss
-from crawlkit.core.output import OutputReader, as_stream, awaited_stream, is_async, is_stream
+from crawlkit.core.output import (
+    OutputReader,
+    as_stream,
+    awaited_stream,
+    is_async,
+    is_stream,
+    watch_return,
+)
 from crawlkit.exceptions import CloseSpider
 from crawlkit.http import Request
 from crawlkit.utils.asyncgen import as_async_generator
@@ -130,7 +137,7 @@ def _is_start_hook(start: Any) -> bool:
 
 def start_stream(stages: Sequence[Stage], spider: Spider, first: Any = None) -> Any:
     """The lazy stream that comes out of the start hooks, from `first` or the spider's own."""
-    stream: Any = start_method(spider)() if first is None else first
+    stream: Any = watch_return(start_method(spider)()) if first is None else first
     stream = awaited_stream(stream) if inspect.isawaitable(stream) else as_stream(stream)
     for plain, asynchronous, *_ in stages:
         if plain is not None and not is_async(stream):

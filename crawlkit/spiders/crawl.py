@@ -7,6 +7,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.basespider import Spider
+from crawlkit.core.output import watch_return
 from crawlkit.exceptions import IgnoreRequest
 from crawlkit.http import HtmlResponse, Request, Response
 from crawlkit.link import Link
@@ -129,7 +130,7 @@ class CrawlSpider(SelfParsingSpider):
         if callback is None:
             return _RuleOutput(requests(), sieves)
         output = output_then(
-            callback(response, **cb_kwargs),
+            watch_return(callback(response, **cb_kwargs), response.request),
             lambda results: self.process_results(response, results),
             requests,
         )
@@ -217,7 +218,7 @@ class CrawlSpider(SelfParsingSpider):
         if not errback:
             self._report_unheard(failure)
             return ()
-        result = errback(failure)
+        result = watch_return(errback(failure))
         return result if result is failure or must_wait(result) else arg_to_iter(result)
 
     def _report_unheard(self, failure: Any) -> None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from crawlkit.core.output import watch_return
 from crawlkit.exceptions import NotSupported, RequestLost
 from crawlkit.http import Response, TextResponse
 from crawlkit.selector import Selector
@@ -53,6 +54,9 @@ class _FeedSpider(SelfParsingSpider):
         """Override to change the items and requests made from one record."""
         return results
 
+    def _record_output(self, response: Response, result: Any) -> Iterable[Any]:
+        return self.process_results(response, arg_to_iter(watch_return(result, response.request)))
+
 
 class XMLFeedSpider(_FeedSpider):
     """Call `parse_node` for each `itertag` element of a feed.
@@ -74,7 +78,7 @@ class XMLFeedSpider(_FeedSpider):
     def parse_nodes(self, response: Response, nodes: Iterable[Selector]) -> Iterator[Any]:
         """Pass each node through `parse_node` and `process_results`."""
         for node in nodes:
-            yield from self.process_results(response, arg_to_iter(self.parse_node(response, node)))
+            yield from self._record_output(response, self.parse_node(response, node))
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:
         response = self.adapt_response(response)
@@ -121,7 +125,7 @@ class CSVFeedSpider(_FeedSpider):
     def parse_rows(self, response: Response) -> Iterator[Any]:
         """Pass each row through `parse_row` and `process_results`."""
         for row in csviter(response, self.delimiter, self.headers, quotechar=self.quotechar):
-            yield from self.process_results(response, arg_to_iter(self.parse_row(response, row)))
+            yield from self._record_output(response, self.parse_row(response, row))
 
     def _parse(self, response: Response, **kwargs: Any) -> Any:
         response = self.adapt_response(response)

@@ -5,7 +5,7 @@ from crawlkit.core.outcomes import MAX_REASONS, Loss, Outcomes
 from crawlkit.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 from crawlkit.exceptions import CloseSpider, DropItem, IgnoreRequest, RequestLost, StopDownload
 from crawlkit.linkextractors import LinkExtractor
-from crawlkit.spiders import CrawlSpider, Rule
+from crawlkit.spiders import CrawlSpider, CSVFeedSpider, Rule, XMLFeedSpider
 from crawlkit.testing import CrawlTestCase, Page, Refused
 from tests.core.test_engine import listening
 from tests.support.crawls import URL, any_page, capture_log, spider_with
@@ -195,6 +195,61 @@ class CallbackTests(AccountCase):
         counts = self.account(spider, CLOSESPIDER_PAGECOUNT=1)
         self.assertEqual(counts, {"request/done": 1, "request/left": 5})
         self.assertTrue(self.outcomes.is_complete("closespider_pagecount"))
+
+
+class GeneratorReturnTests(AccountCase):
+    LOST = "request/lost/output returned by a generator"
+
+    def returning(self, value):
+        def method(spider, *arguments):
+            yield {"n": 1}
+            return value
+
+        return method
+
+    def test_output_that_is_returned_is_a_loss(self):
+        for value in ({"n": 2}, [{"n": 2}], Request(f"{URL}a"), ({} for _ in "a")):
+            counts = self.account(spider_with(parse=self.returning(value)))
+            self.assertEqual(counts, {"item/done": 1, self.LOST: 1})
+            self.assertIn("method has a `yield`", self.losses[0].message)
+
+    def test_so_it_is_behind_a_condition(self):
+        def parse(spider, response):
+            yield {"n": 1}
+            return {"n": 2} if response.body else None
+
+        counts = self.account(spider_with(parse=parse), {URL: "a"})
+        self.assertEqual(counts, {"item/done": 1, self.LOST: 1})
+
+    def test_other_values_and_what_was_also_yielded_are_not(self):
+        def parse(spider, response):
+            items = [{"n": 1}]
+            yield from items
+            return items
+
+        for callback in (parse, *map(self.returning, (None, [], False, 3, "done", ["a"]))):
+            counts = self.account(spider_with(parse=callback))
+            self.assertEqual(counts, {"item/done": 1, "request/done": 1})
+
+    def test_errbacks_and_the_start(self):
+        method = self.returning([Request(f"{URL}a")])
+        for spider in (with_errback(method), spider_with(start_requests=method)):
+            self.assertEqual(self.account(spider, {URL: 404}), {"item/done": 1, self.LOST: 1})
+
+    def test_rules_are_still_followed(self):
+        class Rules(CrawlSpider):
+            name, start_urls, rules = "rules", [URL], [Rule(LinkExtractor())]
+            parse_start_url = self.returning({"n": 2})
+
+        counts = self.account(Rules, {URL: "<a href=a>a</a>", f"{URL}a": "<p>"})
+        self.assertEqual(counts, {"item/done": 1, "request/done": 1, self.LOST: 1})
+
+    def test_a_feed_is_still_read_to_its_end(self):
+        method = self.returning({"n": 2})
+        members = {"name": "feed", "start_urls": [URL], "parse_node": method, "parse_row": method}
+        for base, feed in ((XMLFeedSpider, "<a><item/><item/></a>"), (CSVFeedSpider, "a\n1\n2")):
+            counts = self.account(type("Feed", (base,), members), {URL: feed})
+            self.assertEqual(counts, {"item/done": 2, self.LOST: 1})
 
 
 class ItemTests(AccountCase):

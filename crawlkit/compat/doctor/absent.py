@@ -109,7 +109,7 @@ _GROUPS = {
         "utils.reactorless: ReactorImportHook install_reactor_import_hook "
         "uninstall_reactor_import_hook",
     ),
-    "Remove it: crawlkit does not read the source of callbacks.": (
+    "Remove it: output that a generator returns counts as lost.": (
         "utils.misc: is_generator_with_return_value walk_callable "
         "warn_on_generator_with_return_value",
     ),

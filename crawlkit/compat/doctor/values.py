@@ -25,7 +25,7 @@ _IGNORED = {
     "REMOTE_CONTROL_": "crawlkit listens on no port",
     "TELNETCONSOLE_": "crawlkit listens on no port",
     "TWISTED_REACTOR_ENABLED": "crawlkit runs with or without an installed reactor",
-    "WARN_ON_GENERATOR_RETURN_VALUE": "crawlkit does not read the source of callbacks",
+    "WARN_ON_GENERATOR_RETURN_VALUE": "output that a generator returns always counts as lost",
 }
 # Settings of crawlkit's whose names Scrapy projects also use for their own.
 _TAKEN = {
