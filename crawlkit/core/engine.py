@@ -30,6 +30,7 @@ from crawlkit.utils.eras import parameters, spider_optional
 from crawlkit.utils.log import is_heard, log_event
 from crawlkit.utils.misc import build_from_crawler, load_setting
 from crawlkit.utils.overrides import warn_of_dead_overrides
+from crawlkit.utils.reactor import call_soon
 
 if TYPE_CHECKING:
     from crawlkit.basespider import Spider
@@ -101,6 +102,8 @@ class ExecutionEngine:
         self._heartbeat: Any = None
         self._grace: Any = None
         self._in_loop = self._dispatching = self._verbose = False
+        #: Whether the scheduler had nothing to send, and nothing has changed that in this turn.
+        self._has_run_dry = False
         self._close_if_idle = True
         #: What `download` has been asked for, and has not yet given.
         self._downloads: set[Deferred[Response]] = set()
@@ -123,7 +126,7 @@ class ExecutionEngine:
     def wake(self) -> None:
         """Have the loop run soon."""
         if self._next_turn is None and not self._in_loop and not self._has_drained():
-            self._next_turn = self._reactor.callLater(0, self._turn)
+            self._next_turn = call_soon(self._reactor, self._turn)
 
     def _turn(self) -> None:
         self._next_turn = None
@@ -141,11 +144,13 @@ class ExecutionEngine:
         self._check_log_level()
         now, ready = self._reactor.seconds, self.scraper.queue
         deadline = now() + TIME_SLICE
-        self._in_loop = True
+        self._in_loop, self._has_run_dry = True, False
         try:
             while now() <= deadline:
                 if ready and not ready.popleft().advance(deadline):
                     return False
+                if ready and self._has_run_dry:
+                    continue
                 if self._dispatch(deadline) and not ready:
                     return True
             return False
@@ -165,6 +170,7 @@ class ExecutionEngine:
         scheduler, leasing, now = self.scheduler, self._leasing, self._reactor.seconds
         while not self.needs_backout():
             request = scheduler.next_request()
+            self._has_run_dry = request is None
             if request is None:
                 self._nothing_to_send()
                 break
@@ -221,6 +227,7 @@ class ExecutionEngine:
             else:
                 taken = lease.enqueue(request) if replaces is None else lease.hand_over(request)
             if taken is not False:  # The oldest schedulers return None for what they took.
+                self._has_run_dry = False
                 self.wake()
                 return True
             if self._dropped.receivers:
@@ -264,6 +271,7 @@ class ExecutionEngine:
 
     def _slot_freed(self, key: str) -> None:
         self.scheduler.slot_freed(key)
+        self._has_run_dry = False
         self.wake()
 
     def _check_log_level(self) -> None:
@@ -545,7 +553,9 @@ class ExecutionEngine:
     async def _close(self) -> None:
         self.state = State.CLOSING
         self._count_unsent()
-        for timer in (self._next_turn, self._heartbeat, self._grace):
+        if self._next_turn is not None:
+            self._next_turn.cancel()
+        for timer in (self._heartbeat, self._grace):
             if timer is not None and timer.active():
                 timer.cancel()
         # The downloader goes last, as pipelines and receivers may still use it.

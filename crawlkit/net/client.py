@@ -28,7 +28,9 @@ T_co = TypeVar("T_co", covariant=True)
 
 # RFC 9110, section 9.2.2: sending one of these twice does no more than sending it once.
 _IDEMPOTENT = frozenset(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"])
-#: With more exchanges than this under way, replies wait their turn to be read.
+#: With more exchanges than this under way, a turn's replies are all read before any is handed on.
+FEW_EXCHANGES = 8
+#: With more than this, replies also wait their turn to be read.
 BUSY_EXCHANGES = 100
 #: How often a request that a server has turned away is sent again, before it fails.
 MAX_RESENDS = 5
@@ -140,6 +142,7 @@ class _Exchange(Generic[T]):
         "_address_filter",
         "_client",
         "_connection",
+        "_has_company",
         "_is_first_contact",
         "_may_resend",
         "_message",
@@ -237,7 +240,9 @@ class _Exchange(Generic[T]):
 
     def _begin(self, connection: Connection, may_resend: bool = False) -> None:
         self._connection = connection
-        if len(self._client.deadlines) > BUSY_EXCHANGES:
+        under_way = len(self._client.deadlines)
+        self._has_company = under_way > FEW_EXCHANGES
+        if under_way > BUSY_EXCHANGES:
             connection.tcp.budget = self._client.read_budget
         if connection.session is not None:
             self._client.shared[self._route] = connection
@@ -266,7 +271,9 @@ class _Exchange(Generic[T]):
         except Exception as error:
             self._resend_or_fail(error)
         else:
-            if reader.done:
+            if reader.done and self._has_company:
+                self._client.read_budget.add(self.finish)
+            elif reader.done:
                 self.finish(None)
 
     def connection_lost(self, reason: BaseException) -> None:
@@ -342,7 +349,7 @@ class _Exchange(Generic[T]):
         else:
             self._client.send_budget.add(self.start)
 
-    def finish(self, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None = None) -> None:
         result, self.result = self.result, None
         if result is None:
             return

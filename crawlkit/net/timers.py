@@ -9,6 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
+from crawlkit.utils.reactor import call_soon
+
 T = TypeVar("T")
 #: The time that one budget's jobs may take in one turn.
 BUDGET_SECONDS = 0.002
@@ -77,7 +79,7 @@ class TimeBudget:
     def add(self, job: Callable[[], object]) -> None:
         self._jobs.append(job)
         if self._timer is None:
-            self._timer = self._clock.callLater(0, self._run)
+            self._timer = call_soon(self._clock, self._run)
 
     def clear(self) -> None:
         self._jobs.clear()
@@ -94,4 +96,4 @@ class TimeBudget:
                 jobs.popleft()()
         finally:
             if jobs and self._timer is None:
-                self._timer = self._clock.callLater(0, self._run)
+                self._timer = call_soon(self._clock, self._run)

@@ -45,6 +45,17 @@ def skip_logging_context(transport: Any) -> None:
         loop.add_reader(transport.fileno(), read, transport, True)
 
 
+def call_soon(reactor: Any, function: Callable[[], object]) -> Any:
+    """Call `function` in the reactor's next turn, unless what this returns is cancelled.
+
+    On asyncio, `callLater(0)` sets two of the loop's timers, at several times the cost.
+    """
+    loop = event_loop_of(reactor)
+    if loop is not None and loop.is_running():
+        return loop.call_later(0, function)  # Unlike `call_soon`, after the sockets are read.
+    return reactor.callLater(0, function)
+
+
 def can_watch_sockets(loop: asyncio.AbstractEventLoop) -> bool:
     """A reactor needs that, and Windows' default loop cannot."""
     return type(loop).add_reader is not asyncio.AbstractEventLoop.add_reader

@@ -43,6 +43,18 @@ class FlowTests(CrawlTestCase):
         )
         return [url.removeprefix(URL) for url in result.urls[1:]]
 
+    def test_a_callbacks_request_leaves_before_the_next_callback_though_the_queue_was_empty(self):
+        events = []
+
+        def parse(spider, response):
+            events.append(response.url.removeprefix(URL))
+            return Request(URL + "x") if events[-1] == "b" else None
+
+        spider = spider_with(parse=parse, start_urls=[URL + path for path in "abc"])
+        sent = listening(request_reached_downloader=lambda request: events.append("sent"))
+        self.crawl(spider, lambda request: Page(delay=1), sent)
+        self.assertEqual(events, [*["sent"] * 3, "a", "b", "sent", "c", "x"])
+
     def test_siblings_leave_by_priority_and_then_last_first(self):
         priorities = {"a": 0, "b": 5, "c": 0, "d": -1}
         requests = [Request(URL + path, priority=value) for path, value in priorities.items()]

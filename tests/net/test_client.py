@@ -100,6 +100,21 @@ class DepartureTests(ClientTestCase):
         self.network.advance(0)
         self.assertEqual([self.successResultOf(result) for result in results], [b"ok"] * 3)
 
+    def test_whatever_comes_between_reading_a_reply_and_handing_it_on(self):
+        self.patch(client, "FEW_EXCHANGES", 0)
+        *results, cancelled = [self.send(host) for host in "abcd"]
+        _, talkative, leaving, _ = peers = [peer.accept() for peer in self.peers]
+        for peer in peers:
+            peer.send(reply())
+        self.assertNoResult(results[0])
+        talkative.send(b"more")
+        leaving.hang_up()
+        cancelled.cancel()
+        self.network.advance(0)
+        self.assertEqual([self.successResultOf(result) for result in results], [b"ok"] * 3)
+        self.failureResultOf(cancelled, exceptions.DownloadCancelledError)
+        self.assertEqual([peer.gone for peer in peers], [False, True, True, True])
+
     def test_idle_connections_are_closed_over_several_turns(self):
         self.patch(pool, "CLOSED_AT_ONCE", 2)
         open_after_a_turn = []

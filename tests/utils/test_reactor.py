@@ -1,10 +1,13 @@
+import asyncio
+from types import SimpleNamespace
+
 from twisted.internet import reactor
 from twisted.internet.protocol import Factory
-from twisted.internet.task import deferLater
+from twisted.internet.task import Clock, deferLater
 from twisted.trial.unittest import TestCase
 
 from crawlkit.utils.asyncio import call_later, create_looping_call, run_in_thread, sleep
-from crawlkit.utils.reactor import CallLaterOnce, listen_tcp
+from crawlkit.utils.reactor import CallLaterOnce, call_soon, listen_tcp
 
 
 class ReactorTests(TestCase):
@@ -18,6 +21,23 @@ class ReactorTests(TestCase):
         once.cancel()
         await deferLater(reactor, 0)
         self.assertEqual(calls, [1])
+
+    def test_a_call_is_made_soon_on_a_running_loop_or_else_by_the_reactor(self):
+        calls, clock = [], Clock()
+        loop = asyncio.new_event_loop()
+        self.addCleanup(loop.close)
+        carried = SimpleNamespace(_asyncioEventloop=loop, callLater=clock.callLater)
+
+        def plan(name):
+            call_soon(carried, lambda: calls.append(name))
+            call_soon(carried, self.fail).cancel()
+
+        plan("reactor")
+        loop.call_soon(plan, "loop")
+        loop.run_until_complete(asyncio.sleep(0))
+        self.assertEqual(calls, ["loop"])
+        clock.advance(0)
+        self.assertEqual(calls, ["loop", "reactor"])
 
     def test_a_port_that_is_taken_is_passed_over(self):
         first = listen_tcp([], "127.0.0.1", Factory())
