@@ -28,7 +28,7 @@ from crawlkit.core.start import start_stream
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
 from crawlkit.middleware import MiddlewareManager
-from crawlkit.middleware.hooks import Hook, HookWrapper
+from crawlkit.middleware.hooks import Hook, HookWrapper, find_hook
 from crawlkit.middleware.seenlinks import SeenLinks
 from crawlkit.utils.asyncgen import as_async_generator
 from crawlkit.utils.defer import ensure_awaitable, maybe_deferred_to_future
@@ -67,16 +67,6 @@ class SpiderChain:
     was already yielded. An exception that no hook handles comes out of the stream.
     """
 
-    #: What was routed to the errback: the download's failure, or what an input hook raised.
-    refusal: Failure | None = None
-    #: The latest failure that the errback or the exception hooks were given.
-    failure: Failure | None = None
-    #: How many requests and items they have yielded for it.
-    recoveries = 0
-    #: Made once the output has had a duplicate, or has links to offer.
-    _seen: SeenLinks | None = None
-    _declined: tuple[BaseException | None, ...] = ()
-
     def __init__(
         self,
         manager: SpiderMiddlewareManager,
@@ -87,10 +77,20 @@ class SpiderChain:
     ) -> None:
         self.streams: deque[Any] = deque()
         self._manager = manager
+        self._stages = manager.merged_stages
         self._call = call
         self._request = request
         self._response = result
         self._spider = spider
+        #: What was routed to the errback: the download's failure, or what an input hook raised.
+        self.refusal: Failure | None = None
+        #: The latest failure that the errback or the exception hooks were given.
+        self.failure: Failure | None = None
+        #: How many requests and items they have yielded for it.
+        self.recoveries = 0
+        #: Made once the output has had a duplicate, or has links to offer.
+        self._seen: SeenLinks | None = None
+        self._declined: tuple[BaseException | None, ...] = ()
 
     def run(self) -> None:
         try:
@@ -107,7 +107,7 @@ class SpiderChain:
             result = self.process_spider_input(0)
         except Exception:
             return self._recover(Failure(), 0)
-        if isinstance(result, Deferred):
+        if type(result) is not GeneratorType and isinstance(result, Deferred):
             return result.addCallbacks(self._spider_returned, self._recover, errbackArgs=(0,))
         return self._spider_returned(result)
 
@@ -157,7 +157,7 @@ class SpiderChain:
 
     def process_spider_output(self, stream: Any, start: int) -> Any:
         """Pass `stream` through the output hooks from the stage at `start` on."""
-        stages = self._manager.stages
+        stages = self._stages
         waits, watched = is_async(stream), False
         for index in range(start, len(stages)):
             plain, asynchronous, _, notices_errors = stages[index]
@@ -195,7 +195,7 @@ class SpiderChain:
         if self.failure is None or self.failure.value is not error:
             self.failure = failure
         self.recoveries = 0
-        stages = self._manager.stages
+        stages = self._stages
         for index in range(start, len(stages)):
             hook = stages[index].on_exception
             if hook is None:
@@ -311,6 +311,8 @@ class SpiderMiddlewareManager(MiddlewareManager):
 
     def __init__(self, *middlewares: Any, crawler: Any = None) -> None:
         self.stages: list[Stage] = []
+        #: The same, with built-ins in a row as one stage while nothing observes their hooks.
+        self.merged_stages: list[Stage] = []
         self.start_stages: list[Stage] = []
         super().__init__(*middlewares, crawler=crawler)
         self.input_hooks = self.hooks["process_spider_input"]
@@ -323,16 +325,16 @@ class SpiderMiddlewareManager(MiddlewareManager):
         super()._add_middleware(mw)
         own = {name: hooks[0] for name, hooks in self.hooks.items() if hooks}
         own = {name: hook for name, hook in own.items() if hook.owner is mw}
-        for stages, stage in (
-            (self.stages, _stage(mw, own, OUTPUT, own.get("process_spider_exception"))),
-            (self.start_stages, _stage(mw, own, START, None)),
-        ):
-            if stage.plain or stage.asynchronous or stage.on_exception:
-                stages.insert(0, stage)
+        if stage := _stage(mw, own, START, None):
+            self.start_stages.insert(0, stage)
+        if stage := _stage(mw, own, OUTPUT, own.get("process_spider_exception")):
+            self.stages.insert(0, stage)
+            if not vars(type(mw)).get("_ignores_output"):  # A subclass may not.
+                self.merged_stages = _in_front(stage, self.merged_stages)
 
     def wrap_hooks(self, wrap: HookWrapper) -> None:
         super().wrap_hooks(wrap)
-        self._is_observed = True
+        self._is_observed, self.merged_stages = True, self.stages
 
     def links_alike_up_to(self) -> float:
         """The length of URL up to which a page's links to one origin all fare as the first does.
@@ -378,13 +380,33 @@ class SpiderMiddlewareManager(MiddlewareManager):
         return as_async_generator(start_stream(self.start_stages, self._spider(spider)))
 
 
-def _stage(mw: Any, own: dict[str, Hook], twins: tuple[str, str], on_exception: Any) -> Stage:
+def _stage(
+    mw: Any, own: dict[str, Hook], twins: tuple[str, str], on_exception: Any
+) -> Stage | None:
     """Of two twin hooks, a subclass that overrides only one means that one to run."""
     chosen = more_derived(mw, *twins)
     older, newer = (own.get(name) if chosen in (None, name) else None for name in twins)
     if older and isasyncgenfunction(older.method):
         older, newer = None, newer or older
+    if not (older or newer or on_exception):
+        return None
     return Stage(older, newer, on_exception, bool(on_exception or users_classes(mw)))
+
+
+def _in_front(stage: Stage, rest: list[Stage]) -> list[Stage]:
+    """`stage` and then `rest`, as one with the first of those if its middleware offers that."""
+    owners = [
+        each.plain.owner for each in (stage, *rest[:1]) if each.plain and not each.notices_errors
+    ]
+    both = (
+        len(owners) == 2
+        and hasattr(owners[0], "_followed_by")
+        and owners[0]._followed_by(owners[1])
+    )
+    if not both:
+        return [stage, *rest]
+    plain, asynchronous = (find_hook(both, name) for name in OUTPUT)
+    return [Stage(plain, asynchronous, None, False), *rest[1:]]
 
 
 def _joined(first: Any, later: deque[Any]) -> Any:

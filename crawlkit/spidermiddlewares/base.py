@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from crawlkit.http import Request, Response
+from crawlkit.utils.overrides import is_overridden, users_classes
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -52,14 +53,23 @@ class BaseSpiderMiddleware:
         self, response: Response, result: Iterable[Any], spider: Spider | None = None
     ) -> Iterable[Any]:
         """Pass plain output through the two `get_processed` methods."""
+        self._begin_output(response, spider)
         return self._sift(result, response)
 
     async def process_spider_output_async(
         self, response: Response, result: AsyncIterable[Any], spider: Spider | None = None
     ) -> AsyncIterator[Any]:
         """Pass asynchronous output through the two `get_processed` methods."""
+        self._begin_output(response, spider)
         async for value in self._sift_async(result, response):
             yield value
+
+    def _begin_output(self, response: Response, spider: Spider | None) -> None:
+        """Called before a response's output is read."""
+
+    def _followed_by(self, other: Any) -> BaseSpiderMiddleware | None:
+        """One middleware that treats output as this one and then `other` do, if there is one."""
+        return _Series(self, other) if _only_sifts(self) and _only_sifts(other) else None
 
     def _request_step(self, response: Response | None) -> RequestStep:
         return lambda request: self.get_processed_request(request, response)
@@ -92,17 +102,59 @@ class BaseSpiderMiddleware:
 _KEEP_ITEM = BaseSpiderMiddleware.get_processed_item
 
 
+def _only_sifts(middleware: Any) -> bool:
+    """Whether it is a built-in that does nothing to output but take a step for each request."""
+    return not users_classes(middleware) and all(
+        getattr(getattr(middleware, name, None), "__func__", None)
+        is vars(BaseSpiderMiddleware)[name]
+        for name in ("process_spider_output", "process_spider_output_async", "get_processed_item")
+    )
+
+
+class _Series(BaseSpiderMiddleware):
+    """Built-in middlewares in a row, which output passes in one loop."""
+
+    def __init__(self, first: BaseSpiderMiddleware, second: BaseSpiderMiddleware) -> None:
+        self._members: tuple[BaseSpiderMiddleware, ...] = (
+            first,
+            *(second._members if isinstance(second, _Series) else [second]),
+        )
+
+    def _begin_output(self, response: Response, spider: Spider | None) -> None:
+        for member in self._members:
+            member._begin_output(response, spider)
+
+    def _request_step(self, response: Response | None) -> RequestStep:
+        steps = [member._request_step(response) for member in self._members]
+
+        def each(request: Any) -> Any:
+            for step in steps:
+                if (request := step(request)) is None:
+                    break
+            return request
+
+        return each
+
+
 class LinkMiddleware(BaseSpiderMiddleware):
     """A base for middlewares that do part of their work once for all the links of a page."""
 
-    def _prepare(self, response: Response | None) -> RequestStep:
+    def _prepare(self, response: Response) -> RequestStep:
         """The function that handles each request that `response` leads to."""
         raise NotImplementedError
 
     def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
-        return self._prepare(response)(request)
+        return request if response is None else self._prepare(response)(request)
+
+    def process_start_requests(
+        self, start_requests: Iterable[Any], spider: Spider | None = None
+    ) -> Iterable[Any]:
+        if is_overridden(self, "get_processed_request", "get_processed_item"):
+            return super().process_start_requests(start_requests, spider)
+        return start_requests  # None of them is a link.
 
     def _request_step(self, response: Response | None) -> RequestStep:
-        if type(self).get_processed_request is LinkMiddleware.get_processed_request:
+        is_own = type(self).get_processed_request is LinkMiddleware.get_processed_request
+        if is_own and response is not None:
             return self._prepare(response)
         return super()._request_step(response)

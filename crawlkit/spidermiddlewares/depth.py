@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from crawlkit.http.urls import mask_url
 from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
@@ -36,7 +35,7 @@ class DepthMiddleware(LinkMiddleware):
         self.prio = prio
         self._deepest = -1
         self._explained = False
-        self._begin = spider_optional(self._init_depth, 1)
+        self._begin_output = spider_optional(self._init_depth, 1)  # type: ignore[method-assign]
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -50,19 +49,6 @@ class DepthMiddleware(LinkMiddleware):
         middleware.crawler = crawler
         return middleware
 
-    def process_spider_output(
-        self, response: Response, result: Iterable[Any], spider: Spider | None = None
-    ) -> Iterable[Any]:
-        self._begin(response, spider)
-        return self._sift(result, response)
-
-    async def process_spider_output_async(
-        self, response: Response, result: AsyncIterable[Any], spider: Spider | None = None
-    ) -> AsyncIterator[Any]:
-        self._begin(response, spider)
-        async for value in self._sift_async(result, response):
-            yield value
-
     def _init_depth(self, response: Response, spider: Spider | None = None) -> None:
         meta = response.meta
         if "depth" not in meta:
@@ -73,9 +59,7 @@ class DepthMiddleware(LinkMiddleware):
     def _links_alike_up_to(self) -> float:
         return 0 if self.verbose_stats else math.inf
 
-    def _prepare(self, response: Response | None) -> RequestStep:
-        if response is None:
-            return lambda request: request
+    def _prepare(self, response: Response) -> RequestStep:
         parent_meta = response.meta
 
         def descend(request: Request) -> Request | None:

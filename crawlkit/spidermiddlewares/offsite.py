@@ -28,9 +28,7 @@ class OffsiteMiddleware(DomainFilter, LinkMiddleware):
     def _links_alike_up_to(self) -> float:
         return math.inf
 
-    def _prepare(self, response: Response | None) -> RequestStep:
-        if response is None:  # The downloader middleware judges start requests.
-            return lambda request: request
+    def _prepare(self, response: Response) -> RequestStep:
         spider = self._spider or self.crawler.spider
         by_host = type(self).should_follow is DomainFilter.should_follow
         onsite: set[str] = set()

@@ -261,9 +261,7 @@ class RefererMiddleware(LinkMiddleware):
             math.inf if BUILT_IN.issuperset((self.default_policy, *self.policies.values())) else 0
         )
 
-    def _prepare(self, response: Response | None) -> RequestStep:
-        if response is None:
-            return lambda request: request
+    def _prepare(self, response: Response) -> RequestStep:
         page_url, declared = response.url, _declared_policy(response)
         # A built-in policy gives one answer for all the links to an origin.
         answers: dict[str, dict[bytes, list[bytes]]] = {}

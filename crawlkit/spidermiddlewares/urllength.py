@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from crawlkit.exceptions import NotConfigured
 from crawlkit.http.urls import mask_url
-from crawlkit.spidermiddlewares.base import BaseSpiderMiddleware
+from crawlkit.spidermiddlewares.base import LinkMiddleware, RequestStep
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class UrlLengthMiddleware(BaseSpiderMiddleware):
+class UrlLengthMiddleware(LinkMiddleware):
     """Drop each link that is longer than URLLENGTH_LIMIT. A start request is no trap."""
 
     _never_called = ("_filter",)
@@ -39,8 +39,11 @@ class UrlLengthMiddleware(BaseSpiderMiddleware):
         middleware.crawler = crawler
         return middleware
 
-    def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
-        if len(request.url) <= self.maxlength or response is None:
+    def _prepare(self, response: Response) -> RequestStep:
+        return self._admit
+
+    def _admit(self, request: Request) -> Request | None:
+        if len(request.url) <= self.maxlength:
             return request
         logger.info(
             "Ignoring link (url length > %(maxlength)d): %(url)s (see URLLENGTH_LIMIT)",

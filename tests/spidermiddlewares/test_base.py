@@ -1,6 +1,8 @@
+import random
+
 from twisted.trial.unittest import SynchronousTestCase
 
-from crawlkit import Request
+from crawlkit import Request, signals
 from crawlkit.spidermiddlewares.base import BaseSpiderMiddleware
 from crawlkit.spidermiddlewares.depth import DepthMiddleware
 from crawlkit.spidermiddlewares.metacopy import MetaCopyDetectionMiddleware
@@ -8,6 +10,8 @@ from crawlkit.spidermiddlewares.start import StartSpiderMiddleware
 from crawlkit.spidermiddlewares.urllength import UrlLengthMiddleware
 from crawlkit.utils.asyncgen import as_async_generator
 from tests.spidermiddlewares.support import async_output, build, drain, output, page
+from tests.support.crawls import capture_log
+from tests.test_seenlinks import Crawl, random_site
 
 
 class Picky(BaseSpiderMiddleware):
@@ -43,6 +47,62 @@ class BaseTests(SynchronousTestCase):
 
         links = output(build(Tenfold), page(), Request("http://b.test"), Request("http://c.test"))
         self.assertEqual([link.meta["depth"] for link in links], [10, 10])
+
+    def test_and_about_every_start_request(self):
+        class Closed(DepthMiddleware):
+            def get_processed_request(self, request, response):
+                return None
+
+        start = [Request("data:,")]
+        self.assertEqual(list(build(DepthMiddleware).process_start_requests(start)), start)
+        self.assertEqual(list(build(Closed).process_start_requests(start)), [])
+
+
+class SeriesTests(SynchronousTestCase):
+    def test_random_crawls_come_out_as_when_each_middleware_runs_alone(self):
+        def plain(spider, response):
+            yield from (None, {"depth": response.meta["depth"]})
+            yield from response.follow_all(css="a")
+            if response.url.endswith("3"):
+                raise ValueError
+
+        async def asynchronous(spider, response):
+            for value in plain(spider, response):
+                yield value
+
+        class Between:
+            def process_spider_exception(self, response, exception):
+                return [Request(f"{response.url}/again")]
+
+        def observe(crawler):
+            def opened():
+                crawler.engine.wrap_hooks(lambda hook: hook.call)
+
+            crawler.signals.connect(opened, signals.spider_opened)
+
+        capture_log(self)
+        for seed in range(20):
+            rng = random.Random(seed)
+            settings = {
+                "DEPTH_LIMIT": rng.choice([1, 2]),
+                "DEPTH_PRIORITY": rng.choice([0, 1]),
+                "DEPTH_STATS_VERBOSE": rng.random() < 0.5,
+                "URLLENGTH_LIMIT": rng.choice([0, 22, 30]),
+                "SPIDER_MIDDLEWARES": {Between: rng.choice([None, 10, 600, 850, 950])},
+            }
+            members = {
+                "_parse": rng.choice([plain, asynchronous]),
+                "allowed_domains": rng.choice([None, ["a.test"]]),
+            }
+            merged, apart = (
+                Crawl(random_site(seed), settings, prepare, **members)
+                for prepare in (None, observe)
+            )
+            self.assertEqual((merged.sent, merged.stats), (apart.sent, apart.stats), seed)
+            stages = [
+                each.crawler.engine.scraper.spidermw.merged_stages for each in (merged, apart)
+            ]
+            self.assertLess(*map(len, stages))
 
 
 class StartTests(SynchronousTestCase):
