@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -24,13 +25,12 @@ if TYPE_CHECKING:
 
 
 @memoize
-def _link_fingerprint(url: str) -> str | None:
-    """The key of a plain GET of `url`, or None if the request would spell it another way."""
-    try:
-        request = Request(url)
-    except ValueError:
-        return None
-    return fingerprint(request).hex() if request.url == url else None
+def _link_fingerprint(url: str) -> str:
+    """The key of a plain GET of `url`, or none's if the request would spell it another way."""
+    with suppress(ValueError):
+        if (request := Request(url)).url == url:
+            return fingerprint(request).hex()
+    return "not a fingerprint"
 
 
 class BaseDupeFilter:
@@ -120,8 +120,8 @@ class RFPDupeFilter(BaseDupeFilter):
                 print(fingerprint, file=self.file)
         return known
 
-    def url_test(self) -> Callable[[str], bool] | None:
-        """What says that a plain GET of a URL is a duplicate that `log` would only count.
+    def url_key(self) -> Callable[[str], str] | None:
+        """What gives a URL's key, which is in `fingerprints` if `log` would only count its GET.
 
         None if a subclass, a fingerprinter or the log needs the request itself.
         """
@@ -135,7 +135,7 @@ class RFPDupeFilter(BaseDupeFilter):
             or (type(seen) is not set and is_overridden(seen, "__contains__"))
         ):
             return None
-        return lambda url: (key := _link_fingerprint(url)) is not None and key in self.fingerprints
+        return _link_fingerprint
 
     def close(self, reason: str) -> None:
         opened = vars(self).get("file")

@@ -42,35 +42,34 @@ UNBROKEN_ASYNC_OUTPUTS = 200
 class OutputReader:
     """The output of one callback, errback or start. It is done when its items are, too."""
 
-    #: What the output came from: a Response, a Failure, or None for the start.
-    source: Any = None
-    led_from: str | None = None
-    #: The first thing that was lost, of the request and its items.
-    loss: Loss | None = None
-    #: Whether reading was given up before the end.
-    stopped = False
-    #: Whether the lease must stay open, so that a job does the request again.
-    unfinished = False
-    #: Whether it raised `CloseSpider`, so that a job keeps its output and does the request again.
-    interrupted = False
-    #: Since when the output has been flowing. Set only for one that is long or asynchronous.
-    flowing_since: float | None = None
-    has_yielded = False
-    _iterator: Iterator[Any] | None = None
-    _waiting_on: Deferred[Any] | None = None
-    #: What an asynchronous output awaits while it is paused.
-    _gate: Deferred[None] | None = None
-    #: Fires when the job has caught up with storing the output.
-    _room: Deferred[None] | None = None
-    _items_pending = 0
-    _slices = 0
-    _paused = False
-    _exhausted = False
-
     def __init__(self, scraper: Scraper, lease: Lease | None) -> None:
         self.scraper = scraper
         self.lease = lease
         self.streams: deque[Any] = deque()
+        #: What the output came from: a Response, a Failure, or None for the start.
+        self.source: Any = None
+        self.led_from: str | None = None
+        #: The first thing that was lost, of the request and its items.
+        self.loss: Loss | None = None
+        #: Whether reading was given up before the end.
+        self.stopped = False
+        #: Whether the lease must stay open, so that a job does the request again.
+        self.unfinished = False
+        #: Whether it raised `CloseSpider`, so a job keeps its output and does the request again.
+        self.interrupted = False
+        #: Since when the output has been flowing. Set only for one that is long or asynchronous.
+        self.flowing_since: float | None = None
+        self.has_yielded = False
+        self._iterator: Iterator[Any] | None = None
+        self._waiting_on: Deferred[Any] | None = None
+        #: What an asynchronous output awaits while it is paused.
+        self._gate: Deferred[None] | None = None
+        #: Fires when the job has caught up with storing the output.
+        self._room: Deferred[None] | None = None
+        self._items_pending = 0
+        self._slices = 0
+        self._paused = False
+        self._exhausted = False
 
     def report(self, failure: Failure) -> None:
         """Deal with an exception that came out of a stream."""
@@ -121,7 +120,7 @@ class OutputReader:
             try:
                 if self._iterator is None:
                     stream = self.streams.popleft()
-                    if isinstance(stream, Deferred) or is_async(stream):
+                    if type(stream) is not GeneratorType and _must_wait(stream):
                         self._wait_for(stream)
                         return True
                     self._iterator = iter(stream)
@@ -295,6 +294,10 @@ def is_async(stream: Any) -> bool:
     return hasattr(stream, "__aiter__") and (
         not hasattr(stream, "__iter__") or hasattr(stream, "prefers_async")
     )
+
+
+def _must_wait(stream: Any) -> bool:
+    return isinstance(stream, Deferred) or is_async(stream)
 
 
 def is_stream(value: Any) -> bool:

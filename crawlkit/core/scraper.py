@@ -327,19 +327,18 @@ def _call_errback(request: Any, failure: Failure, spider: Any) -> Any:
 class Scrape(OutputReader):
     """One response or download failure, from its callback until its last item."""
 
-    _chain: SpiderChain | None = None
-    #: An exception of the spider's or a hook's that nothing dealt with.
-    _raised: Failure | None = None
-    _logged = False
-    #: Whether the callback itself gave up on the response, so that what it yields is its answer.
-    knows_of_giving_up = False
-
     def __init__(
         self, scraper: Scraper, result: Response | Failure, request: Request, lease: Lease | None
     ) -> None:
         super().__init__(scraper, lease)
         self.source = result
         self.request = request
+        self._chain: SpiderChain | None = None
+        #: An exception of the spider's or a hook's that nothing dealt with.
+        self._raised: Failure | None = None
+        self._logged = False
+        #: Whether the callback itself gave up on the response, so what it yields is its answer.
+        self.knows_of_giving_up = False
         if isinstance(result, Failure):
             self.size, self.led_from = MIN_RESPONSE_SIZE, request.led_from
         else:

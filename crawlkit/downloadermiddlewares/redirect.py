@@ -344,8 +344,5 @@ def _meta_names_a_url(response: Response) -> bool:
 @catch_panics
 def _may_refresh(body: bytes) -> bool:
     """Look for a refresh cheaply: the page's encoding and URL matter only to where it leads."""
-    start = body[:REFRESH_WINDOW]
-    if b"http-equiv" not in start.lower() and b"\0" not in start:  # UTF-16 spells it with NULs.
-        return False
-    found = navigation(start, "http://a/", "utf-8", base_url=False, scripting=False)
+    found = navigation(body[:REFRESH_WINDOW], "http://a/", "utf-8", base_url=False, scripting=False)
     return found.meta_refresh is not None

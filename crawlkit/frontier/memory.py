@@ -114,25 +114,29 @@ class SlotQueues(Generic[T]):
 
     def pop(self) -> T | None:
         if self._changed:
+            if len(self.queues) == 1:
+                return self._take(self._changed.pop())
             self._update_heads()
         while self._heap:
             head = heappop(self._heap)
-            key = head[3]
-            if self._heads.get(key) is not head:
-                continue
-            del self._heads[key]
-            if not self._slots.has_room(key):
-                self._full.add(key)
-                continue
-            queue = self.queues[key]
-            value = heappop(queue)[2]
-            self.size -= 1
-            if queue:
-                self._changed.add(key)
-            else:
-                del self.queues[key]
-            return value
+            if self._heads.get(head[3]) is head and (value := self._take(head[3])) is not None:
+                return value
         return None
+
+    def _take(self, key: str) -> T | None:
+        """The best value of a slot, if that has room."""
+        self._heads.pop(key, None)
+        if not self._slots.has_room(key):
+            self._full.add(key)
+            return None
+        queue = self.queues[key]
+        value = heappop(queue)[2]
+        self.size -= 1
+        if queue:
+            self._changed.add(key)
+        else:
+            del self.queues[key]
+        return value
 
     def slot_freed(self, key: str) -> None:
         if key in self.queues:

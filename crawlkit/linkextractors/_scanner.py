@@ -95,7 +95,7 @@ class LxmlParserLinkExtractor:
         urls, escape = [], url_escaper(response_encoding)
         known = site_links(base_url if process is None else "", response_encoding)
         for element, value in self._references(selector):
-            if process is None and (url := known.get(value)):
+            if url := known.get(value):
                 urls.append((url, element))
                 continue
             try:
@@ -115,7 +115,8 @@ class LxmlParserLinkExtractor:
             except ValueError:
                 logger.debug("Skipping a malformed link: %r", mask_url(value))
                 continue
-            known.note(value, url)
+            if process is None:
+                known.note(value, url)
             urls.append((url, element))
         return urls
 

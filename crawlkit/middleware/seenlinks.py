@@ -6,7 +6,7 @@ links through, and leaves the traces that the chain and the filter leave only on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +51,7 @@ class SeenLinks:
         trial, self._on_trial = self._on_trial, None
         if trial is None or trial[0] is not request or self._scheduled.receivers:
             return  # A receiver may have refused it, or changed it.
-        if self._dropped.receivers or self._has_seen is None:
+        if self._dropped.receivers or self._key_of is None:
             return
         if (depth := self._page_meta.get("depth")) != self._depth:
             self._depth, self._effects = depth, {}
@@ -76,8 +76,8 @@ class SeenLinks:
             return False
         if self._scheduled.receivers or self._dropped.receivers:
             return False
-        has_seen = self._has_seen
-        if has_seen is None or len(url) > self._longest or not has_seen(url):
+        key_of, seen = self._key_of, self._filter.fingerprints
+        if key_of is None or len(url) > self._longest or key_of(url) not in seen:
             return False
         meta, request._headers, shift = effect
         request._meta = meta.copy()
@@ -88,36 +88,43 @@ class SeenLinks:
 
     def sift(self, urls: Iterable[str]) -> Iterator[int]:
         """The places of the URLs that need a request. The caller yields a plain GET for each."""
-        origins: tuple[str, ...] = ()
-        has_seen, longest, count = None, self._longest, 0
+        known: tuple[str, ...] = ()
+        origins, longest, count = known, self._longest, 0
+        key_of: Any = None
+        seen: Container[str] = ()
         for place, url in enumerate(urls):
-            may_drop = has_seen and count < MAX_RUN and len(url) <= longest
-            if may_drop and url.startswith(origins) and has_seen(url):
+            may_drop = url.startswith(origins) and count < MAX_RUN and len(url) <= longest
+            if may_drop and key_of(url) in seen:
                 count += 1
                 continue
             if count:
                 self._count(count)
             count, self._was_refused = 0, False
             yield place
-            if self._was_refused and not url.startswith(origins):
-                origins = ("/".join(url.split("/", 3)[:3]) + "/", *origins[: MAX_ORIGINS - 1])
+            if self._was_refused and not url.startswith(known):
+                known = ("/".join(url.split("/", 3)[:3]) + "/", *known[: MAX_ORIGINS - 1])
             # The reactor may have run, and with it code that wants to hear of every request.
             is_heard = self._scheduled.receivers or self._dropped.receivers
-            has_seen = self._has_seen if origins and not is_heard else None
+            key_of = self._key_of if known and not is_heard else None
+            origins, seen = (known, self._filter.fingerprints) if key_of else ((), ())
         if count:
             self._count(count)
+
+    @property
+    def _filter(self) -> Any:
+        return self._crawler.engine.scheduler.df
 
     @cached_property
     def _longest(self) -> float:
         return self._manager.links_alike_up_to()
 
     @cached_property
-    def _has_seen(self) -> Callable[[str], bool] | None:
-        """What says that the scheduler would refuse a URL, unless users' code would be skipped."""
+    def _key_of(self) -> Callable[[str], str] | None:
+        """What gives the filter's key for a URL, unless users' code would be skipped."""
         scheduler, stats = self._crawler.engine.scheduler, self._crawler.stats
         if is_overridden(scheduler, "enqueue_request") or is_overridden(stats, "inc_value"):
             return None
-        offer = getattr(scheduler.df, "url_test", None)
+        offer = getattr(self._filter, "url_key", None)
         return offer() if offer and self._longest else None
 
     def _count(self, count: int) -> None:

@@ -7,10 +7,9 @@ it gives what lxml gives. Their patterns are compiled on first use, which a shor
 from __future__ import annotations
 
 import re
-from enum import Enum, auto
 from functools import cache
 from html.entities import html5
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import frostwork
 
@@ -84,11 +83,7 @@ _XPATH = (
 )
 
 
-class Gives(Enum):
-    ELEMENTS = auto()
-    TEXTS = auto()
-    ONE_TEXT = auto()
-    ONE_TRIMMED_TEXT = auto()
+Gives = Literal["elements", "texts", "one text", "one trimmed text"]
 
 
 class Field(NamedTuple):
@@ -102,16 +97,16 @@ class Field(NamedTuple):
     column: int = 0
 
 
-_WHOLE_TEXT = {
-    **dict.fromkeys(("string()", "string(.)"), Gives.ONE_TEXT),
-    **dict.fromkeys(("normalize-space()", "normalize-space(.)"), Gives.ONE_TRIMMED_TEXT),
+_WHOLE_TEXT: dict[str, Gives] = {
+    **dict.fromkeys(("string()", "string(.)"), "one text"),
+    **dict.fromkeys(("normalize-space()", "normalize-space(.)"), "one trimmed text"),
 }
 
 
 def translate(syntax: str, text: str, is_whole: bool) -> Field | None:
     """The field for a query on the whole page or on an element, or None if it needs the tree."""
     if syntax == "source":  # The element's markup, as the page has it.
-        return Field(".", Gives.TEXTS, ("", list))
+        return Field(".", "texts", ("", list))
     query = compile_css(text, "html") if syntax == "css" else compile_xpath(text)
     if query is None or len(text) > 200:
         return None
@@ -129,7 +124,7 @@ def translate(syntax: str, text: str, is_whole: bool) -> Field | None:
     if match is None:
         return None
     if match["text"]:
-        return Field(text, Gives.TEXTS, query)
+        return Field(text, "texts", query)
     return _elements(text, query, [match["tag"] or ""], is_whole)
 
 
@@ -137,7 +132,7 @@ def _elements(selector: str, query: Query, tags: list[str], is_whole: bool) -> F
     # frostwork has one level of groups, and no source for elements that a page may leave implied.
     if not is_whole or not {"html", "head", "body"}.isdisjoint(tags):
         return None
-    return Field(selector, Gives.ELEMENTS, query)
+    return Field(selector, "elements", query)
 
 
 # Both
@@ -156,7 +151,7 @@ class Schema:
         self._flat: list[str] = []
         self._groups: dict[str, list[tuple[str, str]]] = {}
         for key, field in fields.items():
-            if field.gives is Gives.ELEMENTS:
+            if field.gives == "elements":
                 self._groups.setdefault(field.selector, [])
             elif key[0]:
                 columns = self._groups[key[0]]

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import parsel
 from lxml import etree
 
-from crawlkit.selector._scan import Field, Gives, Key, Rows, Schema, can_scan
+from crawlkit.selector._scan import Field, Key, Rows, Schema, can_scan
 from crawlkit.selector._tree import page_markup, parse_html
 from crawlkit.selector.unified import Selector, SelectorList, selected
 
@@ -115,7 +115,7 @@ class _Page:
             root = parse_html(self._markup, self._base_url, "lxml")
             root = Selector(text="", base_url=self._base_url).root if root is None else root
             # All are looked up now, before the caller can change the tree.
-            groups = [field for field in self._fields.values() if field.gives is Gives.ELEMENTS]
+            groups = [field for field in self._fields.values() if field.gives == "elements"]
             self._elements = {"": [root], **{f.selector: f.query[1](root) for f in groups}}
             self._fields = {}
         return self._elements[selector][index]
@@ -174,13 +174,13 @@ class ScannedSelector(Selector):
         if field is None or self._namespaces is not None:
             return None
         selector, gives, (xpath, _), column = field
-        if gives is Gives.ELEMENTS:
+        if gives == "elements":
             count = len(page.rows[selector])
             return SelectorList([_scanned(page, selector, n, xpath) for n in range(count)])
         texts = page.rows[parent][index][column]
-        if gives is Gives.ONE_TEXT:
+        if gives == "one text":
             texts = ["".join(texts)]
-        elif gives is Gives.ONE_TRIMMED_TEXT:
+        elif gives == "one trimmed text":
             texts = [re.sub("[ \t\r\n]+", " ", "".join(texts)).strip(" ")]
         return selected(texts, "html", xpath, None)
 

@@ -148,16 +148,10 @@ class Download:
             flags = ["dataloss"]
         url = self._request.url.partition("#")[0]
         body = self._body.getvalue()
-        response = responsetypes.from_args(headers=self._headers, url=url, body=body)(
-            url,
-            status=self._head.status,
-            body=body,
-            flags=flags,
-            certificate=certificate,
-            ip_address=ip_address,
-            protocol=self._head.protocol,
-        )
-        response.headers = self._headers
+        response = responsetypes.from_args(self._headers, url, None, body)(url, body=body)
+        response.status, response.protocol = self._head.status, self._head.protocol
+        response.certificate, response.ip_address = certificate, ip_address
+        response.headers, response._flags = self._headers, flags
         if isinstance(error, StopDownload) and error.fail:
             error.response = response
             response.request = self._request
