@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
-from importlib.metadata import PackageNotFoundError, distribution
+from importlib.metadata import distributions
 from itertools import product
 from pathlib import Path
 
@@ -122,11 +122,9 @@ def _scrapy_python(given: str | None) -> str | None:
         if found is None:
             raise UsageError(f"--scrapy: there is no program {given}.")
         return os.path.abspath(found)
-    try:
-        distribution("scrapy")
-    except PackageNotFoundError:
-        return None
-    return sys.executable
+    # Asked for by name, the alias would answer.
+    is_installed = any((each.name or "").lower() == "scrapy" for each in distributions())
+    return sys.executable if is_installed else None
 
 
 def _show(name: str, run: Run) -> None:

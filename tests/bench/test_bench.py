@@ -41,6 +41,11 @@ class BenchTests(SynchronousTestCase):
     def test_a_table_gets_every_item(self):
         self.assertEqual(tables.write_table("parquet", 50, {}).items, 50)
 
+    def test_without_scrapy_crawlkit_runs_alone(self):
+        lines = run_python(COMMAND_LINE, "bench", "fetch", "--pages", "5").stdout.splitlines()
+        rows = [line.split()[0] for line in lines if line.startswith(" ")]
+        self.assertEqual(rows, ["crawlkit"])
+
     def test_items_are_compared_with_the_peers(self):
         # crawlkit under the alias stands in for Scrapy, which is no dependency of the tests.
         peer = Path(self.mktemp())
