@@ -342,7 +342,7 @@ def _watched(generator: Any, request: Request | None) -> Iterator[Any]:
     except StopIteration as end:
         returned = end.value
     last = returned[-1] if isinstance(returned, list | tuple) and returned else returned
-    is_output = isinstance(last, Request | GeneratorType) or is_item(last)
+    is_output = last is not None and (isinstance(last, Request | GeneratorType) or is_item(last))
     if is_output and not any(last is value for value in recent):
         error = RequestLost(
             f"{generator.__qualname__} has a `yield`, so Python drops the "

@@ -153,6 +153,9 @@ class LinkMiddleware(BaseSpiderMiddleware):
             return super().process_start_requests(start_requests, spider)
         return start_requests  # None of them is a link.
 
+    # A class that defines only one of the twin hooks would mean only that one to run.
+    process_start = BaseSpiderMiddleware.process_start
+
     def _request_step(self, response: Response | None) -> RequestStep:
         is_own = type(self).get_processed_request is LinkMiddleware.get_processed_request
         if is_own and response is not None:

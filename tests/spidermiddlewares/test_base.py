@@ -59,6 +59,11 @@ class BaseTests(SynchronousTestCase):
 
 
 class SeriesTests(SynchronousTestCase):
+    def test_every_built_in_takes_plain_and_asynchronous_streams_as_they_are(self):
+        manager = Crawl().crawler.engine.scraper.spidermw
+        for stage in (*manager.start_stages, *manager.stages, *manager.merged_stages):
+            self.assertEqual(stage.plain is None, stage.asynchronous is None, stage)
+
     def test_random_crawls_come_out_as_when_each_middleware_runs_alone(self):
         def plain(spider, response):
             yield from (None, {"depth": response.meta["depth"]})
