@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @memoize
 def _link_fingerprint(url: str) -> str:
-    """The key of a plain GET of `url`, or none's if the request would spell it another way."""
+    """The key of a plain GET of `url`. If a request would respell it, a key that is never seen."""
     with suppress(ValueError):
         if (request := Request(url)).url == url:
             return fingerprint(request).hex()
@@ -121,7 +121,7 @@ class RFPDupeFilter(BaseDupeFilter):
         return known
 
     def url_key(self) -> Callable[[str], str] | None:
-        """What gives a URL's key, which is in `fingerprints` if `log` would only count its GET.
+        """What gives the key under which `fingerprints` would hold a plain GET of a URL.
 
         None if a subclass, a fingerprinter or the log needs the request itself.
         """
