@@ -80,7 +80,7 @@ with warnings.catch_warnings():
 """
 # The names that Windows lacks, and its refusal to rename or remove a file that is open.
 WINDOWS = """
-import select, signal, sysconfig
+import contextlib, select, signal, sysconfig
 from twisted.internet import asyncioreactor, endpoints  # These have their own way.
 sysconfig.get_config_vars()
 sys.platform, asyncio.ProactorEventLoop = "win32", Loop
@@ -94,12 +94,17 @@ for owner, names in (
     for name in names.split():
         delattr(owner, name)
 
+def is_open(path):
+    for descriptor in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):  # Another thread may close it meanwhile.
+            if os.path.samestat(os.fstat(int(descriptor)), os.stat(path)):
+                return True
+    return False
+
 def refuse_open_files(event, arguments):
     if event in ("os.rename", "os.remove"):
-        held = {os.path.realpath(f"/dev/fd/{each}") for each in os.listdir("/dev/fd")}
-        for path in arguments[: 2 if event == "os.rename" else 1]:
-            if os.path.realpath(path) in held:
-                raise PermissionError(13, "The file is in use", path)
+        for path in filter(is_open, arguments[: 2 if event == "os.rename" else 1]):
+            raise PermissionError(13, "The file is in use", path)
 sys.addaudithook(refuse_open_files)
 """
 DJANGO = """
@@ -201,6 +206,15 @@ class InTurnTests(ProgramTestCase):
             print([way(Pages) for way in WAYS] + [len(list(open("out.jsonl")))])
         """
         self.assertEqual(self.output(NO_SELECTOR, WINDOWS, WAYS, crawls), [3] * 6)
+
+    def test_the_stand_in_for_windows_refuses_only_open_files(self):
+        code = """
+            with open("a", "w"), contextlib.suppress(PermissionError):
+                os.rename("a", "b")
+            os.rename("a", "c")
+            print([os.path.exists(name) for name in "abc"])
+        """
+        self.assertEqual(self.output(NO_SELECTOR, WINDOWS, code), [False, False, True])
 
     def test_jobs_feeds_and_the_cache_work_as_on_windows(self):
         code = """
