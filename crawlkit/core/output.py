@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
+from operator import length_hint
 from types import CodeType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
@@ -316,7 +317,7 @@ def as_stream(result: Any) -> Any:
 
 
 def watch_return(result: Any, request: Request | None = None) -> Any:
-    """A spider method's `result`. Output that a generator returns is a loss, as Python drops it.
+    """A method's `result`. Output that a generator returns is a loss, as Python drops it.
 
     The loss is put down to `request`, so that other output goes on. Without one, it is raised.
     """
@@ -342,8 +343,7 @@ def _watched(generator: Any, request: Request | None) -> Iterator[Any]:
     except StopIteration as end:
         returned = end.value
     last = returned[-1] if isinstance(returned, list | tuple) and returned else returned
-    is_output = last is not None and (isinstance(last, Request | GeneratorType) or is_item(last))
-    if is_output and not any(last is value for value in recent):
+    if _is_output(last) and not any(last is value for value in recent):
         error = RequestLost(
             f"{generator.__qualname__} has a `yield`, so Python drops the "
             f"{type(returned).__name__} that it returns. Use `yield` or `yield from` there too",
@@ -352,6 +352,15 @@ def _watched(generator: Any, request: Request | None) -> Iterator[Any]:
         if request is None:
             raise error
         request.given_up = error
+
+
+def _is_output(value: Any) -> bool:
+    """Whether this is a request, an item, or an iterator that was not read to its end."""
+    if isinstance(value, GeneratorType):
+        return value.gi_frame is not None
+    if isinstance(value, Iterator):
+        return length_hint(value) > 0
+    return value is not None and (isinstance(value, Request) or is_item(value))
 
 
 async def awaited_stream(pending: Any) -> AsyncIterator[Any]:

@@ -399,8 +399,10 @@ class Scrape(OutputReader):
     def _record_outcome(self) -> None:
         outcomes, chain = self.scraper.outcomes, self._chain
         assert chain is not None
-        if (error := self.request.given_up) is not None:
-            self.request.given_up = None  # The spider may send the same object again.
+        # The callback's request is the response's, which a middleware may have swapped.
+        named = getattr(self.source, "request", None) or self.request
+        if (error := self.request.given_up or named.given_up) is not None:
+            self.request.given_up = named.given_up = None  # Either may be sent again.
             if self._is_unanswered(chain.failure):
                 chain.failure = Failure(error)
         if self.stopped or self.unfinished or self.interrupted:

@@ -23,7 +23,7 @@ from twisted.internet.defer import Deferred, fail, succeed
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
-from crawlkit.core.output import as_stream, awaited_stream, is_async, is_stream
+from crawlkit.core.output import as_stream, awaited_stream, is_async, is_stream, watch_return
 from crawlkit.core.start import start_stream
 from crawlkit.exceptions import InvalidOutput
 from crawlkit.http import Request, Response
@@ -179,6 +179,8 @@ class SpiderChain:
                 return self._recover(Failure(), index + 1)
             if type(stream) is not GeneratorType:
                 return self._when_ready(stream, self._output_hook_done, hook, index + 1)
+            if notices_errors:
+                stream = watch_return(stream, self._request)
             waits = watched = False
         return stream
 
@@ -214,7 +216,7 @@ class SpiderChain:
             return self._recover(failure, start)
         if not is_stream(result):
             return fail(hook.invalid(result, "None or an iterable of requests and items"))
-        return self.process_spider_output(self._recovery(result), start)
+        return self.process_spider_output(self._recovery(watch_return(result)), start)
 
     # From one hook to the next
 

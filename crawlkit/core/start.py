@@ -155,7 +155,7 @@ def _call(hook: Hook, stream: Any, spider: Spider) -> Any:
         return awaited_stream(result)
     if not is_stream(result):
         raise hook.invalid(result, "an iterable of requests")
-    return result
+    return watch_return(result)
 
 
 async def _through_plain_hook(hook: Hook, stream: Any, spider: Spider) -> AsyncIterator[Any]:
@@ -217,6 +217,9 @@ class _Lookahead(Iterator[Any]):
                 self._step(self._fetching.throw, error)
             else:
                 self._step(self._fetching.send, result)
+
+    def __length_hint__(self) -> int:
+        return len(self._ready)
 
     def __next__(self) -> Any:
         if self.ran_dry:

@@ -1,3 +1,5 @@
+from itertools import product
+
 from twisted.internet.defer import succeed
 
 from crawlkit import Request, signals
@@ -201,7 +203,7 @@ class GeneratorReturnTests(AccountCase):
     LOST = "request/lost/output returned by a generator"
 
     def returning(self, value):
-        def method(spider, *arguments):
+        def method(self, *arguments):
             yield {"n": 1}
             return value
 
@@ -235,6 +237,51 @@ class GeneratorReturnTests(AccountCase):
         method = self.returning([Request(f"{URL}a")])
         for spider in (with_errback(method), spider_with(start_requests=method)):
             self.assertEqual(self.account(spider, {URL: 404}), {"item/done": 1, self.LOST: 1})
+
+    def test_a_middleware_that_returns_its_input_unread(self):
+        def hook(stream):
+            return stream
+            yield
+
+        async def start(spider):
+            yield Request(URL)
+
+        hooks = {
+            "process_spider_output": lambda mw, response, result, spider: hook(result),
+            "process_start_requests": lambda mw, start_requests, spider: hook(start_requests),
+        }
+        starts = {"start": start}, {"start_requests": lambda spider: [Request(URL)]}, {}
+        for (name, method), members in product(hooks.items(), starts):
+            spider = spider_with(parse=lambda *_: {"n": 1}, **members)
+            counts = self.account(spider, SPIDER_MIDDLEWARES=component(**{name: method}))
+            self.assertEqual(counts, {self.LOST: 1})
+
+    def test_a_middleware_may_return_what_it_has_read(self):
+        def hook(stream):
+            yield from stream
+            return stream
+
+        middleware = component(
+            process_spider_output=lambda mw, response, result, spider: hook(result),
+            process_start_requests=lambda mw, start_requests, spider: hook(start_requests),
+        )
+        spider = spider_with(parse=lambda *_: {"n": 1})
+        counts = self.account(spider, SPIDER_MIDDLEWARES=middleware)
+        self.assertEqual(counts, {"item/done": 1, "request/done": 1})
+
+    def test_an_exception_hook(self):
+        middleware = component(process_spider_exception=self.returning([{"n": 2}]))
+        counts = self.account(spider_with(parse=raising(KeyError())), SPIDER_MIDDLEWARES=middleware)
+        self.assertEqual(counts, {"item/done": 1, self.LOST: 1})
+
+    def test_a_response_that_names_another_request(self):
+        def process_response(mw, request, response, spider):
+            return response.replace(request=request.copy())
+
+        spider = spider_with(parse=self.returning({"n": 2}))
+        middleware = component(process_response=process_response)
+        counts = self.account(spider, DOWNLOADER_MIDDLEWARES=middleware)
+        self.assertEqual(counts, {"item/done": 1, self.LOST: 1})
 
     def test_rules_are_still_followed(self):
         class Rules(CrawlSpider):
