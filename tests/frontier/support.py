@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import threading
@@ -17,6 +16,7 @@ from crawlkit.frontier.stores import open_store
 from crawlkit.settings import Settings
 from crawlkit.testing import start_crawl
 from tests.support import require_module, require_program
+from tests.support.servers import free_port
 
 
 def temporary_folder(test):
@@ -37,8 +37,7 @@ class RedisServer:
 
     def __init__(self, test, *options, durable=False, tls=False):
         require_module("redis")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port(test)
         self.url = f"redis://127.0.0.1:{self.port}/0"
         ports = ["--port", "0", "--tls-port"] if tls else ["--port"]
         self._command = [
@@ -51,13 +50,15 @@ class RedisServer:
 
     def start(self):
         self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE)
+        log = b""
         for line in self._process.stdout:
+            log += line
             if b"eady to accept" in line:
                 # A server whose log is not read freezes once the pipe is full.
                 self._reader = threading.Thread(target=self._process.stdout.read)
                 self._reader.start()
                 return
-        raise AssertionError("Redis did not start")
+        raise AssertionError(f"Redis did not start:\n{log.decode()}")
 
     def kill(self):
         self._process.kill()

@@ -1,7 +1,6 @@
 """A project deployed to scrapyd as an egg, with scrapyd started by `crawlkit run`."""
 
 import json
-import socket
 import zipfile
 from http.client import HTTPConnection
 from urllib.parse import urlencode
@@ -9,6 +8,7 @@ from urllib.parse import urlencode
 from tests.frontier.support import wait_until
 from tests.plugins.support import TEAS, PluginTestCase, names, shop
 from tests.support import ROOT
+from tests.support.servers import free_port
 
 CONFIG = """[scrapyd]
 bind_address = 127.0.0.1
@@ -23,8 +23,7 @@ class ScrapydTests(PluginTestCase):
 
     def setUp(self):
         super().setUp()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port(self)
         # scrapyd reads this file last, so no other can bind it to another address.
         (self.folder / "scrapy.cfg").write_text(CONFIG.format(port=self.port))
         daemon = self.launch("run", "scrapyd")

@@ -15,6 +15,7 @@ from pathlib import Path
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.protocols.policies import WrappingFactory
 
+from crawlkit.bench.nginx import reserve_port
 from tests.support import require_program
 from tests.support.certificates import certificates, trust_authority
 
@@ -23,6 +24,7 @@ __all__ = [
     "Visit",
     "certificates",
     "closed_port",
+    "free_port",
     "microsocks",
     "reply",
     "serve_raw",
@@ -217,7 +219,7 @@ def tinyproxy(test, user=None, password=None):
     program = require_program("tinyproxy")
     folder = tempfile.TemporaryDirectory()
     test.addCleanup(folder.cleanup)
-    port = free_port()
+    port = free_port(test)
     lines = [f"Port {port}", "Listen 127.0.0.1", "Timeout 30", "LogLevel Critical"]
     if user:
         lines.append(f"BasicAuth {user} {password}")
@@ -229,15 +231,17 @@ def tinyproxy(test, user=None, password=None):
 
 def microsocks(test, user, password):
     """Start a real SOCKS5 proxy, and return its host and port."""
-    port = free_port()
+    port = free_port(test)
     options = ["-i", "127.0.0.1", "-p", str(port), "-u", user, "-P", password]
     start_program(test, [require_program("microsocks"), *options], port)
     return f"127.0.0.1:{port}"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_port(test):
+    """A port for a server, which no other test can take, even while that server is down."""
+    holder = reserve_port()
+    test.addCleanup(holder.close)
+    return holder.getsockname()[1]
 
 
 def start_program(test, command, port):

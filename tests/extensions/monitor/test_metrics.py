@@ -8,6 +8,7 @@ from tests.commands.support import FolderTestCase
 from tests.extensions.monitor.support import Shop, samples, shop
 from tests.extensions.support import start_counting
 from tests.support import require_module
+from tests.support.servers import free_port
 
 
 def scrape(port):
@@ -24,9 +25,9 @@ class MetricsTests(FolderTestCase):
         super().setUp()
         require_module("prometheus_client")
         self.settings = {"METRICS_FILE": self.folder / "m.prom"}
-        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port = free_port(self)
+        self.listener = socket.create_server(("127.0.0.1", self.port))
         self.addCleanup(self.listener.close)
-        self.port = self.listener.getsockname()[1]
 
     def assert_has(self, expected, spider="shop"):
         found = samples(self.read("m.prom"), spider)
