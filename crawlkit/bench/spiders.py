@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 import time
@@ -92,23 +93,37 @@ class File(Spider):
 
 
 class Watched(Spider):
-    """Has a timer note the longest time for which the reactor did not run it."""
+    """Has a timer note the longest time for which the reactor did not run it.
 
-    longest_hold = 0.0
+    Times are CPU time, which other programs on the machine do not inflate.
+    """
+
+    longest_hold = longest_own_hold = 0.0
+    collecting = 0.0  # Since the last tick.
     timer: Any = None
+    thresholds = gc.get_threshold()
 
     def watch(self) -> None:
         if self.timer is None:
+            gc.set_threshold(*self.thresholds)  # As in a host's program, with no CrawlerProcess.
+            gc.callbacks.append(self.time_collection)
             self.tick(time.thread_time())
 
+    def time_collection(self, phase: str, _: object) -> None:
+        self.collecting += time.thread_time() * (1 if phase == "stop" else -1)
+
     def tick(self, last: float) -> None:
-        now = time.thread_time()  # CPU time, which other programs on the machine do not inflate.
+        now, collecting, self.collecting = time.thread_time(), self.collecting, 0.0
         self.longest_hold = max(self.longest_hold, now - last)
+        self.longest_own_hold = max(self.longest_own_hold, now - last - collecting)
         self.timer = sys.modules["twisted.internet.reactor"].callLater(0.001, self.tick, now)
 
     def closed(self, reason: str) -> None:
         self.timer.cancel()
-        print(f"timers waited for at most {self.longest_hold * 1000:.0f} ms")
+        print(
+            f"timers waited for at most {self.longest_hold * 1000:.0f} ms, "
+            f"or {self.longest_own_hold * 1000:.0f} ms without garbage collections"
+        )
 
 
 class Broad(Watched):

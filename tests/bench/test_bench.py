@@ -16,6 +16,19 @@ class BenchTests(SynchronousTestCase):
             with serving(workload, 30) as site:
                 self.assertEqual(measure(site, "crawlkit", sys.executable, {}).items, items)
 
+    def test_pauses_are_measured_under_the_hosts_garbage_collector(self):
+        code = """
+            import gc, sys
+            from crawlkit.bench import spiders
+            before, closed = gc.get_threshold(), spiders.Flood.closed
+            spiders.Flood.closed = lambda *a: print(closed(*a) or gc.get_threshold() == before)
+            spiders.main("flood", int(sys.argv[1]), 30, {})
+        """
+        with serving("flood", 30) as site:
+            report, is_hosts = run_python(code, str(site.port)).stdout.splitlines()
+        self.assertRegex(report, r"at most \d+ ms, or \d+ ms without garbage collections")
+        self.assertEqual(is_hosts, "True")
+
     def test_the_broad_crawl_verifies_every_host(self):
         if sys.platform != "linux":
             raise SkipTest("only Linux answers at every loopback address")
